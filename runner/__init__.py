@@ -1,0 +1,1 @@
+"""Call my methods when..."""

@@ -1,0 +1,1 @@
+"""Where jobs, history and the newest fired slots are kept."""

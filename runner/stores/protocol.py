@@ -1,0 +1,222 @@
+"""The seam between the package and its storage: job transitions, and a daemon's memory.
+
+Every method is atomic, is durable when it returns unless it says otherwise, and may be called from
+any thread and after a fork. It raises `StoreUnavailable` when trying again may work, within seconds,
+and `StoreError` otherwise. `runner.stores.contract` tests all of this for any store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+from runner.stores.records import (
+    Batch,
+    Claim,
+    Demand,
+    JobCount,
+    JobRecord,
+    JobState,
+    NewJob,
+    Outcome,
+    PeerRecord,
+    Pulse,
+    Retention,
+    RunRecord,
+    Slot,
+    Summary,
+    Topic,
+    Verdict,
+)
+
+#: A newest slot further ahead than this was written by a clock that has since been corrected.
+CORRECTED_CLOCK = 3 * 3600.0
+
+
+class Queue(Protocol):
+    """Jobs and their transitions."""
+
+    def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
+        """Queue the jobs. For one whose key is in use, return the unfinished job that has it.
+
+        `connection` is the application's own, whose transaction the jobs join; a store that cannot
+        do that raises `UsageError`.
+        """
+
+    def add_many(self, jobs: Iterable[NewJob], connection: object = None) -> int:
+        """Queue all or none, in bounded memory, and count those added.
+
+        Whatever `jobs` raises passes through. A slow `jobs` holds up no other writer.
+        """
+
+    def exchange(
+        self,
+        peer: int,
+        outcomes: Sequence[Outcome],
+        demand: Demand | None,
+        holding: Collection[int] | None = None,
+    ) -> Batch:
+        """Record outcomes with their next jobs, then claim due jobs, in one commit.
+
+        An outcome counts only while `peer` holds that attempt of that job; any other is ignored,
+        next jobs and all. Claims go by priority, then age, are cut by `fit`, and each counts as an
+        attempt. A peer given up for dead gets none. A peer that never saw the answer to an exchange
+        passes the ids that it knows it is `holding`, and its other claims are released.
+        """
+
+    def retry(self, job_id: int) -> bool:
+        """Queue a failed or cancelled job afresh. False in any other state, or if its key is in use."""
+
+    def cancel(self, job_id: int) -> bool:
+        """Cancel a queued job, or ask the holder of a running one to. False if it has finished.
+
+        A running job that is asked still ends "succeeded" if it succeeds, but queues no next jobs.
+        Any other outcome, or its worker's death, makes it "cancelled".
+        """
+
+    def purge(
+        self,
+        states: Collection[JobState],
+        older_than: float = 0.0,
+        handler: str | None = None,
+        queue: str | None = None,
+    ) -> int:
+        """Delete and count the finished jobs that match. An id is never used again."""
+
+    def get(self, job_id: int) -> JobRecord | None:
+        """One job."""
+
+    def find(
+        self,
+        state: JobState | None = None,
+        handler: str | None = None,
+        queue: str | None = None,
+        limit: int = 100,
+    ) -> list[JobRecord]:
+        """Jobs that match, newest first."""
+
+    def counts(self) -> list[JobCount]:
+        """How many jobs there are of each queue, handler and state."""
+
+    def dump(self) -> Iterable[JobRecord]:
+        """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
+
+    def restore(self, jobs: Iterable[JobRecord]) -> int:
+        """Add dumped jobs under new ids, all or none, and count those added.
+
+        Running ones are queued, or failed if that was their last attempt. An unfinished one whose
+        key is in use is left out.
+        """
+
+
+class Memory(Protocol):
+    """What daemons remember and share."""
+
+    def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
+        """Give each key of `unseen` that has no newest slot this one; return every newest slot."""
+
+    def fire(self, peer: int, slots: Sequence[Slot]) -> list[Verdict]:
+        """Decide each slot in order, all in one commit.
+
+        "taken": the key's newest slot is this one or later, and no more than `CORRECTED_CLOCK` past
+        `run.started_at`; nothing is written. If the run is "running" and another peer has a running
+        run of the same origin, overlap "queue" gives "busy", writing nothing, and "skip" gives
+        "skipped", recording the run so. Otherwise "recorded". The last two move the newest slot.
+        Asking again with the same run id gives the same answer, so a lost reply costs nothing.
+        A peer given up for dead gets `StoreUnavailable`.
+        """
+
+    def record(self, peer: int, runs: Sequence[RunRecord]) -> None:
+        """Add runs, or replace those of the same id that are still "running"."""
+
+    def take_interrupted(self, handlers: Collection[str]) -> list[RunRecord]:
+        """Interrupted runs of these handlers that no one has taken yet; each is returned once."""
+
+    def history(
+        self,
+        handler: str | None = None,
+        state: str | None = None,
+        since: float | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        """Runs that match, latest start first."""
+
+    def chain(self, run_id: str) -> list[RunRecord]:
+        """The run, with the steps before and after it, by start. Empty if it is unknown."""
+
+    def summaries(self) -> list[Summary]:
+        """One for each handler with any history."""
+
+    def lease(self, peer: int, names: Collection[str]) -> set[str]:
+        """Take those of `names` that are free, give up any others, and return what `peer` holds."""
+
+    def notes(self, topic: str) -> dict[str, str]:
+        """Every note under a topic."""
+
+    def note(self, topic: str, changes: Mapping[str, str | None]) -> None:
+        """Set notes, deleting those given as None. Under the topic "control", wake listeners."""
+
+
+@runtime_checkable
+class Store(Protocol):
+    """A queue, a memory, and the peers (daemons and workers) that share them."""
+
+    @property
+    def queue(self) -> Queue: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def location(self) -> str:
+        """Where the store is, fit for a log: it holds no password."""
+
+    def join(self, profile: str) -> int:
+        """Register a peer that lives as long as this process does. Its id is never used again."""
+
+    def heartbeat(self, peer: int, vitals: str, profile: str | None = None) -> Pulse:
+        """Say that the peer is alive; peers do at least every 5 s. Need not be durable."""
+
+    def leave(self, peer: int) -> None:
+        """Remove a peer, as `rescue` would, but without counting a crash against its jobs."""
+
+    def peers(self) -> list[PeerRecord]:
+        """Those that are alive."""
+
+    def rescue(self) -> int:
+        """Remove and count dead peers; cheap when there are none, as peers call it every 2 s.
+
+        Their leases are freed and their running runs become "interrupted". Each job that they held
+        counts a crash, and is queued again at once, or failed if that was its last attempt.
+        """
+
+    def prune(self, keep: Retention) -> None:
+        """Delete runs, and succeeded or cancelled jobs, past `keep`, in commits too short to hold
+        anyone up. Running runs and each handler's `Summary.last` stay."""
+
+    def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
+        """Call `wake`, on any thread, soon after any process's change, until the result is called.
+
+        "jobs": one was queued, by any transition. "control": a running job was cancelled, a
+        "control" note changed, or a peer went. Spare calls are fine; a lost one is not.
+        """
+
+    def close(self) -> None:
+        """Let go of connections and threads. The store opens them again if it is used again."""
+
+
+def fit(candidates: Iterable[Claim], demand: Demand) -> list[Claim]:
+    """Cut the due jobs, best first, down to those that a worker may claim together.
+
+    A crash costs every claimed job an attempt, started or not. So a job that has been through one,
+    or is on its last attempt, is claimed only to start at once.
+    """
+    claims: list[Claim] = []
+    for claim in candidates:
+        if claim.crashes or claim.attempt >= claim.max_attempts:
+            if claim.alone:
+                return [claim] if demand.idle and not claims else claims
+            if len(claims) >= demand.free:
+                break
+        claims.append(claim)
+    return claims[: demand.limit]
