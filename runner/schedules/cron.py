@@ -1,0 +1,177 @@
+"""Cron lines. cronsim reads the fields and finds the days, but is never shown a zone.
+
+Fields are read and cached one by one, so lines that differ only in their times share nearly all the work.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from datetime import datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from runner.errors import brief, expected, suggestion
+from runner.schedules.schedule import EPOCH_ORDINAL, SECOND, Pattern
+from runner.schedules.wall_clock import WallPattern
+
+if TYPE_CHECKING:
+    from cronsim import CronSim
+
+_MINUTE = 60 * SECOND
+_LONGEST_LINE = 1000
+_NICKNAMES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_FIELDS = (
+    ("minute", "0-59"),
+    ("hour", "0-23"),
+    ("day-of-month", "1-31, L or LW"),
+    ("month", "1-12 or Jan-Dec"),
+    ("day-of-week", "0-7 or Sun-Sat, 5L or Fri#2"),
+)
+_FULL_NAMES = (
+    "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY "
+    "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
+)
+_FIVE_FIELDS = "five fields (minute, hour, day of month, month, day of week)"
+
+
+class _BadLine(Exception):
+    """Carries what was expected and the fix out of the cache, which knows no `where`."""
+
+
+def cron_line(expression: object, where: str) -> Pattern:
+    """Check a five-field cron line, or a nickname such as "@daily"."""
+    if not isinstance(expression, str) or len(expression) > _LONGEST_LINE:
+        raise expected(
+            where, f'a line such as "0 9 * * Mon-Fri", of at most {_LONGEST_LINE} characters', expression
+        )
+    try:
+        return _read_line(expression)
+    except _BadLine as fault:
+        wanted, fix = fault.args
+        raise expected(where, wanted, expression, fix) from None
+
+
+class _CronLine(WallPattern):
+    __slots__ = ("_dates", "_fields", "_hours", "_minutes")
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        self._fields = fields
+        self._minutes = _times(0, fields[0])
+        self._hours = _times(1, fields[1])
+        self._dates = _checked_dates(*fields[2:])
+        starred = fields[0].startswith("*") or fields[1].startswith("*")
+        super().__init__((self._minutes, self._hours, self._dates), follows_clock=starred)
+
+    @property
+    def words(self) -> str:
+        return _explain(" ".join(self._fields))
+
+    def next_reading(self, reading: int) -> int | None:
+        today, earliest = divmod(reading // _MINUTE + 1, 1440)
+        minute = self._first_minute(earliest)
+        day = _first_day(self._dates, today if minute is not None else today + 1)
+        if day is None:
+            return None
+        if minute is None or day > today:
+            minute = self._hours[0] * 60 + self._minutes[0]
+        return (day * 1440 + minute) * _MINUTE
+
+    def _first_minute(self, earliest: int) -> int | None:
+        """The first minute of a day that matches, from `earliest` on."""
+        for hour in self._hours[bisect_left(self._hours, earliest // 60) :]:
+            index = bisect_left(self._minutes, earliest - hour * 60)
+            if index < len(self._minutes):
+                return hour * 60 + self._minutes[index]
+        return None
+
+
+@lru_cache(maxsize=16384)
+def _read_line(expression: str) -> _CronLine:
+    line = expression.strip().lower()
+    if line == "@reboot":
+        raise _BadLine(_FIVE_FIELDS, "To run at start-up, use @first_run.")
+    if line.startswith("@") and line not in _NICKNAMES:
+        raise _BadLine('a nickname such as "@daily"', suggestion(line, _NICKNAMES))
+    fields = _NICKNAMES.get(line, line).upper().split()
+    if len(fields) != len(_FIELDS):
+        fix = 'There is no field for seconds or years: for seconds, use @periodic("10s").'
+        if len(fields) < len(_FIELDS):
+            fix = 'For a plain interval, use @periodic("15m").'
+        raise _BadLine(_FIVE_FIELDS, f"That is {len(fields)}. {fix}")
+    return _CronLine(tuple(_respell(index, field) for index, field in enumerate(fields)))
+
+
+@lru_cache(maxsize=4096)
+def _respell(index: int, field: str) -> str:
+    """Turn spellings that cronsim lacks into ones that it has."""
+    import re
+
+    for name in _FULL_NAMES.split():
+        field = field.replace(name, name[:3])
+    if index == 4:  # at the end of a range, as in Mon-Sun, Sunday is day 7
+        field = re.sub(r"\b([1-7]|MON|TUE|WED|THU|FRI|SAT)-(?:SUN|0)\b", r"\1-7", field)
+    return field
+
+
+def _parse_field(index: int, field: str) -> CronSim:
+    """Give cronsim a line with only this field set, so that a fault can only be this field's."""
+    from cronsim import CronSim, CronSimError
+
+    try:
+        return CronSim(" ".join(field if at == index else "*" for at in range(5)), datetime.min)
+    except CronSimError:
+        name, values = _FIELDS[index]
+        fix = f"The {name} field is {brief(field)}: it takes {values}, *, lists, rising ranges and steps."
+        raise _BadLine(f"a valid {name} field", fix) from None
+
+
+@lru_cache(maxsize=4096)
+def _times(index: int, field: str) -> tuple[int, ...]:
+    """The minutes (field 0) or the hours (field 1) that match."""
+    parsed = _parse_field(index, field)
+    name, span = _FIELDS[index][0], (60, 24)[index]
+    # cron would read "*/90" as "0", and so fire more often than its author meant.
+    if any(int(term.rpartition("/")[2]) > span for term in field.split(",") if "/" in term):
+        fix = f'The {name} field is {brief(field)}. For a longer interval, use @periodic("90m") or the like.'
+        raise _BadLine(f"a step of at most {span} in the {name} field", fix)
+    return tuple(sorted(parsed.hours if index else parsed.minutes))
+
+
+@lru_cache(maxsize=4096)
+def _checked_dates(*fields: str) -> str:
+    """The three date fields as one text, once they are known to match some day."""
+    for index, field in enumerate(fields, start=2):
+        _parse_field(index, field)
+    dates = " ".join(fields)
+    if _first_day(dates, 0) is None:
+        fix = "It can never fire: no date has day-of-month {}, month {} and day-of-week {}."
+        raise _BadLine("a line that matches some date", fix.format(*map(brief, fields)))
+    return dates
+
+
+@lru_cache(maxsize=4096)
+def _first_day(dates: str, earliest: int) -> int | None:
+    """The first day that matches, from `earliest` on, both counted from the epoch."""
+    from cronsim import CronSim, CronSimError
+
+    try:
+        midnights = CronSim(f"0 0 {dates}", datetime.fromordinal(EPOCH_ORDINAL + earliest - 1))
+        return next(midnights).toordinal() - EPOCH_ORDINAL
+    except (CronSimError, StopIteration):  # its two ways to say "never"
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _explain(line: str) -> str:
+    from cronsim import CronSim
+
+    words = CronSim(line, datetime.min).explain()
+    return words[0].lower() + words[1:].replace("Monday through Friday", "weekdays")
