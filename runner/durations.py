@@ -62,6 +62,8 @@ def in_words(seconds: float) -> str:
         return f"-{in_words(-seconds)}"
     if seconds == 0:
         return "0 s"
+    if seconds == float("inf"):
+        return "for ever"
     if seconds < 0.9995:
         return f"{round(seconds * 1000, 3):.3g} ms"
     if seconds < 59.995:

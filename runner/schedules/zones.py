@@ -115,9 +115,9 @@ def _from_tzinfo(zone: tzinfo, where: str) -> tzinfo:
 
 
 def _name_in_path(path: str) -> str:
-    return (os.path.realpath(path) if os.path.isabs(path) and "zoneinfo/" not in path else path).rpartition(
-        "zoneinfo/"
-    )[2]
+    if os.path.isabs(path) and "zoneinfo/" not in path:  # a link, such as /etc/localtime
+        path = os.path.realpath(path)
+    return path.rpartition("zoneinfo/")[2]
 
 
 def _machine_zone(where: str) -> tzinfo:
