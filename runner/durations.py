@@ -67,7 +67,7 @@ def in_words(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{round(seconds * 1000, 3):.3g} ms"
     if seconds < 59.995:
-        return f"{seconds:.4g} s"
+        return f"{round(seconds, 3):.4g} s"
     rest, parts = round(seconds), []
     for name, size in _SPOKEN_UNITS:
         count, rest = divmod(rest, size)

@@ -1,8 +1,9 @@
 """One dateutil rule, made searchable from any day.
 
-dateutil can only walk from `dtstart`, and walks to the year 9999 if nothing matches. So it is asked only which
-dates of one year pass the rule's filters, and the rest is arithmetic. A day is a date's ordinal. Its *times* are
-an integer with one bit for each second of the day, so that joining, excluding and searching are single steps.
+dateutil can only walk from `dtstart`, and walks to the year 9999 if nothing matches. So it is asked only
+which dates of one year pass the rule's filters, and the rest is arithmetic. A day is a date's ordinal. Its
+*times* are an integer with one bit for each second of the day, so that joining, excluding and searching are
+single steps.
 
 dateutil has no public way to read a rule back. The attributes used here are the same in 2.9 and 4.x.
 """

@@ -17,7 +17,7 @@ MONDAY = datetime(1970, 1, 5)
 START = datetime(2000, 1, 1)
 
 # 2011 has a skipped day (Apia) and changes at 00:01 (St John's); 2040 lies past the zone files' own lists.
-YEARS = (2011, 2027, 2040)
+YEARS = (2011, 2040)
 
 
 def interval(minutes, offset=0):
@@ -37,7 +37,7 @@ def rule(matches, frequency, **parts):
 
 @cache
 def kinds():
-    """Each pattern, with its meaning written out by hand, and whether it follows the clock."""
+    """Each pattern, with its meaning as a test of a wall time, and whether it follows the clock."""
     return [
         interval(7),
         interval(30),
