@@ -1,0 +1,1 @@
+"""The logic of a store, written once for every SQL database."""

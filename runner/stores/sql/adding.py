@@ -1,0 +1,107 @@
+"""The ways in which a job enters the table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from runner.stores.records import JobRecord, NewJob
+from runner.stores.sql.database import Columns, Row, Transaction
+from runner.stores.sql.listing import SELECT_JOBS, to_job
+from runner.stores.sql.outcomes import CUT_OFF
+from runner.stores.sql.text import pack, pack_all
+
+INSERT_JOB = """
+    INSERT INTO jobs (handler, arguments, max_attempts, queue, priority, key, label,
+                      enqueued_at, run_at, waiting)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_SKIP_KEYS_IN_USE = "ON CONFLICT DO NOTHING"
+_CHUNK_JOBS = 2000
+_CHUNK_CHARACTERS = 1 << 20
+
+AnyJob = TypeVar("AnyJob", NewJob, JobRecord)
+
+
+def due_at(job: NewJob, now: float) -> float:
+    return now + job.delay if job.at is None else job.at
+
+
+def queued(job_id: int, job: NewJob, now: float) -> JobRecord:
+    """The record of a job that has just been inserted."""
+    fields = (job_id, *job[:5], job.key, job.label, "queued", 0, 0, None, None, now, due_at(job, now))
+    return JobRecord._make((*fields, None, None))
+
+
+def add_one(tx: Transaction, job: NewJob) -> JobRecord:
+    run_at, key = due_at(job, tx.now), pack(job.key)
+    row = (job.handler, pack(job.arguments), job.max_attempts, job.queue, job.priority, key, pack(job.label))
+    # The job that has the key may finish between the two statements.
+    while True:
+        if job_id := tx.value(
+            f"{INSERT_JOB} {_SKIP_KEYS_IN_USE} RETURNING id", *row, tx.now, run_at, int(run_at > tx.now)
+        ):
+            tx.topics.add("jobs")
+            return queued(job_id, job, tx.now)
+        if holder := with_key(tx, job.handler, key):
+            return to_job(holder[0])
+
+
+def with_key(tx: Transaction, handler: str, packed_key: str | None) -> list[Row]:
+    """The unfinished job that has the key, if any."""
+    return tx.rows(
+        f"""{SELECT_JOBS} WHERE handler = ? AND digest(key) = digest(?)
+            AND key IS NOT NULL AND finished_at IS NULL""",
+        handler,
+        packed_key,
+    )
+
+
+def chunks(jobs: Iterable[AnyJob]) -> Iterator[list[Row]]:
+    """Cut jobs into pieces of bounded size, each turned into its columns."""
+    chunk: list[AnyJob] = []
+    room = _CHUNK_CHARACTERS
+    for job in jobs:
+        chunk.append(job)
+        room -= len(job.arguments)
+        if room < 0 or len(chunk) == _CHUNK_JOBS:
+            yield list(zip(*chunk, strict=True))
+            chunk, room = [], _CHUNK_CHARACTERS
+    if chunk:
+        yield list(zip(*chunk, strict=True))
+
+
+def add_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
+    """Insert one of the `chunks` of new jobs, and count those added."""
+    now = tx.now
+    columns: dict[str, Sequence[Any]] = dict(zip(NewJob._fields, chunk, strict=True))
+    times = zip(columns.pop("delay"), columns.pop("at"), strict=True)
+    columns["run_at"] = [now + delay if at is None else at for delay, at in times]
+    columns["waiting"] = [1 if run_at > now else 0 for run_at in columns["run_at"]]
+    columns["enqueued_at"] = [now] * len(chunk[0])
+    return _insert(tx, columns)
+
+
+def restore_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
+    """Insert one of the `chunks` of dumped jobs, and count those added."""
+    jobs = [_as_restored(JobRecord._make(row), tx.now) for row in zip(*chunk, strict=True)]
+    columns: dict[str, Sequence[Any]] = dict(zip(JobRecord._fields, zip(*jobs, strict=True), strict=True))
+    del columns["id"]
+    columns["state"] = ["todo" if job.state == "queued" else job.state for job in jobs]
+    columns["waiting"] = [int(job.state == "queued" and job.run_at > tx.now) for job in jobs]
+    return _insert(tx, columns)
+
+
+def _as_restored(job: JobRecord, now: float) -> JobRecord:
+    if job.state not in ("queued", "running"):
+        return job if job.finished_at is not None else job._replace(finished_at=now)
+    if job.attempts >= job.max_attempts:
+        return job._replace(state="failed", error=CUT_OFF, finished_at=now)
+    return job._replace(state="queued", finished_at=None)
+
+
+def _insert(tx: Transaction, columns: Columns) -> int:
+    free_text = ("arguments", "key", "label", "result", "error")
+    packed = {name: pack_all(values) if name in free_text else values for name, values in columns.items()}
+    if added := tx.insert("jobs", packed, _SKIP_KEYS_IN_USE):
+        tx.topics.add("jobs")
+    return added

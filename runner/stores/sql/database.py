@@ -1,0 +1,111 @@
+"""What the shared logic asks of a database.
+
+Shared statements are PostgreSQL's, with `?` for parameters. SQLite rewrites the few forms that it
+lacks: row locks, `= ANY(?)` and `digest()`. In both, a job's `state` uses procrastinate's words:
+"todo" for queued and "doing" for running.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from runner.errors import StoreUnavailable
+from runner.stores.records import Topic
+from runner.stores.sql.spool import Spool
+
+Row = tuple[Any, ...]
+Columns = Mapping[str, Sequence[Any]]
+
+
+class Conflict(StoreUnavailable):
+    """A unique index refused a row."""
+
+
+class Transaction(ABC):
+    #: When it began, on the store's clock.
+    now: float
+    #: Whom to wake if it commits.
+    topics: set[Topic]
+
+    @abstractmethod
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        """Run a query."""
+
+    @abstractmethod
+    def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
+        """Run a query whose rows may not fit in memory."""
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: object) -> int:
+        """Run a statement and count the rows that it changed."""
+
+    @abstractmethod
+    def run_each(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run a statement once for each row of parameters."""
+
+    @abstractmethod
+    def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
+        """Insert many rows in order, given by column, and count them."""
+
+    @abstractmethod
+    def array(self, values: Collection[int] | Collection[str]) -> object:
+        """The parameter for `= ANY(?)`."""
+
+    @abstractmethod
+    def lock_memory(self) -> None:
+        """Wait for others who write slots, runs, leases or notes. It comes before any row lock."""
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def hold_peer(self, peer: int) -> bool:
+        """Whether the peer is still registered. If so, it stays so until this commits."""
+        return bool(self.rows("SELECT 1 FROM peers WHERE id = ? FOR KEY SHARE", peer))
+
+
+class Database(ABC):
+    location: str
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
+        """A view of one moment, which holds up no writer."""
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Transaction]:
+        """A transaction that commits durably when the block ends without an error."""
+
+    @abstractmethod
+    def joining(self, connection: object) -> AbstractContextManager[Transaction]:
+        """A part of the application's own transaction."""
+
+    @abstractmethod
+    def give_way(self) -> None:
+        """Let other writers in, between the commits of a long task."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections."""
+
+    def snapshot(self, sql: str, *parameters: object, size: int = 500) -> Iterator[list[Row]]:
+        """A query's rows as of one moment, in pages. However slow the reader, no connection is held."""
+        with Spool() as spool:
+            with self.read() as tx:
+                for page in tx.pages(sql, *parameters, size=size):
+                    spool.append(page)
+            yield from spool
+
+
+def where(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
+    """Join those conditions whose parameter is not None."""
+    given = {condition: value for condition, value in conditions.items() if value is not None}
+    return " AND ".join(given) or "true", list(given.values())
+
+
+def bounded(number: int) -> int:
+    """The nearest id or limit that a database takes."""
+    return max(0, min(number, 2**62))

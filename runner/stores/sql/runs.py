@@ -1,0 +1,106 @@
+"""Writing and pruning history.
+
+A run is kept in `active_runs` while it runs and in `runs` afterwards. The first table is small and
+has one index, so firing a slot costs the same however long the history is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from runner.stores.records import Retention, RunRecord
+from runner.stores.sql.database import Database, Row, Transaction, bounded
+from runner.stores.sql.text import pack_all, unpack
+
+RUN_COLUMNS = ", ".join(RunRecord._fields)
+#: Which of a summary's counts each final state adds to.
+TALLIES = {"succeeded": 0, "failed": 1, "interrupted": 1, "skipped": 2, "missed": 2}
+
+_LATER = "excluded.last_started_at >= coalesce(summaries.last_started_at, excluded.last_started_at)"
+_ADD_TO_SUMMARY = f"""
+    ON CONFLICT (handler) DO UPDATE SET
+        succeeded = summaries.succeeded + excluded.succeeded,
+        failed = summaries.failed + excluded.failed,
+        skipped = summaries.skipped + excluded.skipped,
+        last_id = CASE WHEN {_LATER} THEN excluded.last_id ELSE summaries.last_id END,
+        last_started_at = CASE WHEN {_LATER} THEN excluded.last_started_at ELSE summaries.last_started_at END"""
+_REPLACE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
+    f"{name} = excluded.{name}" for name in (*RunRecord._fields[1:], "peer")
+)
+
+
+def to_run(row: Row) -> RunRecord:
+    return RunRecord._make((*row[:9], unpack(row[9]), row[10]))
+
+
+def states(tx: Transaction, table: str, ids: Collection[str]) -> dict[str, str]:
+    """The state of each of these runs that the table has."""
+    return dict(tx.rows(f"SELECT id, state FROM {table} WHERE id = ANY(?)", tx.array(ids))) if ids else {}
+
+
+def save(tx: Transaction, peer: int, runs: Collection[RunRecord]) -> None:
+    """Write runs, one for each id, none of which has ended before."""
+    if active := [run for run in runs if run.state == "running"]:
+        tx.insert("active_runs", _columns(active) | {"peer": [peer] * len(active)}, _REPLACE)
+    if ended := [run for run in runs if run.state != "running"]:
+        tx.run("DELETE FROM active_runs WHERE id = ANY(?)", tx.array([run.id for run in ended]))
+        tx.insert("runs", _columns(ended) | {"untaken": [int(run.state == "interrupted") for run in ended]})
+        _summarise(tx, ended)
+
+
+def interrupt(tx: Transaction, peer: int) -> None:
+    """End the runs of a peer that is gone."""
+    rows = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE peer = ?", peer)
+    save(tx, peer, [interrupted(to_run(row), tx.now) for row in rows])
+
+
+def interrupted(run: RunRecord, now: float) -> RunRecord:
+    reason = "Its process ended, or lost touch with the store, before the run had finished."
+    return run._replace(state="interrupted", finished_at=max(now, run.started_at), error=reason)
+
+
+def _columns(runs: Iterable[RunRecord]) -> dict[str, Sequence[Any]]:
+    columns: dict[str, Sequence[Any]] = dict(zip(RunRecord._fields, zip(*runs, strict=True), strict=True))
+    columns["error"] = pack_all(columns["error"])
+    return columns
+
+
+def _summarise(tx: Transaction, ended: Iterable[RunRecord]) -> None:
+    summaries: dict[str, list[Any]] = {}
+    for run in ended:
+        summary = summaries.setdefault(run.handler, [0, 0, 0, None, None, run.handler])
+        summary[TALLIES[run.state]] += 1
+        if run.state != "skipped" and (summary[4] is None or run.started_at >= summary[4]):
+            summary[3:5] = run.id, run.started_at
+    names = ("succeeded", "failed", "skipped", "last_id", "last_started_at", "handler")
+    columns = dict(zip(names, zip(*summaries.values(), strict=True), strict=True))
+    tx.insert("summaries", columns, _ADD_TO_SUMMARY)
+
+
+def prune(database: Database, keep: Retention) -> None:
+    most = bounded(keep.runs_per_handler)
+    with database.read() as tx:
+        before = tx.now - keep.run_age
+        crowded = tx.rows(
+            """SELECT handler FROM summaries WHERE succeeded + failed + skipped > ?
+               AND (SELECT count(*) FROM runs WHERE runs.handler = summaries.handler) > ?""",
+            most,
+            most,
+        )
+    final = ", ".join(f"'{state}'" for state in TALLIES)
+    _delete(database, f"SELECT seq FROM runs WHERE state IN ({final}) AND started_at < ?", before)
+    for (handler,) in crowded:
+        excess = "SELECT seq FROM runs WHERE handler = ? ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"
+        _delete(database, excess, handler, 2**62, most)
+
+
+def _delete(database: Database, query: str, *parameters: object) -> None:
+    for page in database.snapshot(query, *parameters):
+        with database.write() as tx:
+            tx.run(
+                """DELETE FROM runs WHERE seq = ANY(?) AND NOT EXISTS (
+                       SELECT 1 FROM summaries WHERE summaries.handler = runs.handler AND last_id = runs.id)""",
+                tx.array([row[0] for row in page]),
+            )
+        database.give_way()

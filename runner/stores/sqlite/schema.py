@@ -1,0 +1,64 @@
+"""The tables, and the steps that bring an older file up to date."""
+
+from __future__ import annotations
+
+APPLICATION_ID = int.from_bytes(b"rnnr")
+
+_RUN = """handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, state TEXT NOT NULL,
+    started_at REAL NOT NULL, scheduled_at REAL, finished_at REAL, attempts INTEGER NOT NULL,
+    parent TEXT, error TEXT"""
+
+#: Step n takes a file from version n to n + 1. A released step never changes.
+MIGRATIONS = [
+    f"""
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        state TEXT NOT NULL DEFAULT 'todo',
+        waiting INTEGER NOT NULL,
+        queue TEXT NOT NULL,
+        handler TEXT NOT NULL,
+        priority INTEGER NOT NULL,
+        peer INTEGER,
+        abort_requested INTEGER NOT NULL DEFAULT 0,
+        attempts INTEGER NOT NULL DEFAULT 0,
+        max_attempts INTEGER NOT NULL,
+        crashes INTEGER NOT NULL DEFAULT 0,
+        enqueued_at REAL NOT NULL,
+        run_at REAL NOT NULL,
+        started_at REAL,
+        finished_at REAL,
+        key TEXT,
+        label TEXT,
+        arguments TEXT NOT NULL,
+        result TEXT,
+        error TEXT);
+    CREATE INDEX jobs_due ON jobs (queue, handler, priority DESC) WHERE state = 'todo' AND waiting = 0;
+    CREATE INDEX jobs_waiting ON jobs (queue, handler, run_at) WHERE waiting = 1;
+    CREATE INDEX jobs_held ON jobs (peer) WHERE peer IS NOT NULL;
+    CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
+    CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+
+    CREATE TABLE peers (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        seen_at REAL NOT NULL,
+        vitals TEXT NOT NULL DEFAULT '',
+        profile TEXT NOT NULL DEFAULT '');
+    CREATE TABLE slots (key TEXT PRIMARY KEY, newest REAL NOT NULL) WITHOUT ROWID;
+    CREATE TABLE leases (name TEXT PRIMARY KEY, peer INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE notes (topic TEXT NOT NULL, name TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (topic, name));
+
+    CREATE TABLE active_runs (id TEXT PRIMARY KEY, peer INTEGER NOT NULL, {_RUN}) WITHOUT ROWID;
+    CREATE TABLE runs (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, untaken INTEGER NOT NULL, {_RUN});
+    CREATE INDEX runs_by_state ON runs (state, started_at);
+    CREATE INDEX runs_by_handler ON runs (handler, state, started_at);
+    CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+    CREATE INDEX runs_untaken ON runs (handler) WHERE untaken = 1;
+    CREATE TABLE summaries (
+        handler TEXT PRIMARY KEY,
+        succeeded INTEGER NOT NULL,
+        failed INTEGER NOT NULL,
+        skipped INTEGER NOT NULL,
+        last_id TEXT,
+        last_started_at REAL) WITHOUT ROWID
+    """,
+]

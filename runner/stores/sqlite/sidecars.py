@@ -1,0 +1,23 @@
+"""The small files beside a store belong to whoever owns the store, and are as private as it is."""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+
+
+def make_folder(folder: str, store: str) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+        match_owner(folder, store)
+
+
+def match_owner(path: str, store: str) -> None:
+    """So that a command run as root locks no service out, and a store shared by a group stays so."""
+    model = os.stat(store)
+    mode = stat.S_IMODE(model.st_mode) & 0o666
+    with suppress(PermissionError):
+        os.chown(path, model.st_uid if os.geteuid() == 0 else -1, model.st_gid, follow_symlinks=False)
+    with suppress(PermissionError):  # some file systems have no modes
+        os.chmod(path, mode | (mode & 0o444) >> 2 if os.path.isdir(path) else mode)

@@ -1,0 +1,65 @@
+"""Puts the shared logic together with SQLite's connections, locks and wake-ups."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from runner.clock import Clock
+from runner.stores.records import Pulse, Topic
+from runner.stores.sql.database import Transaction
+from runner.stores.sql.store import SqlStore
+from runner.stores.sqlite import signals
+from runner.stores.sqlite.database import SqliteDatabase
+from runner.stores.sqlite.liveness import Liveness, LockFiles, OwnPeers
+from runner.stores.sqlite.opening import MEMORY
+from runner.stores.sqlite.queue import SqliteQueue
+from runner.stores.wakeups import Listeners
+
+
+class SqliteStore(SqlStore):
+    def __init__(self, path: str, clock: Clock | None = None) -> None:
+        self.liveness: Liveness
+        if path == MEMORY:
+            self.liveness = OwnPeers(shared=False)
+            self._listeners = Listeners(None)
+            database = SqliteDatabase(path, clock or Clock(), self._listeners.call)
+        else:
+            # Every process must find the same files beside it, whatever name it knows the store by.
+            path = os.path.realpath(os.path.expanduser(path))
+            self.liveness = OwnPeers(shared=True) if sys.platform == "win32" else LockFiles(path)
+            self._listeners = Listeners(partial(signals.open_receiver, path))
+            database = SqliteDatabase(path, clock or Clock(), partial(signals.send, path))
+        super().__init__(database, SqliteQueue(database))
+
+    def _register(self, tx: Transaction) -> int:
+        peer: int = tx.value("INSERT INTO peers (seen_at) VALUES (?) RETURNING id", tx.now)
+        self.liveness.hold(peer)  # before the commit, so that no one sees the peer without its lock
+        return peer
+
+    def _touch(self, tx: Transaction, peer: int) -> None:
+        tx.run("UPDATE peers SET seen_at = ? WHERE id = ?", tx.now, peer)
+
+    def _unregister(self, tx: Transaction, peer: int) -> None:
+        tx.run("DELETE FROM peers WHERE id = ?", peer)
+        self.liveness.release(peer)
+
+    def _alive(self, peer: int, silent_for: float) -> bool:
+        return self.liveness.alive(peer, silent_for)
+
+    def heartbeat(self, peer: int, vitals: str, profile: str | None = None) -> Pulse:
+        pulse = super().heartbeat(peer, vitals, profile)
+        if not pulse.known:
+            self.liveness.release(peer)
+        return pulse
+
+    def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
+        with self._database.read():  # nothing is put beside a file that is not ours
+            pass
+        return self._listeners.add(wake)
+
+    def close(self) -> None:
+        self._listeners.clear()
+        super().close()
