@@ -12,10 +12,12 @@ from runner.stores.sql.memory import SqlMemory
 from runner.stores.sql.outcomes import Claims
 from runner.stores.sql.queue import SqlQueue
 from runner.stores.sql.text import pack, unpack
+from runner.stores.wakeups import Listeners
 
 
 class SqlStore(ABC):
-    def __init__(self, database: Database, queue: SqlQueue) -> None:
+    def __init__(self, database: Database, queue: SqlQueue, listeners: Listeners) -> None:
+        self._listeners = listeners
         self._database = database
         self.queue = queue
         self.memory = SqlMemory(database)
@@ -39,8 +41,8 @@ class SqlStore(ABC):
     @abstractmethod
     def _alive(self, peer: int, silent_for: float) -> bool: ...
 
-    @abstractmethod
-    def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]: ...
+    def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
+        return self._listeners.add(wake)
 
     def join(self, profile: str) -> int:
         with self._database.write() as tx:
@@ -74,7 +76,7 @@ class SqlStore(ABC):
 
     def rescue(self) -> int:
         with self._database.read() as tx:
-            suspects = self._dead(tx, "true")
+            suspects = self._suspects(tx)
         if not suspects:
             return 0
         with self._database.write() as tx:
@@ -83,6 +85,9 @@ class SqlStore(ABC):
             for peer in dead:
                 self._remove(tx, peer, crashed=True)
             return len(dead)
+
+    def _suspects(self, tx: Transaction) -> list[int]:
+        return self._dead(tx, "true")
 
     def _dead(self, tx: Transaction, among: str, *parameters: object) -> list[int]:
         rows = tx.rows(f"SELECT id, seen_at FROM peers WHERE {among}", *parameters)
@@ -102,4 +107,5 @@ class SqlStore(ABC):
         self.queue.prune(keep)
 
     def close(self) -> None:
+        self._listeners.clear()
         self._database.close()

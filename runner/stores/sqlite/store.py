@@ -24,15 +24,15 @@ class SqliteStore(SqlStore):
         self.liveness: Liveness
         if path == MEMORY:
             self.liveness = OwnPeers(shared=False)
-            self._listeners = Listeners(None)
-            database = SqliteDatabase(path, clock or Clock(), self._listeners.call)
+            listeners = Listeners(None)
+            database = SqliteDatabase(path, clock or Clock(), listeners.call)
         else:
             # Every process must find the same files beside it, whatever name it knows the store by.
             path = os.path.realpath(os.path.expanduser(path))
             self.liveness = OwnPeers(shared=True) if sys.platform == "win32" else LockFiles(path)
-            self._listeners = Listeners(partial(signals.open_receiver, path))
+            listeners = Listeners(partial(signals.open_receiver, path))
             database = SqliteDatabase(path, clock or Clock(), partial(signals.send, path))
-        super().__init__(database, SqliteQueue(database))
+        super().__init__(database, SqliteQueue(database), listeners)
 
     def _register(self, tx: Transaction) -> int:
         peer: int = tx.value("INSERT INTO peers (seen_at) VALUES (?) RETURNING id", tx.now)
@@ -58,8 +58,4 @@ class SqliteStore(SqlStore):
     def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
         with self._database.read():  # nothing is put beside a file that is not ours
             pass
-        return self._listeners.add(wake)
-
-    def close(self) -> None:
-        self._listeners.clear()
-        super().close()
+        return super().listen(wake)

@@ -1,0 +1,75 @@
+"""Shared SQL, spoken to PostgreSQL."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.rows import tuple_row
+
+from runner.stores.postgres.schema import LOCK_SPACE
+from runner.stores.sql.database import Columns, Row, Transaction
+
+NOW = "extract(epoch FROM clock_timestamp())::float8"
+_ROWS_AT_ONCE = 2000
+
+
+@lru_cache(maxsize=512)
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+class PostgresTransaction(Transaction):
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+        self.topics = set()
+
+    def begin(self, statements: str) -> None:
+        """Run the opening statements and read the server's clock, in one round trip."""
+        self._cursor.execute(f"SELECT {NOW}; {statements}".encode(), prepare=False)
+        self.now = self._cursor.fetchall()[0][0]
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        return self._cursor.execute(_numbered(sql), parameters).fetchall()
+
+    def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
+        self._cursor.execute(
+            _numbered(f"DECLARE pages NO SCROLL CURSOR FOR {sql}"), parameters, prepare=False
+        )
+        while page := self._cursor.execute(f"FETCH {size} FROM pages".encode(), prepare=False).fetchall():
+            yield page
+        self._cursor.execute("CLOSE pages", prepare=False)
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return self._cursor.execute(_numbered(sql), parameters).rowcount
+
+    def run_each(self, sql: str, rows: Sequence[Row]) -> None:
+        if len(rows) == 1:  # a pipeline would cost more than it saves
+            self.run(sql, *rows[0])
+        else:
+            self._cursor.executemany(_numbered(sql), rows)
+
+    def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
+        """One JSON parameter is far cheaper for the driver than a parameter for each value."""
+        names = ", ".join(columns)
+        sql = f"""INSERT INTO {table} ({names})
+                  SELECT {names} FROM json_populate_recordset(NULL::{table}, ?) {on_conflict}"""
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return sum(
+            self.run(sql, json.dumps(rows[at : at + _ROWS_AT_ONCE], ensure_ascii=False))
+            for at in range(0, len(rows), _ROWS_AT_ONCE)
+        )
+
+    def array(self, values: Collection[int] | Collection[str]) -> object:
+        if isinstance(next(iter(values), 0), int):
+            return f"{{{','.join(map(str, values))}}}"
+        return list(values)
+
+    def lock_memory(self) -> None:
+        self.run(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, 1)")
