@@ -66,6 +66,10 @@ class PostgresTransaction(Transaction):
             for at in range(0, len(rows), _ROWS_AT_ONCE)
         )
 
+    def insert_one(self, sql: str, row: Row) -> int | None:
+        row_id: int | None = self.value(f"{sql} RETURNING id", *row)
+        return row_id
+
     def array(self, values: Collection[int] | Collection[str]) -> object:
         if isinstance(next(iter(values), 0), int):
             return f"{{{','.join(map(str, values))}}}"

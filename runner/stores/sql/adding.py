@@ -12,48 +12,41 @@ from runner.stores.sql.outcomes import CUT_OFF
 from runner.stores.sql.text import pack, pack_all
 
 INSERT_JOB = """
-    INSERT INTO jobs (handler, arguments, max_attempts, queue, priority, key, label,
-                      enqueued_at, run_at, waiting)
+    INSERT INTO jobs (handler, max_attempts, queue, priority, enqueued_at, run_at, waiting,
+                      arguments, key, label)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _SKIP_KEYS_IN_USE = "ON CONFLICT DO NOTHING"
+_INSERT_UNLESS_KEY_IN_USE = f"{INSERT_JOB} {_SKIP_KEYS_IN_USE}"
+_WITH_KEY = f"""{SELECT_JOBS}
+    WHERE handler = ? AND digest(key) = digest(?) AND key IS NOT NULL AND finished_at IS NULL"""
 _CHUNK_JOBS = 2000
 _CHUNK_CHARACTERS = 1 << 20
 
 AnyJob = TypeVar("AnyJob", NewJob, JobRecord)
 
 
-def due_at(job: NewJob, now: float) -> float:
-    return now + job.delay if job.at is None else job.at
+def job_row(job: NewJob, now: float) -> Row:
+    """The parameters of `INSERT_JOB`."""
+    handler, arguments, max_attempts, queue, priority, delay, at, key, label = job
+    run_at = now + delay if at is None else at
+    texts = (pack(arguments), key and pack(key), label and pack(label))
+    return (handler, max_attempts, queue, priority, now, run_at, 1 if run_at > now else 0, *texts)
 
 
 def queued(job_id: int, job: NewJob, now: float) -> JobRecord:
     """The record of a job that has just been inserted."""
-    fields = (job_id, *job[:5], job.key, job.label, "queued", 0, 0, None, None, now, due_at(job, now))
-    return JobRecord._make((*fields, None, None))
+    run_at = now + job.delay if job.at is None else job.at
+    return JobRecord._make((job_id, *job[:5], *job[7:], "queued", 0, 0, None, None, now, run_at, None, None))
 
 
 def add_one(tx: Transaction, job: NewJob) -> JobRecord:
-    run_at, key = due_at(job, tx.now), pack(job.key)
-    row = (job.handler, pack(job.arguments), job.max_attempts, job.queue, job.priority, key, pack(job.label))
-    # The job that has the key may finish between the two statements.
+    # Between the two statements another job may take the key, and then finish.
     while True:
-        if job_id := tx.value(
-            f"{INSERT_JOB} {_SKIP_KEYS_IN_USE} RETURNING id", *row, tx.now, run_at, int(run_at > tx.now)
-        ):
+        if job.key is not None and (holder := tx.rows(_WITH_KEY, job.handler, pack(job.key))):
+            return to_job(holder[0])
+        if job_id := tx.insert_one(_INSERT_UNLESS_KEY_IN_USE, job_row(job, tx.now)):
             tx.topics.add("jobs")
             return queued(job_id, job, tx.now)
-        if holder := with_key(tx, job.handler, key):
-            return to_job(holder[0])
-
-
-def with_key(tx: Transaction, handler: str, packed_key: str | None) -> list[Row]:
-    """The unfinished job that has the key, if any."""
-    return tx.rows(
-        f"""{SELECT_JOBS} WHERE handler = ? AND digest(key) = digest(?)
-            AND key IS NOT NULL AND finished_at IS NULL""",
-        handler,
-        packed_key,
-    )
 
 
 def chunks(jobs: Iterable[AnyJob]) -> Iterator[list[Row]]:

@@ -19,6 +19,8 @@ from runner.stores.sql.spool import Spool
 Row = tuple[Any, ...]
 Columns = Mapping[str, Sequence[Any]]
 
+NO_LIMIT = 2**61
+
 
 class Conflict(StoreUnavailable):
     """A unique index refused a row."""
@@ -49,6 +51,10 @@ class Transaction(ABC):
     @abstractmethod
     def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
         """Insert many rows in order, given by column, and count them."""
+
+    @abstractmethod
+    def insert_one(self, sql: str, row: Row) -> int | None:
+        """Run an INSERT and return the new row's id, if it made one."""
 
     @abstractmethod
     def array(self, values: Collection[int] | Collection[str]) -> object:
@@ -99,6 +105,13 @@ class Database(ABC):
                     spool.append(page)
             yield from spool
 
+    def delete_in_steps(self, delete: str, query: str, *parameters: object) -> None:
+        """Give `delete` the ids that `query` finds, a few in each commit."""
+        for page in self.snapshot(query, *parameters):
+            with self.write() as tx:
+                tx.run(delete, tx.array([row[0] for row in page]))
+            self.give_way()
+
 
 def where(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
     """Join those conditions whose parameter is not None."""
@@ -108,4 +121,4 @@ def where(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
 
 def bounded(number: int) -> int:
     """The nearest id or limit that a database takes."""
-    return max(0, min(number, 2**62))
+    return max(0, min(number, NO_LIMIT))

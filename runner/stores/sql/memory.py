@@ -13,6 +13,7 @@ from runner.stores.sql.database import Database, Transaction, bounded, where
 from runner.stores.sql.runs import RUN_COLUMNS, TALLIES, to_run
 from runner.stores.sql.text import pack, pack_all, unpack
 
+_ALL_SLOTS = "SELECT key, newest FROM slots"
 _RUN_TABLES = ("active_runs", "runs")
 
 
@@ -29,7 +30,7 @@ class SqlMemory:
     def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
         with self._writing() if unseen else self._database.read() as tx:
             _set_slots(tx, unseen, "DO NOTHING")
-            return dict(tx.rows("SELECT key, newest FROM slots"))
+            return dict(tx.rows(_ALL_SLOTS))
 
     def fire(self, peer: int, slots: Sequence[Slot]) -> list[Verdict]:
         with self._writing() as tx:
@@ -37,8 +38,7 @@ class SqlMemory:
                 raise StoreUnavailable(
                     f"The store {self._database.location} gave this process up for dead; it must join again."
                 )
-            keys = tx.array([slot.key for slot in slots if slot.key is not None])
-            newest = dict(tx.rows("SELECT key, newest FROM slots WHERE key = ANY(?)", keys))
+            newest = _newest(tx, [slot.key for slot in slots if slot.key is not None])
             elsewhere = {row[0] for row in tx.rows("SELECT origin FROM active_runs WHERE peer <> ?", peer)}
             # A slot that was recorded before has moved its key, so only those that look taken can repeat.
             repeats = [run.id for run, key, _ in slots if key is None or _taken(run, newest.get(key))]
@@ -110,8 +110,9 @@ class SqlMemory:
                     chosen, parameters = where(
                         {"handler = ?": handler, "state = ?": each, "started_at >= ?": since}
                     )
-                    sql = f"SELECT {RUN_COLUMNS} FROM {table} WHERE {chosen} ORDER BY started_at DESC, {tie} DESC"
-                    found += map(to_run, tx.rows(f"{sql} LIMIT ?", *parameters, limit))
+                    sql = f"""SELECT {RUN_COLUMNS} FROM {table} WHERE {chosen}
+                              ORDER BY started_at DESC, {tie} DESC LIMIT ?"""
+                    found += map(to_run, tx.rows(sql, *parameters, limit))
         return sorted(found, key=_start, reverse=True)[:limit]
 
     def chain(self, run_id: str) -> list[RunRecord]:
@@ -146,7 +147,8 @@ class SqlMemory:
         with self._writing() as tx:
             if not tx.hold_peer(peer):
                 return set()
-            wanted, holders = set(names), dict(tx.rows("SELECT name, peer FROM leases"))
+            wanted = set(names)
+            holders: dict[str, int] = dict(tx.rows("SELECT name, peer FROM leases"))
             held = {name for name, holder in holders.items() if holder == peer}
             if spare := held - wanted:
                 tx.run("DELETE FROM leases WHERE name = ANY(?)", tx.array(spare))
@@ -174,6 +176,12 @@ class SqlMemory:
                 )
             if topic == "control":
                 tx.topics.add("control")
+
+
+def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:
+    if len(keys) > 2000:  # reading them all is then quicker than looking each up
+        return dict(tx.rows(_ALL_SLOTS))
+    return dict(tx.rows(f"{_ALL_SLOTS} WHERE key = ANY(?)", tx.array(keys)))
 
 
 def _taken(run: RunRecord, newest: float | None) -> bool:

@@ -19,11 +19,11 @@ from runner.stores.records import (
     Retention,
 )
 from runner.stores.sql import adding, listing
-from runner.stores.sql.database import Conflict, Database, Row, Transaction, bounded, where
+from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import DUE, ENDED, HELD, SELECT_JOBS, WAITING, lanes, to_job
 from runner.stores.sql.outcomes import Claims
 from runner.stores.sql.spool import Spool
-from runner.stores.sql.text import unpack
+from runner.stores.sql.text import MARK, unpack
 
 CLAIM_COLUMNS = "id, handler, arguments, queue, priority, attempts + 1, max_attempts, crashes"
 #: How many delayed jobs one claim makes due, so that a flood of them holds no lock for long.
@@ -90,7 +90,7 @@ class SqlQueue(ABC):
         # A lane whose best job is behind `limit` others' has nothing to offer.
         among = [head[:2] for head in heads[: demand.limit]]
         due = self._best(tx, among, demand.limit) if among else []
-        claims = fit([Claim(row[0], row[1], unpack(row[2]), *row[3:]) for row in due], demand)
+        claims = fit(map(_to_claim, due), demand)
         if claims:
             tx.run(
                 """UPDATE jobs SET state = 'doing', peer = ?, attempts = attempts + 1, started_at = ?
@@ -157,22 +157,20 @@ class SqlQueue(ABC):
         return tx.run(f"DELETE FROM jobs WHERE {condition}", *parameters)
 
     def prune(self, keep: Retention) -> None:
-        database = self._database
+        database, most = self._database, bounded(keep.finished_jobs)
         prunable = "state IN ('succeeded', 'cancelled') AND finished_at IS NOT NULL"
+        # Checked again, since a job may be retried meanwhile; IS TRUE keeps the search to the ids.
+        delete = f"DELETE FROM jobs WHERE id = ANY(?) AND ({prunable}) IS TRUE"
         with database.read() as tx:
-            excess = tx.value(f"SELECT count(*) FROM jobs WHERE {prunable}") - keep.finished_jobs
             before = tx.now - keep.job_age
-            aged = tx.value(f"SELECT count(*) FROM jobs WHERE {prunable} AND finished_at < ?", before)
-        if max(excess, aged) <= 0:
-            return
-        oldest = f"SELECT id FROM jobs WHERE {prunable} ORDER BY finished_at, id LIMIT ?"
-        for page in database.snapshot(oldest, max(excess, aged)):
-            with database.write() as tx:
-                # One of them may have been retried since.
-                self._delete_all(
-                    tx, f"id = ANY(?) AND ({prunable}) IS TRUE", [tx.array([row[0] for row in page])]
-                )
-            database.give_way()
+        database.delete_in_steps(delete, f"SELECT id FROM jobs WHERE {prunable} AND finished_at < ?", before)
+        with database.read() as tx:
+            crowded = tx.value(f"SELECT count(*) FROM jobs WHERE {prunable}") > most
+        if crowded:
+            excess = (
+                f"SELECT id FROM jobs WHERE {prunable} ORDER BY finished_at DESC, id DESC LIMIT ? OFFSET ?"
+            )
+            database.delete_in_steps(delete, excess, NO_LIMIT, most)
 
     def get(self, job_id: int) -> JobRecord | None:
         with self._database.read() as tx:
@@ -199,6 +197,12 @@ class SqlQueue(ABC):
             yield from map(to_job, page)
 
 
+def _to_claim(row: Row) -> Claim:
+    if row[2][:1] == MARK:
+        row = (*row[:2], unpack(row[2]), *row[3:])
+    return tuple.__new__(Claim, row)  # a third of the cost of `Claim(*row)`, once for every job
+
+
 def _wanted(rows: list[Row], demand: Demand) -> list[Row]:
     """Those rows, each starting with a lane, that the worker can take."""
     handlers, queues = demand.handlers, demand.queues
@@ -213,8 +217,8 @@ def _promote(tx: Transaction, demand: Demand) -> float | None:
         share = max(1, _PROMOTIONS // len(ripe))
         tx.run_each(
             f"""UPDATE jobs SET waiting = 0 WHERE id IN (
-                    SELECT id FROM jobs WHERE {WAITING.condition} AND queue = ? AND handler = ? AND run_at <= ?
-                    ORDER BY run_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
+                    SELECT id FROM jobs WHERE {WAITING.condition} AND queue = ? AND handler = ?
+                    AND run_at <= ? ORDER BY run_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
             [(*lane, tx.now, share) for lane in ripe],
         )
         heads = _wanted(tx.rows(earliest), demand)

@@ -7,10 +7,11 @@ has one index, so firing a slot costs the same however long the history is.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from runner.stores.records import Retention, RunRecord
-from runner.stores.sql.database import Database, Row, Transaction, bounded
+from runner.stores.sql.database import NO_LIMIT, Database, Row, Transaction, bounded
 from runner.stores.sql.text import pack_all, unpack
 
 RUN_COLUMNS = ", ".join(RunRecord._fields)
@@ -24,7 +25,11 @@ _ADD_TO_SUMMARY = f"""
         failed = summaries.failed + excluded.failed,
         skipped = summaries.skipped + excluded.skipped,
         last_id = CASE WHEN {_LATER} THEN excluded.last_id ELSE summaries.last_id END,
-        last_started_at = CASE WHEN {_LATER} THEN excluded.last_started_at ELSE summaries.last_started_at END"""
+        last_started_at = CASE WHEN {_LATER} THEN excluded.last_started_at
+                          ELSE summaries.last_started_at END"""
+_DELETE = """
+    DELETE FROM runs WHERE seq = ANY(?)
+    AND NOT EXISTS (SELECT 1 FROM summaries WHERE summaries.handler = runs.handler AND last_id = runs.id)"""
 _REPLACE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in (*RunRecord._fields[1:], "peer")
 )
@@ -42,6 +47,7 @@ def states(tx: Transaction, table: str, ids: Collection[str]) -> dict[str, str]:
 def save(tx: Transaction, peer: int, runs: Collection[RunRecord]) -> None:
     """Write runs, one for each id, none of which has ended before."""
     if active := [run for run in runs if run.state == "running"]:
+        active.sort(key=itemgetter(0))  # the table is in order of id
         tx.insert("active_runs", _columns(active) | {"peer": [peer] * len(active)}, _REPLACE)
     if ended := [run for run in runs if run.state != "running"]:
         tx.run("DELETE FROM active_runs WHERE id = ANY(?)", tx.array([run.id for run in ended]))
@@ -89,18 +95,9 @@ def prune(database: Database, keep: Retention) -> None:
             most,
         )
     final = ", ".join(f"'{state}'" for state in TALLIES)
-    _delete(database, f"SELECT seq FROM runs WHERE state IN ({final}) AND started_at < ?", before)
+    database.delete_in_steps(
+        _DELETE, f"SELECT seq FROM runs WHERE state IN ({final}) AND started_at < ?", before
+    )
     for (handler,) in crowded:
         excess = "SELECT seq FROM runs WHERE handler = ? ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"
-        _delete(database, excess, handler, 2**62, most)
-
-
-def _delete(database: Database, query: str, *parameters: object) -> None:
-    for page in database.snapshot(query, *parameters):
-        with database.write() as tx:
-            tx.run(
-                """DELETE FROM runs WHERE seq = ANY(?) AND NOT EXISTS (
-                       SELECT 1 FROM summaries WHERE summaries.handler = runs.handler AND last_id = runs.id)""",
-                tx.array([row[0] for row in page]),
-            )
-        database.give_way()
+        database.delete_in_steps(_DELETE, excess, handler, NO_LIMIT, most)

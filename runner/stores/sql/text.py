@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-_MARK = "\ufdd0"  # a code point that Unicode keeps for internal use
-_AWKWARD = re.compile(f"[\0\ud800-\udfff{_MARK}]")
+MARK = "\ufdd0"  # a code point that Unicode keeps for internal use
+_AWKWARD = re.compile(f"[\0\ud800-\udfff{MARK}]")
 
 Text = TypeVar("Text", bound=str | None)
 
@@ -19,11 +19,11 @@ Text = TypeVar("Text", bound=str | None)
 def pack(text: Text) -> Text | str:
     if text is None or (text.isascii() and "\0" not in text) or not _AWKWARD.search(text):
         return text
-    return _MARK + text.encode("unicode_escape").decode()
+    return MARK + text.encode("unicode_escape").decode()
 
 
 def unpack(text: Text) -> Text | str:
-    if text and text[0] == _MARK:
+    if isinstance(text, str) and text[:1] == MARK:
         return text[1:].encode().decode("unicode_escape")
     return text
 

@@ -13,26 +13,28 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from runner.clock import Clock
 from runner.errors import StoreUnavailable, UsageError
 from runner.stores.records import Topic
-from runner.stores.sql.database import Database, Transaction
+from runner.stores.sql.database import Database, Row, Transaction
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.opening import FAULTS, MEMORY, patiently, translate
 from runner.stores.sqlite.transaction import SqliteTransaction
+
+_JOBS: tuple[Topic] = ("jobs",)
 
 
 class Line:
     """One connection, used by one thread at a time."""
 
-    def __init__(self, path: str, thorough: bool) -> None:
+    def __init__(self, path: str, checked: threading.Event) -> None:
         self.lock = threading.RLock()
         self._path = path
-        self._thorough = thorough
+        self._checked = checked  # set once any line has looked the file over
         self._connection: sqlite3.Connection | None = None
 
     def connection(self) -> sqlite3.Connection:
         """For the holder of the lock."""
         if self._connection is None:
-            self._connection = opening.connect(self._path, self._thorough)
-            self._thorough = False
+            self._connection = opening.connect(self._path, thorough=not self._checked.is_set())
+            self._checked.set()
         elif self._connection.in_transaction:
             raise StoreUnavailable(f"The store {self._path} is in use by the code that a signal interrupted.")
         return self._connection
@@ -52,8 +54,9 @@ class SqliteDatabase(Database):
         self.location = path
         self.clock = clock
         self.announce = announce
-        self.writer = Line(path, thorough=True)
-        self._reader = self.writer if path == MEMORY else Line(path, thorough=True)
+        checked = threading.Event()
+        self.writer = Line(path, checked)
+        self._reader = self.writer if path == MEMORY else Line(path, checked)
         with _forking:
             _databases.add(self)
 
@@ -86,6 +89,15 @@ class SqliteDatabase(Database):
             line.lock.release()
         if tx.topics:
             self.announce(tx.topics)
+
+    def insert_job(self, sql: str, row: Row) -> int:
+        """A commit of one statement, for the holder of the writer's lock. Return the job's id."""
+        try:
+            job_id = patiently(self.writer.connection().execute, sql, row).lastrowid
+        except FAULTS as error:
+            raise translate(error, self.location) from error
+        self.announce(_JOBS)
+        return job_id or 0
 
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
         raise UsageError(

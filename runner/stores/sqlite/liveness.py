@@ -53,7 +53,7 @@ class LockFiles:
 
     def alive(self, peer: int, silent_for: float) -> bool:
         path = self._path(peer)
-        if path in _held:
+        if _is_held(path):
             return True
         try:
             descriptor = os.open(path, os.O_RDONLY)
@@ -66,6 +66,14 @@ class LockFiles:
             return True
         finally:
             os.close(descriptor)
+        return False
+
+
+def _is_held(path: str) -> bool:
+    """By this process. After a join that failed to commit, another may have been given the number."""
+    try:
+        return os.fstat(_held[path]).st_nlink > 0 or not os.path.exists(path)
+    except (KeyError, OSError):
         return False
 
 

@@ -24,7 +24,7 @@ MEMORY = ":memory:"
 #: Seconds to wait for another process's write lock.
 PATIENCE = 5.0
 
-_PAGE_SIZE = 4096
+_PAGE_SIZE = 2048  # a commit writes whole pages, and most commits are small
 _CHECKED_WHOLE = 8 << 20  # a larger file would take too long; its damage shows when it is read
 _TRY = 0.008
 _ELSEWHERE = "Choose another place with store= or --store."

@@ -6,9 +6,13 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
+from runner.stores.records import JobRecord, NewJob
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.listing import DUE
 from runner.stores.sql.queue import CLAIM_COLUMNS, Lane, SqlQueue
+from runner.stores.sqlite.database import SqliteDatabase
+from runner.stores.sqlite.group_commit import GroupCommit
+from runner.stores.sqlite.opening import MEMORY
 
 _IN_LANE = f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ?"
 _IN_LANES = f"SELECT -priority, id FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ANY(?)"
@@ -16,6 +20,15 @@ _BEST = f"ORDER BY {DUE.order} LIMIT ?"
 
 
 class SqliteQueue(SqlQueue):
+    def __init__(self, database: SqliteDatabase) -> None:
+        super().__init__(database)
+        self._group = None if database.location == MEMORY else GroupCommit(database)
+
+    def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
+        if self._group and connection is None:
+            return self._group.add(jobs)
+        return super().add(jobs, connection)
+
     def _best(self, tx: Transaction, among: Sequence[Lane], limit: int) -> list[Row]:
         if len(among) == 1:
             return tx.rows(f"{_IN_LANE} {_BEST}", *among[0], limit)

@@ -48,7 +48,8 @@ MIGRATIONS = [
     CREATE TABLE notes (topic TEXT NOT NULL, name TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (topic, name));
 
     CREATE TABLE active_runs (id TEXT PRIMARY KEY, peer INTEGER NOT NULL, {_RUN}) WITHOUT ROWID;
-    CREATE TABLE runs (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, untaken INTEGER NOT NULL, {_RUN});
+    CREATE TABLE runs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, untaken INTEGER NOT NULL, {_RUN});
     CREATE INDEX runs_by_state ON runs (state, started_at);
     CREATE INDEX runs_by_handler ON runs (handler, state, started_at);
     CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;

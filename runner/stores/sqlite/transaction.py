@@ -61,6 +61,10 @@ class SqliteTransaction(Transaction):
             added += self._connection.executemany(_dialect(f"{sql} {on_conflict}"), rest).rowcount
         return added
 
+    def insert_one(self, sql: str, row: Row) -> int | None:
+        cursor = self._connection.execute(sql, row)
+        return cursor.lastrowid if cursor.rowcount else None
+
     def array(self, values: Collection[int] | Collection[str]) -> object:
         return json.dumps(list(values), ensure_ascii=False)
 

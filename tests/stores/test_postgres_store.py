@@ -1,0 +1,242 @@
+"""What only PostgreSQL has: a shared database, the application's transaction, and outages."""
+
+import logging
+import queue
+import signal
+import traceback
+from contextlib import ExitStack, suppress
+
+import procrastinate
+import psycopg
+import pytest
+from postgres_server import Relay, postgres_server, postgres_url  # noqa: F401
+from psycopg.rows import dict_row
+from store_processes import other_process, output_of
+
+from runner.errors import StoreError, StoreUnavailable, UsageError
+from runner.stores import open_store, wakeups
+from runner.stores.contract.support import add, claim, eventually, expect_wake, get, ids, job, slot
+from runner.stores.postgres import schema, server
+
+
+@pytest.fixture
+def url(request):
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def postgres(request):
+    return request.getfixturevalue("postgres_server")
+
+
+@pytest.fixture
+def store(url):
+    store = open_store(url)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def admin(url):
+    with psycopg.connect(url, autocommit=True) as connection:
+        yield connection
+
+
+def test_processes_that_create_the_schema_at_once_all_start(url):
+    with ExitStack() as stack:
+        code = "print(); input(); print(store.queue.add([job])[0].id)"
+        children = [stack.enter_context(other_process(url, code)) for _ in range(4)]
+        for child in children:
+            child.stdout.readline()
+        for child in children:
+            print(file=child.stdin)
+        assert sorted(int(child.stdout.readline()) for child in children) == [1, 2, 3, 4]
+
+
+def test_it_keeps_clear_of_the_applications_tables_and_procrastinate(store, admin):
+    admin.execute(procrastinate.schema.SchemaManager.get_schema())
+    admin.execute("CREATE TABLE jobs (title text); LISTEN procrastinate_any_queue_v1")
+    job_id = add(store, "a", queue="long" * 100)
+    claim(store, store.join(""))
+    store.queue.cancel(job_id)
+    admin.execute("NOTIFY procrastinate_any_queue_v1, 'the first'")
+    assert [each.payload for each in admin.notifies(stop_after=1)] == ["the first"]
+    for table in ("jobs", "procrastinate_jobs", "procrastinate_workers"):
+        assert admin.execute(f"SELECT count(*) FROM {table}").fetchall() == [(0,)]
+
+
+def test_a_schema_that_was_made_for_it_needs_no_more_rights(url, admin, postgres):
+    admin.execute("CREATE ROLE modest LOGIN PASSWORD 'x'")
+    try:
+        store = open_store(url.replace(f"runner:{postgres.password}", "modest:x"))
+        with pytest.raises(StoreError, match="permission denied"):
+            add(store)
+        admin.execute("CREATE SCHEMA runner_store AUTHORIZATION modest")
+        assert (add(store), store.rescue()) == (1, 0)
+        store.close()
+    finally:
+        admin.execute("DROP OWNED BY modest CASCADE; DROP ROLE modest")
+
+
+def test_both_schemas_migrate_forward_and_a_newer_one_is_refused(url, store, admin, monkeypatch, tmp_path):
+    job_id = add(store)
+    store.close()
+    theirs = tmp_path / "99.00.00_01_pre_colour.sql"
+    theirs.write_text("ALTER TABLE procrastinate_jobs ADD colour text -- with no newline")
+    released = schema.procrastinate_migrations()
+    monkeypatch.setattr(schema, "procrastinate_migrations", lambda: [*released, theirs])
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", [*schema.MIGRATIONS, "UPDATE procrastinate_jobs SET colour = 'red'"]
+    )
+    assert get(store, job_id).state == "queued"
+    assert admin.execute("SELECT colour FROM runner_store.procrastinate_jobs").fetchall() == [("red",)]
+    monkeypatch.undo()
+    with pytest.raises(StoreError, match="newer runner or procrastinate"):
+        add(open_store(url))
+
+
+def test_a_foreign_schema_is_refused(store, admin):
+    admin.execute("CREATE SCHEMA runner_store; CREATE TABLE runner_store.orders (id int)")
+    with pytest.raises(StoreError, match="not a runner store"):
+        add(store)
+
+
+@pytest.mark.parametrize("wrong", ["password", "database"])
+def test_a_wrong_url_is_named_and_its_password_is_not(url, postgres, wrong, caplog):
+    caplog.set_level(logging.DEBUG, "psycopg")
+    store = open_store(url.replace("@", "x@") if wrong == "password" else f"{url}x")
+    for use in (lambda: add(store), lambda: store.listen(print)):
+        with pytest.raises(StoreError, match=wrong) as caught:
+            use()
+        assert not isinstance(caught.value, StoreUnavailable)
+        assert caught.value.__context__ is None
+        assert postgres.password not in caplog.text + "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("first_statement", [None, "SELECT 1"])
+def test_jobs_join_the_applications_transaction(url, store, first_statement):
+    with psycopg.connect(url, row_factory=dict_row, options="-c search_path=shop") as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        if first_statement:
+            connection.execute(first_statement)
+        store.queue.add([job()], connection)
+        connection.rollback()
+        kept = store.queue.add([job(key="k"), job(key="k")], connection)
+        with pytest.raises(UsageError):
+            store.queue.add([job(), job(priority=10**30)], connection)
+        assert store.queue.add_many([job()] * 2, connection) == 2
+        assert connection.execute("SHOW search_path").fetchall() == [{"search_path": "shop"}]
+        assert store.queue.find() == []
+        with expect_wake(store, "jobs"):
+            connection.commit()
+    assert kept[0] == kept[1] == get(store, kept[0].id)
+    assert len(store.queue.find()) == 3
+
+
+def test_a_connection_in_autocommit_adds_at_once(store, admin):
+    assert store.queue.add([job()], admin) == store.queue.find()
+
+
+def test_a_connection_to_another_database_is_refused(store, postgres):
+    with psycopg.connect(postgres.url) as connection, pytest.raises(UsageError, match="got another"):
+        store.queue.add([job()], connection)
+
+
+def test_it_rides_out_a_crash(url, store, postgres, monkeypatch):
+    monkeypatch.setattr(wakeups, "SPARE_WAKE", 600)
+    peer, first, heard = store.join(""), add(store), queue.SimpleQueue()
+    unused = open_store(url)
+    unused.peers()
+    store.listen(heard.put)
+    postgres.crash()
+    with pytest.raises(StoreUnavailable):
+        add(store)
+    postgres.restart()
+    assert {heard.get(timeout=30), heard.get(timeout=30)} == {"jobs", "control"}
+    second = add(unused)
+    assert heard.get(timeout=30) == "jobs"
+    assert ids(claim(store, peer)) == [first, second]
+    unused.close()
+
+
+def test_no_one_is_rescued_just_after_the_server_starts(store):
+    store.join("")
+    store.dead_after, store.restart_grace = 0, 1e6
+    assert store.rescue() == 0
+    store.restart_grace = 0
+    assert store.rescue() == 1
+
+
+@pytest.mark.parametrize("silently", [True, False])
+def test_a_client_that_is_cut_off_gives_up_and_comes_back(url, monkeypatch, silently):
+    monkeypatch.setattr(wakeups, "SPARE_WAKE", 0.1)
+    with Relay(url) as relay:
+        store = open_store(f"{relay.url}?connect_timeout=2")
+        add(store)
+        store.listen(lambda topic: None)
+        relay.cut(silently)
+        with monkeypatch.context() as hurried:
+            hurried.setattr(server.Connection, "patience", 0.2)
+            for _ in ("on the open connection", "on a new one"):
+                with pytest.raises(StoreUnavailable):
+                    add(store)
+        relay.mend()
+        with expect_wake(store, "jobs", seconds=30):
+            add(store)
+        assert len(store.queue.find()) == 2
+        store.close()
+
+
+@pytest.mark.parametrize(
+    "freeze",
+    [
+        "tx.run(\"SET idle_in_transaction_session_timeout = '200ms'\")",
+        "tx._cursor.connection.pgconn.send_query(b\"SELECT repeat('x', 1000) FROM generate_series(1, 50000)\")",
+    ],
+    ids=["idle", "not reading"],
+)
+def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
+    code = f"""
+        peer = store.join("")
+        store.queue.exchange(peer, [], everything)
+        with store._database.write() as tx:
+            print(tx.value("SHOW idle_in_transaction_session_timeout"))
+            tx.lock_memory()
+            tx.hold_peer(peer)
+            {freeze}
+            print()
+            input()
+    """
+    job_id = add(store)
+    store.dead_after, store.restart_grace = 0.5, 0
+
+    def rescued():
+        with suppress(StoreUnavailable):
+            return store.rescue()
+
+    with other_process(url, code) as child:
+        assert child.stdout.readline() == "10s\n"
+        child.stdout.readline()
+        child.send_signal(signal.SIGSTOP)
+        eventually(rescued)
+        assert get(store, job_id).state == "queued"
+        assert store.memory.fire(store.join(""), [slot("r", 1)]) == ["recorded"]
+
+
+def test_a_forked_child_has_connections_of_its_own(url):
+    code = """
+        import threading, warnings
+        warnings.simplefilter("ignore")
+        def backend():
+            with store._database.read() as tx:
+                return tx.value("SELECT pg_backend_pid()")
+        heard, before = threading.Event(), backend()
+        store.listen(lambda topic: heard.set())
+        if not os.fork():
+            assert backend() != before
+            store.queue.add([job])
+            store.close()
+            sys.exit()
+        print(os.wait()[1], heard.wait(30), backend() == before)
+    """
+    assert output_of(url, code) == "0 True True"

@@ -1,0 +1,62 @@
+"""Work must not grow with rows that have nothing to do with it. It is counted in SQLite's steps."""
+
+import pytest
+
+from runner.stores import open_store
+from runner.stores.contract.support import add, claim, demand, finished, ids, job, run, slot
+from runner.stores.records import Outcome
+
+ROWS = 30_000
+
+
+@pytest.fixture(scope="module")
+def crowded():
+    store = open_store(":memory:")
+    peer = store.join("")
+    finished(store, "failed", "old")
+    store.queue.add_many([job("done")] * ROWS)
+    done = claim(store, peer, ROWS, handlers=frozenset(["done"]))
+    store.queue.exchange(peer, [Outcome(held.id, 1, "succeeded") for held in done], None)
+    for kind in (job(delay=3600), job("unknown"), job(queue="elsewhere"), job("b"), job("c")):
+        store.queue.add_many([kind] * ROWS)
+    store.memory.record(peer, [run(str(n), "succeeded", n, "ab"[n % 2]) for n in range(ROWS)])
+    return store, peer
+
+
+HERE = frozenset(["default"])
+QUESTIONS = {
+    "nothing due": lambda store, peer: claim(store, peer, handlers=frozenset("a"), queues=HERE),
+    "one lane": lambda store, peer: claim(store, peer, 10, handlers=frozenset("b")),
+    "several lanes": lambda store, peer: store.queue.exchange(peer, [], demand(10), holding=[]),
+    "key": lambda store, peer: add(store, "z", key="k"),
+    "heartbeat": lambda store, peer: store.heartbeat(peer, ""),
+    "rescue": lambda store, peer: store.rescue(),
+    "leave": lambda store, peer: store.leave(store.join("")),
+    "find": lambda store, peer: store.queue.find(limit=10),
+    "fire": lambda store, peer: store.memory.fire(
+        peer, [slot("x", 1, key=None), slot("y", 1, state="missed")]
+    ),
+    "history": lambda store, peer: store.memory.history(limit=10),
+    "handler's history": lambda store, peer: store.memory.history("nobody", since=0),
+    "failures": lambda store, peer: store.memory.history(state="failed"),
+    "chain": lambda store, peer: store.memory.chain("5"),
+    "summaries": lambda store, peer: store.memory.summaries(),
+    "interrupted": lambda store, peer: store.memory.take_interrupted(["a"]),
+}
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_it_reads_few_rows(crowded, question):
+    store, peer = crowded
+    connection, hundreds = store._database.writer.connection(), []
+    connection.set_progress_handler(lambda: hundreds.append(1), 100)
+    QUESTIONS[question](store, peer)
+    connection.set_progress_handler(None, 0)
+    assert len(hundreds) * 100 < ROWS / 3
+
+
+def test_find_reaches_old_jobs_whether_they_are_few_or_many(crowded):
+    store, _ = crowded
+    assert ids(store.queue.find("failed")) == ids(store.queue.find(handler="old")) == [1]
+    assert ids(store.queue.find("succeeded", limit=2)) == [ROWS + 1, ROWS]
+    assert ids(store.queue.find(handler="a", limit=2)) == [4 * ROWS + 1, 4 * ROWS]
