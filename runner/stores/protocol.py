@@ -127,7 +127,10 @@ class Memory(Protocol):
         """
 
     def record(self, peer: int, runs: Sequence[RunRecord]) -> None:
-        """Add runs, or replace those of the same id that are still "running"."""
+        """Add runs, or replace those of the same id that are still "running".
+
+        From a peer given up for dead only ended runs are added, since nothing would end the others.
+        """
 
     def take_interrupted(self, handlers: Collection[str]) -> list[RunRecord]:
         """Interrupted runs of these handlers that no one has taken yet; each is returned once."""
@@ -178,7 +181,10 @@ class Store(Protocol):
         """Say that the peer is alive; peers do at least every 5 s. Need not be durable."""
 
     def leave(self, peer: int) -> None:
-        """Remove a peer, as `rescue` would, but without counting a crash against its jobs."""
+        """Remove a peer, as `rescue` would, but without counting a crash against its jobs.
+
+        Their attempts still count, so a peer first releases the claims that it never started.
+        """
 
     def peers(self) -> list[PeerRecord]:
         """Those that are alive."""
@@ -202,7 +208,7 @@ class Store(Protocol):
         """
 
     def close(self) -> None:
-        """Let go of connections and threads. The store opens them again if it is used again."""
+        """Let go of connections and end all listening. Peers stay, and the store may be used again."""
 
 
 def fit(candidates: Iterable[Claim], demand: Demand) -> list[Claim]:

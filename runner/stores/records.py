@@ -91,9 +91,9 @@ class Batch(NamedTuple):
 class Outcome(NamedTuple):
     """How a claim ended.
 
-    "retry" queues the job again after `delay`. "released" hands back a claim that never started:
-    the job keeps its place and the attempt is not counted. Either one cancels the job instead if
-    `cancel` was called while it was held.
+    "retry" queues the job again after `delay`, or fails it if that was its last attempt. "released"
+    hands back a claim that never started: the job keeps its place and the attempt is not counted.
+    Either one cancels the job instead if `cancel` was called while it was held.
     """
 
     id: int

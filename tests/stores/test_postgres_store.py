@@ -3,7 +3,9 @@
 import logging
 import queue
 import signal
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import procrastinate
@@ -191,7 +193,7 @@ def test_a_client_that_is_cut_off_gives_up_and_comes_back(url, monkeypatch, sile
     "freeze",
     [
         "tx.run(\"SET idle_in_transaction_session_timeout = '200ms'\")",
-        "tx._cursor.connection.pgconn.send_query(b\"SELECT repeat('x', 1000) FROM generate_series(1, 50000)\")",
+        'tx._cursor.connection.pgconn.send_query(b"SELECT generate_series(1, 3000000)")',
     ],
     ids=["idle", "not reading"],
 )
@@ -221,6 +223,24 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
         eventually(rescued)
         assert get(store, job_id).state == "queued"
         assert store.memory.fire(store.join(""), [slot("r", 1)]) == ["recorded"]
+
+
+def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):
+    peer, job_id = store.join(""), add(store)
+    claimed, claim_jobs = threading.Event(), store.queue._claim
+
+    def claim_and_linger(*arguments):
+        batch = claim_jobs(*arguments)
+        claimed.set()
+        eventually(lambda: admin.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
+        return batch
+
+    monkeypatch.setattr(store.queue, "_claim", claim_and_linger)
+    with ThreadPoolExecutor(1) as pool:
+        given_up = pool.submit(claim, store, peer)
+        assert claimed.wait(30)
+        store.queue.exchange(peer, [], None, holding=[])
+    assert (ids(given_up.result()), get(store, job_id).state) == ([job_id], "queued")
 
 
 def test_a_forked_child_has_connections_of_its_own(url):

@@ -14,8 +14,6 @@ from runner.stores import open_store, wakeups
 from runner.stores.contract.support import add, claim, eventually, expect_wake, get, ids
 from runner.stores.sqlite import signals
 
-HOLD_A_JOB = 'store.queue.exchange(store.join(""), [], everything)\n'
-
 
 @pytest.fixture
 def store(tmp_path):
@@ -26,7 +24,8 @@ def store(tmp_path):
 
 def test_a_stopped_peer_is_alive_and_a_killed_one_is_dead(store):
     job_id = add(store)
-    with other_process(store.location, f"{HOLD_A_JOB}print(); input()") as child:
+    code = 'store.queue.exchange(store.join(""), [], everything); print(); input()'
+    with other_process(store.location, code) as child:
         child.stdout.readline()
         child.send_signal(signal.SIGSTOP)
         assert (store.rescue(), len(store.peers())) == (0, 1)
@@ -36,7 +35,15 @@ def test_a_stopped_peer_is_alive_and_a_killed_one_is_dead(store):
 
 
 def test_a_forked_child_keeps_no_dead_peer_alive(store):
-    code = f"{HOLD_A_JOB}if not os.fork(): print(len(store.peers())); input(); print(store.rescue())\nelse: os.wait()"
+    code = """
+        store.join("")
+        if os.fork():
+            os.wait()
+        else:
+            print(len(store.peers()))
+            input()
+            print(store.rescue())
+    """
     with other_process(store.location, code) as child:
         assert child.stdout.readline() == "1\n"
         child.kill()

@@ -7,7 +7,7 @@ CREATE TABLE active_runs (id TEXT PRIMARY KEY, peer INTEGER NOT NULL, handler TE
     parent TEXT, error TEXT) WITHOUT ROWID;
 INSERT INTO "active_runs" VALUES('second',1,'a','a','schedule','running',200.0,200.0,NULL,0,NULL,NULL);
 CREATE TABLE jobs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        id INTEGER PRIMARY KEY,
         state TEXT NOT NULL DEFAULT 'todo',
         waiting INTEGER NOT NULL,
         queue TEXT NOT NULL,
@@ -42,6 +42,8 @@ CREATE TABLE peers (
         vitals TEXT NOT NULL DEFAULT '',
         profile TEXT NOT NULL DEFAULT '');
 INSERT INTO "peers" VALUES(1,1800000000.0,'','{}');
+CREATE TABLE placeholder (job_id INTEGER);
+INSERT INTO "placeholder" VALUES(NULL);
 CREATE TABLE runs (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, untaken INTEGER NOT NULL, handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, state TEXT NOT NULL,
     started_at REAL NOT NULL, scheduled_at REAL, finished_at REAL, attempts INTEGER NOT NULL,
@@ -63,12 +65,19 @@ CREATE INDEX jobs_waiting ON jobs (queue, handler, run_at) WHERE waiting = 1;
 CREATE INDEX jobs_held ON jobs (peer) WHERE peer IS NOT NULL;
 CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
 CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+CREATE TRIGGER keep_highest_id AFTER DELETE ON jobs
+    WHEN old.id > coalesce((SELECT max(id) FROM jobs), 0) BEGIN
+        DELETE FROM jobs WHERE id = (SELECT job_id FROM placeholder);
+        UPDATE placeholder SET job_id = old.id;
+        INSERT INTO jobs (id, state, waiting, queue, handler, priority, max_attempts, enqueued_at, run_at,
+                          arguments)
+        VALUES (old.id, 'deleted', 0, '', '', 0, 0, 0, 0, '');
+    END;
 CREATE INDEX runs_by_state ON runs (state, started_at);
 CREATE INDEX runs_by_handler ON runs (handler, state, started_at);
 CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX runs_untaken ON runs (handler) WHERE untaken = 1;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('peers',1);
-INSERT INTO "sqlite_sequence" VALUES('jobs',5);
 INSERT INTO "sqlite_sequence" VALUES('runs',1);
 COMMIT;

@@ -160,8 +160,11 @@ class JobTests:
         last = finished(store, "cancelled")
         store.queue.purge(["cancelled"])
         store.close()
+        assert store.queue.get(last) is None
+        assert not (store.queue.retry(last) or store.queue.cancel(last))
+        assert not (store.queue.find() or store.queue.counts() or list(store.queue.dump()))
         assert add(store) > last
-        last = finished(store, "cancelled")
+        last = max(finished(store, "cancelled") for _ in range(3))
         store.prune(Retention(finished_jobs=0))
         store.queue.add_many([job()] * 200)
         assert store.queue.get(last) is None

@@ -71,11 +71,12 @@ class SlotTests:
             slot("missed", 101, state="missed"),
             slot("own skip", 102, state="skipped"),
             slot("poke", 103, key=None),
+            slot("much later", 103 + 2 * CORRECTED_CLOCK),
             slot("skipped", 104, key="b", handler="b"),
         ]
         verdicts = store.memory.fire(peer, slots)
         written = store.memory.history(), store.memory.summaries()
-        assert verdicts == store.memory.fire(peer, slots) == [*["recorded"] * 4, "skipped"]
+        assert verdicts == store.memory.fire(peer, slots) == [*["recorded"] * 5, "skipped"]
         assert (store.memory.history(), store.memory.summaries()) == written
 
     def test_many_slots_at_once_outlast_their_history(self, store: Store) -> None:

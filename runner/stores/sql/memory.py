@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import inf
 
 from runner.errors import StoreUnavailable
 from runner.stores.protocol import CORRECTED_CLOCK
@@ -40,8 +41,12 @@ class SqlMemory:
                 )
             newest = _newest(tx, [slot.key for slot in slots if slot.key is not None])
             elsewhere = {row[0] for row in tx.rows("SELECT origin FROM active_runs WHERE peer <> ?", peer)}
-            # A slot that was recorded before has moved its key, so only those that look taken can repeat.
-            repeats = [run.id for run, key, _ in slots if key is None or _taken(run, newest.get(key))]
+            # A slot that was recorded before has moved its key, so only one that is not ahead can repeat.
+            repeats = [
+                run.id
+                for run, key, _ in slots
+                if key is None or run.scheduled_at is None or run.scheduled_at <= newest.get(key, -inf)
+            ]
             before = history.states(tx, "runs", repeats) | history.states(tx, "active_runs", repeats)
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}

@@ -71,7 +71,8 @@ class SqlQueue(ABC):
         holding: Collection[int] | None = None,
     ) -> Batch:
         with self._database.write() as tx:
-            if not tx.hold_peer(peer):
+            # One at a time for each peer: a commit that it gave up on may still be on its way.
+            if not tx.rows("SELECT 1 FROM peers WHERE id = ? FOR NO KEY UPDATE", peer):
                 return Batch([])
             if outcomes or holding is not None:
                 claims = Claims(tx, peer)

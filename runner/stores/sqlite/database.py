@@ -12,8 +12,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from runner.clock import Clock
 from runner.errors import StoreUnavailable, UsageError
-from runner.stores.records import Topic
-from runner.stores.sql.database import Database, Row, Transaction
+from runner.stores.records import JobRecord, NewJob, Topic
+from runner.stores.sql.adding import INSERT_JOB, job_row, queued
+from runner.stores.sql.database import Database, Transaction
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.opening import FAULTS, MEMORY, patiently, translate
 from runner.stores.sqlite.transaction import SqliteTransaction
@@ -90,14 +91,19 @@ class SqliteDatabase(Database):
         if tx.topics:
             self.announce(tx.topics)
 
-    def insert_job(self, sql: str, row: Row) -> int:
-        """A commit of one statement, for the holder of the writer's lock. Return the job's id."""
+    def add_alone(self, job: NewJob) -> JobRecord:
+        """Commit one job that has no key, in one statement: the commonest write, kept short."""
+        writer, now = self.writer, self.clock.now()
+        if not writer.lock.acquire(True, opening.PATIENCE):
+            raise opening.locked(self.location)
         try:
-            job_id = patiently(self.writer.connection().execute, sql, row).lastrowid
+            job_id = patiently(writer.connection().execute, INSERT_JOB, job_row(job, now)).lastrowid
         except FAULTS as error:
             raise translate(error, self.location) from error
+        finally:
+            writer.lock.release()
         self.announce(_JOBS)
-        return job_id or 0
+        return queued(job_id or 0, job, now)
 
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
         raise UsageError(

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 
 from runner.errors import StoreError
 from runner.stores.records import JobRecord, NewJob
-from runner.stores.sql.adding import INSERT_JOB, add_one, job_row, queued
+from runner.stores.sql.adding import add_one
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.database import SqliteDatabase
 
@@ -33,15 +33,27 @@ class GroupCommit:
 
     def add(self, jobs: Sequence[NewJob]) -> list[JobRecord]:
         # By process, since after a fork the requests of the parent's threads are the parent's to write.
-        process = getpid()
-        leading, waiting = self._turns.get(process) or self._turns.setdefault(
-            process, (threading.RLock(), deque())
-        )
-        request = _Request(jobs)
+        turns = self._turns.get(getpid()) or self._turns.setdefault(getpid(), (threading.RLock(), deque()))
+        leading, waiting = turns
+        try:
+            if not waiting and len(jobs) == 1 and jobs[0].key is None and leading.acquire(False):
+                try:
+                    return [self._database.add_alone(jobs[0])]
+                finally:
+                    leading.release()
+            return self._add_in_turn(_Request(jobs), leading, waiting)
+        finally:
+            if waiting:
+                with suppress(IndexError):
+                    waiting[0].bell.put(None)
+
+    def _add_in_turn(
+        self, request: _Request, leading: threading.RLock, waiting: deque[_Request]
+    ) -> list[JobRecord]:
         waiting.append(request)
         try:
             while request.answer is None:
-                if leading.acquire(blocking=False):
+                if leading.acquire(False):
                     try:
                         self._lead(request, waiting)
                     finally:
@@ -53,10 +65,6 @@ class GroupCommit:
             with suppress(ValueError):
                 waiting.remove(request)
             raise
-        finally:
-            if waiting:
-                with suppress(IndexError):
-                    waiting[0].bell.put(None)
         if isinstance(request.answer, StoreError):
             raise copy(request.answer)  # each thread needs a traceback of its own
         return request.answer
@@ -89,12 +97,7 @@ class GroupCommit:
                 request.bell.put(None)
 
     def _write(self, group: list[_Request]) -> None:
-        database = self._database
-        if len(group) == 1 and len(jobs := group[0].jobs) == 1 and jobs[0].key is None:
-            now = database.clock.now()
-            group[0].answer = [queued(database.insert_job(INSERT_JOB, job_row(jobs[0], now)), jobs[0], now)]
-            return
-        with database.write() as tx:
+        with self._database.write() as tx:
             answers = [[add_one(tx, job) for job in request.jobs] for request in group]
         for request, answer in zip(group, answers, strict=True):
             request.answer = answer

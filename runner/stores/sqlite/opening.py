@@ -142,8 +142,12 @@ def _configure(connection: sqlite3.Connection) -> None:
 def _migrate(connection: sqlite3.Connection, path: str) -> None:
     patiently(connection.execute, "BEGIN IMMEDIATE")
     for step in schema.MIGRATIONS[_inspect(connection, path, False) :]:
-        for statement in step.split(";"):
-            connection.execute(statement)
+        statement = ""
+        for piece in step.split(";"):  # `executescript` would commit first
+            statement += f"{piece};"
+            if sqlite3.complete_statement(statement):
+                connection.execute(statement)
+                statement = ""
     connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
     connection.execute("COMMIT")

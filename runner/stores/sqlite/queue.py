@@ -13,6 +13,7 @@ from runner.stores.sql.queue import CLAIM_COLUMNS, Lane, SqlQueue
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.sqlite.group_commit import GroupCommit
 from runner.stores.sqlite.opening import MEMORY
+from runner.stores.sqlite.schema import PLACEHOLDER
 
 _IN_LANE = f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ?"
 _IN_LANES = f"SELECT -priority, id FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ANY(?)"
@@ -28,6 +29,10 @@ class SqliteQueue(SqlQueue):
         if self._group and connection is None:
             return self._group.add(jobs)
         return super().add(jobs, connection)
+
+    def get(self, job_id: int) -> JobRecord | None:
+        job = super().get(job_id)
+        return None if job and job.state == PLACEHOLDER else job
 
     def _best(self, tx: Transaction, among: Sequence[Lane], limit: int) -> list[Row]:
         if len(among) == 1:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 APPLICATION_ID = int.from_bytes(b"rnnr")
+#: The state of a row that stands in for a deleted newest job, so that its id is not used again.
+#: AUTOINCREMENT would do the same by writing one more page in every `add`.
+PLACEHOLDER = "deleted"
 
 _RUN = """handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, state TEXT NOT NULL,
     started_at REAL NOT NULL, scheduled_at REAL, finished_at REAL, attempts INTEGER NOT NULL,
@@ -12,7 +15,7 @@ _RUN = """handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, sta
 MIGRATIONS = [
     f"""
     CREATE TABLE jobs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        id INTEGER PRIMARY KEY,
         state TEXT NOT NULL DEFAULT 'todo',
         waiting INTEGER NOT NULL,
         queue TEXT NOT NULL,
@@ -37,6 +40,17 @@ MIGRATIONS = [
     CREATE INDEX jobs_held ON jobs (peer) WHERE peer IS NOT NULL;
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
     CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+
+    CREATE TABLE placeholder (job_id INTEGER);
+    INSERT INTO placeholder VALUES (NULL);
+    CREATE TRIGGER keep_highest_id AFTER DELETE ON jobs
+    WHEN old.id > coalesce((SELECT max(id) FROM jobs), 0) BEGIN
+        DELETE FROM jobs WHERE id = (SELECT job_id FROM placeholder);
+        UPDATE placeholder SET job_id = old.id;
+        INSERT INTO jobs (id, state, waiting, queue, handler, priority, max_attempts, enqueued_at, run_at,
+                          arguments)
+        VALUES (old.id, '{PLACEHOLDER}', 0, '', '', 0, 0, 0, 0, '');
+    END;
 
     CREATE TABLE peers (
         id INTEGER PRIMARY KEY AUTOINCREMENT,

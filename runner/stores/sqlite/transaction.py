@@ -16,7 +16,9 @@ _BLOCK = 100  # rows in one INSERT
 
 @lru_cache(maxsize=512)
 def _dialect(sql: str) -> str:
-    sql = re.sub(r"FOR (UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql)  # there is one writer at a time
+    sql = re.sub(
+        r"FOR (UPDATE|NO KEY UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql
+    )  # there is one writer at a time
     sql = sql.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
     return sql.replace("digest(", "(").replace("/* by id */", "NOT INDEXED")
 
