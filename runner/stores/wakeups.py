@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Protocol
@@ -84,9 +85,18 @@ class Listeners:
                     _log.exception("A listener of the store failed")
 
     def _relay(self, receiver: Receiver) -> None:
-        while self._receiver is receiver:
-            self.call(receiver.receive())
+        while self._uses(receiver):
+            try:
+                topics = receiver.receive()
+            except OSError:  # out of descriptors, say: poll until it passes
+                time.sleep(0.5)
+                topics = TOPICS
+            self.call(topics)
         receiver.close()
+
+    def _uses(self, receiver: Receiver) -> bool:
+        with self._lock:  # or this thread could hear an interruption before the receiver is let go
+            return self._receiver is receiver
 
     def _after_fork(self) -> None:
         if self._receiver:

@@ -29,6 +29,11 @@ QUESTIONS = {
     "one lane": lambda store, peer: claim(store, peer, 10, handlers=frozenset("b")),
     "several lanes": lambda store, peer: store.queue.exchange(peer, [], demand(10), holding=[]),
     "key": lambda store, peer: add(store, "z", key="k"),
+    "own results": lambda store, peer: store.queue.exchange(
+        peer,
+        [Outcome(held.id, held.attempt, "succeeded", str(held.id)) for held in claim(store, peer, 5)],
+        None,
+    ),
     "heartbeat": lambda store, peer: store.heartbeat(peer, ""),
     "rescue": lambda store, peer: store.rescue(),
     "leave": lambda store, peer: store.leave(store.join("")),
@@ -58,5 +63,5 @@ def test_it_reads_few_rows(crowded, question):
 def test_find_reaches_old_jobs_whether_they_are_few_or_many(crowded):
     store, _ = crowded
     assert ids(store.queue.find("failed")) == ids(store.queue.find(handler="old")) == [1]
-    assert ids(store.queue.find("succeeded", limit=2)) == [ROWS + 1, ROWS]
+    assert ids(store.queue.find("succeeded", "done", limit=2)) == [ROWS + 1, ROWS]
     assert ids(store.queue.find(handler="a", limit=2)) == [4 * ROWS + 1, 4 * ROWS]

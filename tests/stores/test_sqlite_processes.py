@@ -5,6 +5,7 @@ import queue
 import shutil
 import signal
 import sys
+import threading
 
 import pytest
 from store_processes import other_process, output_of
@@ -146,8 +147,14 @@ def test_a_listener_outlasts_its_own_errors_and_the_loss_of_its_fifo(store, monk
     store.listen(lambda topic: 1 / 0)
     eventually(lambda: "ZeroDivisionError" in caplog.text)
     shutil.move(f"{store.location}-wake", f"{store.location}-gone")
-    monkeypatch.setattr(wakeups, "SPARE_WAKE", 0.5)
     eventually(lambda: os.path.isdir(f"{store.location}-wake") and os.listdir(f"{store.location}-wake"))
+
+
+def test_the_last_listener_to_stop_ends_the_thread(store):
+    threads = set(threading.enumerate())
+    for _ in range(200):
+        store.listen(print)()
+        assert set(threading.enumerate()) <= threads
 
 
 def test_without_locks_and_fifos_it_polls_and_goes_by_heartbeats(tmp_path, monkeypatch):

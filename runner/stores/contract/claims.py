@@ -5,6 +5,7 @@ from __future__ import annotations
 import pytest
 
 from runner.stores.contract.support import (
+    AWKWARD,
     add,
     claim,
     demand,
@@ -100,6 +101,13 @@ class ClaimTests:
         assert [each.handler for each in store.queue.exchange(peer, outcomes, demand()).claims] == ["b", "c"]
         assert [get(store, job_id).result for job_id in held] == ["0", "0", "1", None, None, None]
         assert ids(store.queue.find("failed")) == [held[4], held[3]]
+
+    def test_each_result_of_a_batch_is_kept_exactly(self, store: Store) -> None:
+        peer, results = store.join(""), [*AWKWARD, None, "null", "1.0", "\\u0000", "\x01\n"]
+        store.queue.add_many([job()] * len(results))
+        held = dict(zip(ids(claim(store, peer)), results, strict=True))
+        store.queue.exchange(peer, [Outcome(job_id, 1, "succeeded", held[job_id]) for job_id in held], None)
+        assert {each.id: each.result for each in store.queue.find("succeeded")} == held
 
     def test_only_the_holder_of_that_attempt_can_finish_it(self, store: Store) -> None:
         peer, job_id = store.join(""), add(store)

@@ -1,8 +1,8 @@
 """What the shared logic asks of a database.
 
 Shared statements are PostgreSQL's, with `?` for parameters. SQLite rewrites the few forms that it
-lacks: row locks, `= ANY(?)` and `digest()`. In both, a job's `state` uses procrastinate's words:
-"todo" for queued and "doing" for running.
+lacks: row locks, `= ANY(?)`, `json_each_text()` and `digest()`; and `/* by id */` keeps it off the
+indexes. In both, a job's `state` uses procrastinate's words: "todo" for queued, "doing" for running.
 """
 
 from __future__ import annotations

@@ -103,6 +103,9 @@ def find(
 def _newest(tx: Transaction, part: Part, lane: str, parameters: list[object], limit: int) -> list[int]:
     """Few matches are quickest to sort, and many are quickest to meet by walking down the table."""
     matches = f"{part.condition} AND {lane}"
+    if part is not HELD:  # naming the queues lets the index go straight to a handler
+        queues = {row[0] for row in tx.rows(lanes(part, "head.id"))}
+        matches, parameters = f"{matches} AND queue = ANY(?)", [*parameters, tx.array(queues)]
     ((found, top),) = tx.rows(f"SELECT count(*), max(id + 0) FROM jobs WHERE {matches}", *parameters)
     if found > _SORTABLE:
         return _walk(tx, f"{matches} AND id <= ?", [*parameters, top], limit)

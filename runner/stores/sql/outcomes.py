@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -13,6 +14,10 @@ CUT_OFF = "Its worker stopped before the job had finished."
 CRASHED = "Its worker died, or lost touch with the store, before the job had finished."
 
 _SUCCEED = "state = 'succeeded', result = ?, error = NULL, finished_at = ?"
+_LET_GO = "peer = NULL, abort_requested = false"
+_SUCCEED_EACH = f"""
+    UPDATE jobs SET {_SUCCEED.replace("result = ?", "result = results.value")}, {_LET_GO}
+    FROM json_each_text(?) AS results WHERE jobs.id = CAST(results.key AS bigint)"""
 _END = "state = ?, error = ?, finished_at = ?"
 _REQUEUE = "state = 'todo', error = ?, run_at = ?, waiting = ?"
 _UNCLAIM = "attempts = attempts - 1, started_at = CASE WHEN attempts > 1 THEN started_at END"
@@ -79,9 +84,13 @@ class Claims:
                 singles[change[0]].append((*change[1:], ids[0]))
             else:
                 tx.run(_update(change[0], "ANY(?)"), *change[1:], tx.array(ids))
+        # Successes differ only by result, so those with one of their own still share a statement.
+        if len(singles.get(_SUCCEED, ())) > 1:
+            results = {job_id: result for result, _, job_id in singles.pop(_SUCCEED)}
+            tx.run(_SUCCEED_EACH, tx.now, json.dumps(results, ensure_ascii=False))
         for assignments, rows in singles.items():
             tx.run_each(_update(assignments, "?"), rows)
 
 
 def _update(assignments: str, ids: str) -> str:
-    return f"UPDATE jobs SET {assignments}, peer = NULL, abort_requested = false WHERE id = {ids}"
+    return f"UPDATE jobs SET {assignments}, {_LET_GO} WHERE id = {ids}"

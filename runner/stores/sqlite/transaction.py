@@ -20,6 +20,7 @@ def _dialect(sql: str) -> str:
         r"FOR (UPDATE|NO KEY UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql
     )  # there is one writer at a time
     sql = sql.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
+    sql = sql.replace("json_each_text(", "json_each(")
     return sql.replace("digest(", "(").replace("/* by id */", "NOT INDEXED")
 
 
