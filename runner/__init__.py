@@ -1,1 +1,135 @@
-"""Call my methods when..."""
+"""Call my methods when...: dispatch by tag, aligned schedules, chains, triggers and durable jobs."""
+
+from runner.version import __version__
+
+TYPE_CHECKING = False  # spares the import of `typing`
+
+if TYPE_CHECKING:
+    from runner.base import Runner
+    from runner.caller import Caller
+    from runner.decorators import (
+        first_run,
+        limit,
+        max_failures,
+        named,
+        on,
+        on_failure,
+        priority,
+        process,
+        retry,
+        then,
+        thread,
+        timeout,
+    )
+    from runner.errors import (
+        CommandError,
+        Fail,
+        HandlerTimeout,
+        InterruptedRun,
+        JobFailed,
+        LoadError,
+        MissedRun,
+        MissingArgumentError,
+        ProcessError,
+        RunnerError,
+        Stop,
+        StoreError,
+        StoreUnavailable,
+        UsageError,
+        WaitTimeout,
+    )
+    from runner.execution.context import Context
+    from runner.execution.state import HandlerStatus
+    from runner.handler import Handler
+    from runner.jobs.job import Job
+    from runner.loading import load_dir
+    from runner.periodic_caller import PeriodicCaller
+    from runner.sources.files import watch
+    from runner.sources.item_runs import Item
+    from runner.sources.items import populate
+    from runner.sources.loops import repeat
+    from runner.sources.schedule import cron, periodic
+    from runner.sources.triggers import trigger
+    from runner.stores.protocol import Store
+
+# A name's module is imported when the name is first used, so a program pays only for what it uses.
+_NAMES = {
+    "base": "Runner",
+    "caller": "Caller",
+    "decorators": "first_run limit max_failures named on on_failure priority process "
+    "retry then thread timeout",
+    "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed LoadError MissedRun "
+    "MissingArgumentError ProcessError RunnerError Stop StoreError StoreUnavailable UsageError WaitTimeout",
+    "execution.context": "Context",
+    "execution.state": "HandlerStatus",
+    "handler": "Handler",
+    "jobs.job": "Job",
+    "loading": "load_dir",
+    "periodic_caller": "PeriodicCaller",
+    "sources.files": "watch",
+    "sources.item_runs": "Item",
+    "sources.items": "populate",
+    "sources.loops": "repeat",
+    "sources.schedule": "cron periodic",
+    "sources.triggers": "trigger",
+    "stores.protocol": "Store",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+__all__ = [
+    "Caller",
+    "CommandError",
+    "Context",
+    "Fail",
+    "Handler",
+    "HandlerStatus",
+    "HandlerTimeout",
+    "InterruptedRun",
+    "Item",
+    "Job",
+    "JobFailed",
+    "LoadError",
+    "MissedRun",
+    "MissingArgumentError",
+    "PeriodicCaller",
+    "ProcessError",
+    "Runner",
+    "RunnerError",
+    "Stop",
+    "Store",
+    "StoreError",
+    "StoreUnavailable",
+    "UsageError",
+    "WaitTimeout",
+    "__version__",
+    "cron",
+    "first_run",
+    "limit",
+    "load_dir",
+    "max_failures",
+    "named",
+    "on",
+    "on_failure",
+    "periodic",
+    "populate",
+    "priority",
+    "process",
+    "repeat",
+    "retry",
+    "then",
+    "thread",
+    "timeout",
+    "trigger",
+    "watch",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'runner' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"runner.{_MODULES[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

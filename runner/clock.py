@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 
 class Clock:
@@ -24,3 +25,7 @@ class Clock:
     def wait(self, event: threading.Event, seconds: float | None) -> bool:
         """Wait until `event` is set or `seconds` have passed; say whether it is set."""
         return event.wait(seconds)
+
+    def wait_for(self, condition: Callable[[], object], seconds: float | None) -> bool:
+        """Let time pass until `condition` holds. Only a virtual clock sees every change, so only it can."""
+        raise NotImplementedError

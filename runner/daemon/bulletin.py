@@ -1,0 +1,64 @@
+"""What daemons and their operators tell each other through the store, all of it JSON or plain text.
+
+With these, `runner status` and the page load none of the user's code.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+#: Handler name to `Listing`.
+HANDLERS = "handlers"
+#: Handler name to its next few slots, as seconds since the epoch.
+UPCOMING = "upcoming"
+#: Operators' orders. A daemon acts on a value when it changes, so each ends with something unique.
+CONTROL = "control"
+
+#: `hold:NAME`, or `hold:*` for all, is "pause ..." or "resume ...".
+HOLD, EVERYTHING = "hold:", "*"
+#: `poke:NAME` is the time of asking.
+POKE = "poke:"
+#: "N ...", the number of workers.
+SCALE = "scale"
+
+
+class Listing(TypedDict):
+    tags: list[str]
+    when: list[str]
+    then: list[str]  # the handlers that follow it
+    zone: str | None  # of its first schedule
+    needs: list[str]  # arguments without which it cannot be poked
+    timeout: float | None
+
+
+class Profile(TypedDict):
+    kind: str  # "daemon" or "worker"
+    host: str
+    pid: int
+    version: str
+    started_at: float
+    handlers: list[str]
+    queues: list[str] | None  # None: all; empty: it works no jobs
+
+
+class Running(TypedDict):
+    handler: str
+    run_id: str
+    job_id: int | None
+    age: float
+    overdue: bool  # it has outlived its timeout
+
+
+class Vitals(TypedDict):
+    workers: int
+    stopping: bool
+    timer_late: float  # seconds by which the timer has overslept
+    running: list[Running]  # the oldest run of each handler
+    paused: list[str]
+    given_up: list[str]
+    broken: list[str]  # handlers with a source that raised and ended
+
+
+def paused_by(orders: dict[str, str], handler: str) -> bool:
+    """Whether the stored orders pause the handler."""
+    return orders.get(HOLD + handler, orders.get(HOLD + EVERYTHING, "")).startswith("pause")

@@ -1,0 +1,62 @@
+"""What start-up refuses before anything runs, and what `runner check` warns of."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from runner.errors import UsageError
+from runner.handler import Handler
+from runner.registry import Registry
+
+_FIX = "Pass it to run(), or as --arg, or give it a default."
+
+
+def refuse_faults(registry: Registry, arguments: Collection[str] | None) -> None:
+    """Raise the first of `faults`, or refuse an argument that nothing takes."""
+    for fault in faults(registry, arguments):
+        raise fault
+    registry.refuse_untaken(arguments or (), registry.handlers)
+
+
+def faults(registry: Registry, arguments: Collection[str] | None) -> Iterator[UsageError]:
+    """Bad chains and sources, and unless `arguments` is None, sourced handlers that would lack one."""
+    handlers = registry.handlers
+    try:
+        registry.reachable(handlers)
+    except UsageError as error:
+        yield error
+    for handler in handlers:
+        try:
+            _check(registry, handler, arguments)
+        except UsageError as error:
+            yield error
+
+
+def _check(registry: Registry, handler: Handler, arguments: Collection[str] | None) -> None:
+    marks = handler.marks
+    for source in marks.sources:
+        source.check(handler.runner, handler)
+        if source.feeds and handler in registry.targets(handler, source.feeds, f"@{source.kind}"):
+            raise UsageError(
+                f"{handler.name} has the tag that its own items run. Give the work its own method."
+            )
+    if arguments is None or not (marks.sources or marks.first_run or marks.on_failure):
+        return
+    if handler.signature.required:
+        supplies = [source.supplies for source in marks.sources]
+        supplies += [frozenset()] * marks.first_run + [frozenset({"error", "handler"})] * marks.on_failure
+        for supplied in supplies:
+            if supplied is not None:
+                handler.require({*arguments, *supplied}, _FIX)
+
+
+def warnings(registry: Registry) -> Iterator[str]:
+    handlers = registry.handlers
+    plain = [handler.name for handler in handlers if handler.scheduled and not handler.thread]
+    if len(plain) > 1:
+        shown = ", ".join(plain[:5]) + (f" and {len(plain) - 5} more" if len(plain) > 5 else "")
+        yield f"{shown} take turns on one thread, so a slow one delays the rest. Give a slow one @thread."
+    for handler in handlers:
+        if handler.method in ("on_error", "on_failure") and not handler.marks.on_failure:
+            tag = handler.method.removeprefix("on_")
+            yield f"{handler.name} only answers the tag {tag!r}. To get errors, mark it @on_failure."

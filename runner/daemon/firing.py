@@ -1,0 +1,143 @@
+"""A chain that a source has fired."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from runner.execution import tracebacks
+from runner.execution.run import Chain, Run
+from runner.execution.state import HandlerState
+from runner.stores.records import RunRecord, RunState
+
+if TYPE_CHECKING:
+    from runner.daemon.daemon import Daemon
+    from runner.execution.timer import Timer
+
+
+class Firing(Chain):
+    """Its plain steps take turns in the lane. `done` hears when the last step is over."""
+
+    #: The first step's result, and whether that raised `Stop`.
+    result: Any = None
+    was_stopped = False
+    #: Whether any step failed, or was dropped at shutdown.
+    failed = False
+    begun = False
+    #: Whether a run of it that has not begun must run all the same.
+    precious = False
+    _open = 0
+
+    def __init__(
+        self, daemon: Daemon, origin: HandlerState, source: str, done: Callable[[Any], object]
+    ) -> None:
+        self.engine = daemon.engine
+        self.daemon = daemon
+        self.origin = origin
+        self.source = source
+        self._done = done
+
+    @property
+    def timer(self) -> Timer:
+        return self.daemon.timer
+
+    def fire(self, arguments: Mapping[str, Any], recorded_as: str | None = None, attempts: int = 0) -> None:
+        """Start the chain. `recorded_as` is the id under which the store already has its first run."""
+        run = Run(self.origin, arguments, self)
+        if attempts:
+            run.attempt = attempts
+        if recorded_as is not None:
+            run.id = recorded_as
+        elif self.daemon.journal is not None:
+            self.record(run, "running")
+        self.launch(run)
+
+    def start(self, run: Run) -> None:
+        if self.daemon.journal is not None:
+            self.record(run, "running")
+        self.launch(run)
+
+    def launch(self, run: Run) -> None:
+        daemon = self.daemon
+        self._open += 1
+        daemon.runs.add(run)
+        if run.state.marks.thread:
+            run.variables = daemon.variables.copy()
+            self.engine.background.add(run)
+            self.engine.threads.submit(run, run.state.marks.priority)
+        else:
+            run.variables = daemon.variables
+            daemon.lane.put(run.state.handler, run)
+
+    def place(self, run: Run) -> None:
+        if run.state.marks.thread:
+            super().place(run)
+        else:
+            self.daemon.lane.put(run.state.handler, run)
+
+    def follow(self, run: Run, result: Any) -> None:
+        for follower in self.followers(run, result):
+            self.start(follower)
+
+    def expendable(self, run: Run) -> bool:
+        return run.parent is None and not self.precious
+
+    def began(self, run: Run) -> None:
+        self.begun = True
+
+    def stopped(self, run: Run) -> None:
+        if run.parent is None:
+            self.was_stopped = True
+
+    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
+        daemon = self.daemon
+        if daemon.journal is not None:
+            text = None if error is None else tracebacks.full_text(error)
+            self.record(run, "succeeded" if error is None else "failed", text)
+        if daemon.observer is not None:
+            daemon.observer(run, result, error)
+        if error is None:
+            run.state.streak = 0
+            if run.parent is None:
+                self.result = result
+            return
+        self.failed = True
+        daemon.failed(run, error, self.origin.handler, in_lane=not run.state.marks.thread)
+        if run.lingering is not None:
+            daemon.forget(run)
+
+    def dropped(self, run: Run) -> None:
+        self.failed = True
+        run.state.skipped += 1
+        if self.daemon.journal is not None:
+            self.record(run, "skipped", "Its @limit still held it back at shutdown.")
+
+    def released(self, run: Run) -> None:
+        left = self._open = self._open - 1
+        try:
+            if not left:
+                self._done(self)
+        except Exception as error:
+            self.daemon.crash(error)
+        self.daemon.forget(run)
+
+    def record(self, run: Run, state: RunState, error: str | None = None) -> None:
+        engine, journal = self.engine, self.daemon.journal
+        assert journal is not None
+        now = engine.clock.now()
+        began = engine.running.get(run)
+        journal.record(
+            RunRecord(
+                run.id,
+                run.state.handler.name,
+                self.origin.handler.name,
+                self.source if run.parent is None else "chain",
+                state,
+                now if began is None else now - (engine.monotonic() - began),
+                self.scheduled_at,
+                None if state == "running" else now,
+                run.attempt + (state == "running"),
+                error,
+                run.parent,
+            )
+        )

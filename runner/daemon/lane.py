@@ -1,0 +1,86 @@
+"""Plain handlers taking turns on the thread that called `run()`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from operator import itemgetter
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from runner.durations import in_words
+from runner.handler import Handler
+
+if TYPE_CHECKING:
+    from runner.daemon.daemon import Daemon
+
+#: A turn that takes this long is named in the log, with the handlers that it kept waiting.
+_NOTICEABLE_SECONDS = 1.0
+
+Turn = tuple[int, Handler, Callable[[], object]]
+
+
+class Lane:
+    """Turns go in rounds, each in priority order, so that a busy loop cannot starve anyone."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._turns: deque[Turn] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._round: list[Turn] = []
+        self._asleep = False
+        #: Whose turn it is.
+        self.current: Handler | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._turns or self._round)
+
+    def put(self, handler: Handler, task: Callable[[], object]) -> None:
+        self._turns.append((handler.rank, handler, task))
+        if self._asleep:
+            self.wake()
+
+    def wake(self) -> None:
+        """Safe in a signal handler."""
+        self._asleep = False
+        self._bell.put(None)
+
+    def wait(self, seconds: float) -> None:
+        self._asleep = True
+        if not self:
+            with suppress(Empty):
+                self._bell.get(timeout=seconds)
+        self._asleep = False
+
+    def take_round(self) -> None:
+        turns, monotonic = self._round, self._daemon.engine.monotonic
+        if not turns:
+            for _ in range(len(self._turns)):
+                turns.append(self._turns.popleft())
+            if len(turns) > 1:
+                turns.sort(key=itemgetter(0))
+                turns.reverse()
+        began = monotonic()
+        while turns:
+            _, handler, task = turns.pop()
+            self.current = handler
+            try:
+                task()
+            finally:
+                self.current = None
+            if self._daemon.interruption is not None:
+                return
+            ended = monotonic()
+            if ended - began >= _NOTICEABLE_SECONDS:
+                self._name_delay(handler, ended - began)
+            began = ended
+
+    def _name_delay(self, slow: Handler, seconds: float) -> None:
+        waiting = [*reversed(self._round), *self._turns.copy()]
+        chain = self._daemon.engine.registry.reachable([slow])
+        names = list(dict.fromkeys(handler.name for _, handler, _ in waiting if handler not in chain))
+        if names:
+            shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            message = "%s took %s and delayed %s. Give it @thread to let them run beside it"
+            self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), shown)

@@ -1,0 +1,229 @@
+"""Whether a slot or a poke becomes a run, given what its handler is doing here and in other callers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from runner.daemon.firing import Firing
+from runner.execution.run import new_id
+from runner.handler import Handler
+from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from runner.daemon.daemon import Daemon
+
+#: How often a queued slot asks whether another caller's run has ended.
+_ASK_AGAIN_SECONDS = 0.25
+
+Recorded = Callable[[], object] | None
+
+
+class Occasion(NamedTuple):
+    """One reason to run: the same for every handler of a slot, so they can share it."""
+
+    source: str  # "schedule", "poke", "first_run", "shutdown" or "recovery"
+    at: float
+    overlap: Overlap = "skip"
+    shared: bool = False  # whether the store decides which caller runs it
+    stream: str | None = ""  # follows the handler's name in the key of its newest slot; None: no key
+    zone: tzinfo | None = None
+    attempts: int = 0  # already made, before a crash
+
+
+class Turnstile:
+    """One for each handler. All of a daemon's share one lock."""
+
+    __slots__ = (
+        "_claiming",
+        "_daemon",
+        "_going",
+        "_passed_over",
+        "_queued",
+        "_state",
+        "_waiting",
+        "_waiting_stream",
+        "overlap",
+        "shared",
+        "since",
+        "whole",
+    )
+
+    def __init__(self, daemon: Daemon, handler: Handler) -> None:
+        self._daemon = daemon
+        self._state = daemon.engine.states[handler]
+        #: The rules for a poke, which are those of its first schedule.
+        self.overlap: Overlap = "skip"
+        self.shared = daemon.store is not None and "partial" not in self._state.supplied
+        #: When the next run's period began, and whether that was at a slot.
+        self.since = daemon.started_at
+        self.whole = False
+        self._going = 0
+        self._claiming = False
+        self._waiting: Firing | None = None
+        self._waiting_stream: str | None = None
+        self._queued: tuple[Occasion, ...] = ()
+        self._passed_over: Occasion | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._going or self._claiming)
+
+    @property
+    def settled(self) -> bool:
+        return not self._claiming and not (self._queued and self._daemon.retiring and not self._going)
+
+    def request(self, occasion: Occasion) -> None:
+        daemon = self._daemon
+        with daemon.lock:
+            if occasion.source == "schedule" and daemon.holds.holds(self._state.handler.name):
+                self._pass_over(occasion)
+            elif not self._going and not self._claiming:
+                self._claim(occasion) if occasion.shared else self._fire(occasion)
+            elif self._claiming:
+                self._queue(occasion)
+            elif (waiting := self._joinable(occasion)) is not None:
+                self._merge(occasion, waiting)
+            elif occasion.overlap == "allow":
+                self._claim(occasion) if occasion.shared else self._fire(occasion)
+            elif occasion.overlap == "queue":
+                self._queue(occasion)
+            else:
+                self._skip(occasion, "its last run was still going")
+
+    def write_off(self, occasion: Occasion, state: RunState, reason: str, recorded: Recorded = None) -> None:
+        """Record a slot that does not run. `recorded` is called unless another caller had the slot."""
+        journal = self._daemon.journal
+        if journal is not None and occasion.shared:
+            slot = self._slot(occasion, state, reason)
+            journal.claim(slot, partial(_if_recorded, recorded))
+            return
+        if journal is not None:
+            journal.record(self._slot(occasion, state, reason).run)
+        _if_recorded(recorded, "recorded")
+
+    def close(self) -> None:
+        """Paused slots are not made up, so the next start must not take the last one for missed."""
+        if self._passed_over is not None:
+            self.write_off(self._passed_over, "skipped", "It was paused.")
+            self._passed_over = None
+
+    def _pass_over(self, occasion: Occasion) -> None:
+        self._state.skipped += 1
+        if self._daemon.paused_everywhere(self._state.handler.name):
+            self.write_off(occasion, "skipped", "It was paused.")
+        else:  # only here, so another caller may want this slot
+            self._passed_over = occasion
+
+    def _joinable(self, occasion: Occasion) -> Firing | None:
+        waiting = self._waiting
+        if waiting is None or waiting.begun or waiting.source != "schedule" or self._state.marks.thread:
+            return None
+        return waiting if occasion.overlap != "allow" or occasion.stream == self._waiting_stream else None
+
+    def _merge(self, occasion: Occasion, waiting: Firing) -> None:
+        def move_on() -> None:
+            with self._daemon.lock:
+                if not waiting.begun and occasion.source == "schedule":
+                    waiting.scheduled_at = self.since = occasion.at
+
+        name, blocker = self._state.handler.name, self._daemon.lane.current
+        behind = f"behind {blocker.name}" if blocker else "its turn"
+        self._daemon.warn(
+            ("merge", name), "%s is still waiting %s, so its slots merge into one run", name, behind
+        )
+        self.write_off(occasion, "skipped", f"Merged into a run that was waiting {behind}.", move_on)
+
+    def _queue(self, occasion: Occasion) -> None:
+        self._queued = (*(each for each in self._queued if each.stream != occasion.stream), occasion)
+
+    def _skip(self, occasion: Occasion, reason: str) -> None:
+        self.write_off(occasion, "skipped", f"{reason.capitalize()}.", partial(self._count_skip, reason))
+
+    def _count_skip(self, reason: str) -> None:
+        name = self._state.handler.name
+        self._state.skipped += 1
+        self._daemon.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._state.skipped)
+
+    def _slot(self, occasion: Occasion, state: RunState, reason: str | None = None) -> Slot:
+        name, now = self._state.handler.name, self._daemon.engine.clock.now()
+        finished = None if reason is None else now
+        attempts = occasion.attempts + 1 if reason is None else 0
+        run = RunRecord(
+            new_id(), name, name, occasion.source, state, now, occasion.at, finished, attempts, reason
+        )
+        return Slot(run, None if occasion.stream is None else name + occasion.stream, occasion.overlap)
+
+    def _claim(self, occasion: Occasion) -> None:
+        assert self._daemon.journal is not None
+        self._claiming = True
+        slot = self._slot(occasion, "running")
+        self._daemon.journal.claim(slot, partial(self._decided, occasion, slot.run.id))
+
+    def _decided(self, occasion: Occasion, run_id: str, verdict: Verdict) -> None:
+        with self._daemon.lock:
+            self._claiming = False
+            if verdict == "recorded":
+                self._fire(occasion, run_id)
+            elif verdict == "skipped":
+                self._count_skip("another caller's run of it was still going")
+            elif verdict == "taken" and occasion.source == "schedule":
+                self.since, self.whole = max(self.since, occasion.at), True
+            elif verdict == "busy":
+                if all(each.stream != occasion.stream for each in self._queued):
+                    self._queue(occasion)
+                self._daemon.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
+                return
+            if self._queued:
+                self._ask_for_queued()
+
+    def _fire(self, occasion: Occasion, recorded_as: str | None = None) -> None:
+        state, on_schedule = self._state, occasion.source == "schedule"
+        if state.called_at is not None:
+            self.since, self.whole, state.called_at = max(self.since, state.called_at), False, None
+        firing = self._waiting = Firing(self._daemon, state, occasion.source, self._done)
+        firing.since, firing.partial, firing.zone = (
+            self.since,
+            not (on_schedule and self.whole),
+            occasion.zone,
+        )
+        if on_schedule or occasion.source == "recovery":
+            firing.scheduled_at = occasion.at
+        else:
+            firing.precious = True
+        self.since, self.whole = max(self.since, occasion.at), on_schedule
+        self._waiting_stream, self._passed_over = occasion.stream, None
+        self._going += 1
+        firing.fire(self._daemon.arguments, recorded_as, occasion.attempts)
+
+    def _done(self, firing: Firing) -> None:
+        with self._daemon.lock:
+            self._going -= 1
+            if self._waiting is firing:
+                self._waiting = None
+            if self._queued:
+                self._ask_for_queued()
+
+    def _ask_for_queued(self) -> None:
+        daemon = self._daemon
+        with daemon.lock:
+            queued, self._queued = self._queued, ()
+            if daemon.retiring or not daemon.stopping:
+                for occasion in queued:
+                    self.request(occasion)
+
+
+def _if_recorded(callback: Recorded, verdict: Verdict) -> None:
+    if verdict != "taken" and callback is not None:
+        callback()
+
+
+class Turnstiles(dict[Handler, Turnstile]):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def __missing__(self, handler: Handler) -> Turnstile:
+        return self.setdefault(handler, Turnstile(self._daemon, handler))

@@ -1,0 +1,195 @@
+"""A daemon among the others that share its store: heartbeats, rescue, leases and operators' orders."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from runner.daemon import bulletin, reports
+from runner.daemon.overlap import Occasion
+from runner.errors import InterruptedRun, UsageError
+from runner.stores.protocol import Store
+from runner.stores.records import Retention, RunRecord, Topic
+
+if TYPE_CHECKING:
+    from runner.daemon.daemon import Daemon
+
+_BEAT_SECONDS = 2.0
+#: A caller cut off from its store for this long lets its leases go, before anyone else can take them.
+_LEASE_SECONDS = 20.0
+_PRUNE_SECONDS = 300.0
+_PRUNE_AFTER_ROWS = 20_000
+
+
+class Presence:
+    def __init__(self, daemon: Daemon, store: Store) -> None:
+        self._daemon = daemon
+        self._store = store
+        self.peer = 0
+        self.orders: dict[str, str] = {}
+        #: Handlers whose schedules differ from those that the store last knew.
+        self.rescheduled: set[str] = set()
+        #: Called when a job may have been queued, and with the ids of running ones that were cancelled.
+        self.on_jobs: Callable[[], object] = lambda: None
+        self.on_cancel: Callable[[set[int] | None], object] = lambda ids: None
+        self._news = True
+        self._answered_at = 0.0
+        self._pruned_at = daemon.engine.monotonic() - _PRUNE_SECONDS
+        self._pruned_rows = 0
+        self._stop_listening: Callable[[], None] | None = None
+        self.duty = daemon.duty("runner-presence", daemon.outage.patient(self._step))
+        self._pruner = daemon.duty("runner-pruner", daemon.outage.patient(self._prune))
+
+    def open(self) -> None:
+        """Join, and learn what is paused, before anything runs."""
+        daemon, memory = self._daemon, self._store.memory
+        self.peer = self.peer or self._store.join(json.dumps(reports.profile(daemon)))
+        self._stop_listening = self._stop_listening or self._store.listen(self._hear)
+        known = memory.notes(bulletin.HANDLERS)
+        changed = {}
+        for handler in daemon.handlers:
+            listing = reports.listing(daemon, handler)
+            before = json.loads(known[handler.name]) if handler.name in known else None
+            if before is None or (before != listing and daemon.kind == "daemon"):
+                changed[handler.name] = json.dumps(listing)
+            if (
+                before
+                and before["zone"]
+                and (before["when"], before["zone"]) != (listing["when"], listing["zone"])
+            ):
+                self.rescheduled.add(handler.name)
+        if changed:
+            memory.note(bulletin.HANDLERS, changed)
+        self._store.rescue()
+        self._obey(memory.notes(bulletin.CONTROL), standing_only=True)
+
+    def leave(self) -> None:
+        if self._stop_listening is not None:
+            self._stop_listening()
+            self._stop_listening = None
+        if self.peer:
+            self._store.leave(self.peer)
+
+    def _hear(self, topic: Topic) -> None:
+        if topic == "jobs":
+            self.on_jobs()
+        else:
+            self._news = True
+            self.duty.wake()
+
+    def _step(self) -> float | None:
+        daemon = self._daemon
+        if (
+            daemon.leases
+            and not daemon.manual
+            and daemon.engine.monotonic() - self._answered_at > _LEASE_SECONDS
+        ):
+            daemon.set_leases(set())
+        news, self._news = self._news, False
+        try:
+            if news:
+                self._obey(self._store.memory.notes(bulletin.CONTROL))
+            self._beat()
+            if (self._store.rescue() or news) and daemon.firing and daemon.kind == "daemon":
+                for run in self._store.memory.take_interrupted([each.name for each in daemon.handlers]):
+                    self._recover(run)
+            elif news and not daemon.firing and not daemon.stopping:
+                self._news = True
+            self._renew_leases()
+            for publish in daemon.publishers:
+                publish()
+        except BaseException:
+            self._news = self._news or news
+            raise
+        if daemon.engine.clock.virtual:
+            return None
+        if self._needs_pruning():
+            self._pruner.wake()
+        return _BEAT_SECONDS
+
+    def _beat(self) -> None:
+        daemon = self._daemon
+        asked_at = daemon.engine.monotonic()
+        pulse = self._store.heartbeat(self.peer, json.dumps(reports.vitals(daemon)))
+        if not pulse.known:
+            daemon.set_leases(set())
+            self.on_cancel(None)
+            self.peer = self._store.join(json.dumps(reports.profile(daemon)))
+            daemon.log.warning(
+                "This process was given up for dead, and others have its work. It has joined again"
+            )
+            self._hear("control")
+            self._hear("jobs")
+        elif pulse.cancelled:
+            self.on_cancel(set(pulse.cancelled))
+        self._answered_at = asked_at
+
+    def _renew_leases(self) -> None:
+        daemon = self._daemon
+        wanted = {
+            source.lease
+            for source in daemon.leasing
+            if source.lease and (daemon.firing or (source.working and source.leased))
+        }
+        if wanted != daemon.leases:
+            daemon.set_leases(self._store.memory.lease(self.peer, wanted))
+
+    def _needs_pruning(self) -> bool:
+        daemon = self._daemon
+        overdue = daemon.engine.monotonic() - self._pruned_at >= _PRUNE_SECONDS
+        return overdue or daemon.rows_written - self._pruned_rows > _PRUNE_AFTER_ROWS
+
+    def _prune(self) -> None:
+        daemon = self._daemon
+        if self._needs_pruning() and not daemon.stopping:
+            rows = daemon.rows_written
+            self._store.prune(Retention())
+            self._pruned_at, self._pruned_rows = daemon.engine.monotonic(), rows
+
+    def _obey(self, orders: dict[str, str], standing_only: bool = False) -> None:
+        """Act on the orders that have changed. At start-up only pauses stand: the rest were for others."""
+        daemon, known = self._daemon, self._daemon.engine.registry.by_name
+        changed = {key: value for key, value in orders.items() if self.orders.get(key) != value}
+        self.orders = orders
+        everything = bulletin.HOLD + bulletin.EVERYTHING
+        if everything in changed:  # it wipes out the exceptions, so set those again after it
+            holds = {key: value for key, value in orders.items() if key.startswith(bulletin.HOLD)}
+            changed = {everything: changed[everything], **changed, **holds}
+        for key, value in changed.items():
+            word, name = value.partition(" ")[0], key.partition(":")[2]
+            if standing_only:
+                paused = orders.get(everything, "").startswith("pause") or word == "pause"
+                if paused and key.startswith(bulletin.HOLD):
+                    daemon.holds.change(None if key == everything else [name], word == "pause")
+            elif key.startswith(bulletin.HOLD):
+                daemon.holds.change(None if key == everything else [name], word == "pause")
+            elif key == bulletin.SCALE:
+                daemon.engine.workers.resize(int(word))
+            elif key.startswith(bulletin.POKE) and name in known and daemon.kind == "daemon":
+                self._poke(name, float(word))
+        if changed and not standing_only:
+            daemon.refresh()
+
+    def _poke(self, name: str, asked_at: float) -> None:
+        try:
+            self._daemon.poke([self._daemon.engine.registry.by_name[name]], asked_at)
+        except UsageError as error:
+            self._daemon.log.warning("%s", error)
+
+    def _recover(self, run: RunRecord) -> None:
+        daemon = self._daemon
+        handler = daemon.engine.registry.by_name[run.handler]
+        retry = handler.marks.retry
+        # The arguments of other runs were never stored, and their sources deliver again by themselves.
+        again = retry and run.attempts <= retry.times and run.source in ("schedule", "poke", "recovery")
+        message = f"A run of {run.handler} was cut off by a crash or by the end of the grace time. " + (
+            "It runs again now." if again else "It is not run again."
+        )
+        daemon.report(handler, InterruptedRun(message), scheduled_at=run.scheduled_at)
+        if again and not daemon.lacking(handler):
+            turnstile = daemon.turnstiles[handler]
+            at = run.scheduled_at or run.started_at
+            turnstile.request(
+                Occasion("recovery", at, "queue", turnstile.shared, None, None, max(1, run.attempts))
+            )

@@ -1,0 +1,106 @@
+"""The marks that say how a handler is selected and run. Those that say when are in `runner.sources`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, overload
+
+from runner import options
+from runner.durations import parse_rate, seconds
+from runner.errors import expected
+from runner.marks import Decorator, Limit, MaxFailures, Method, Retry, marker, setting
+
+if TYPE_CHECKING:
+    from runner.durations import Duration
+
+
+def on(*tags: str) -> Decorator:
+    """Run the method for any of these tags."""
+    names = options.tag_names(tags, "@on(tag)")
+    return marker("@on", lambda marks: marks._replace(tags=(*names, *marks.tags)))
+
+
+def then(*tags: str) -> Decorator:
+    """After success, run these tags with this run's arguments, its `result`, and a mapping's items."""
+    names = options.tag_names(tags, "@then(tag)")
+    return marker("@then", lambda marks: marks._replace(then=(*names, *marks.then)))
+
+
+def named(name: str) -> Decorator:
+    """Use `name` instead of the method's own in the handler's name."""
+    return setting("@named", "name", options.text(name, "@named(name)"))
+
+
+def priority(n: int) -> Decorator:
+    """Run before handlers of lower priority. The default is 0."""
+    return setting("@priority", "priority", options.whole_number(n, "@priority(n)"))
+
+
+class _Switch:
+    """A decorator that works bare or called."""
+
+    def __init__(self, field: str, doc: str) -> None:
+        self._field = field
+        self.__doc__ = doc
+
+    @overload
+    def __call__(self, enabled: bool = True, /) -> Decorator: ...
+    @overload
+    def __call__(self, method: Method, /) -> Method: ...
+    def __call__(self, given: Any = True, /) -> Any:
+        if isinstance(given, bool):
+            return setting(f"@{self._field}", self._field, given)
+        return setting(f"@{self._field}", self._field, True)(given)
+
+
+thread = _Switch("thread", "Run in the background, and give whoever asked a Future.")
+process = _Switch("process", "Run in a child process, on its own instance of the runner.")
+first_run = _Switch("first_run", "Run once when a PeriodicCaller starts, before its sources do.")
+on_failure = _Switch("on_failure", "Get each `error` that nobody is waiting for, and its `handler`'s name.")
+
+
+def retry(
+    times: int,
+    *,
+    delay: Duration = 1,
+    backoff: float = 2,
+    max_delay: Duration = "1h",
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception,
+) -> Decorator:
+    """Make up to `times` more attempts after an error of type `on`, waiting longer before each."""
+    kinds = tuple(on) if isinstance(on, tuple | list) else (on,)
+    if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise expected("@retry(on)", "an exception class or a tuple of them", on)
+    if isinstance(backoff, bool) or not isinstance(backoff, int | float) or not 1 <= backoff <= 1000:
+        raise expected("@retry(backoff)", "a number from 1 to 1,000", backoff)
+    policy = Retry(
+        options.whole_number(times, "@retry(times)", 0, options.LARGEST - 1),
+        seconds(delay, "@retry(delay)"),
+        float(backoff),
+        seconds(max_delay, "@retry(max_delay)"),
+        kinds,
+    )
+    return setting("@retry", "retry", policy)
+
+
+def timeout(duration: Duration) -> Decorator:
+    """Fail an attempt with `HandlerTimeout` once it has taken this long."""
+    return setting("@timeout", "timeout", seconds(duration, "@timeout(duration)", allow_zero=False))
+
+
+def limit(concurrency: int | None = None, rate: str | None = None) -> Decorator:
+    """Make runs wait, so that only so many go at once, or start in a period such as "10/s"."""
+    if concurrency is None and rate is None:
+        raise expected("@limit", "a concurrency or a rate", None, 'Try @limit(2) or @limit(rate="10/s").')
+    policy = Limit(
+        None if concurrency is None else options.whole_number(concurrency, "@limit(concurrency)", 1),
+        None if rate is None else parse_rate(rate, "@limit(rate)"),
+    )
+    return setting("@limit", "limit", policy)
+
+
+def max_failures(n: int, *, stop: bool = False) -> Decorator:
+    """After `n` failed runs in a row, end the handler's sources, or with `stop` the whole caller."""
+    policy = MaxFailures(
+        options.whole_number(n, "@max_failures(n)", 1), options.flag(stop, "@max_failures(stop)")
+    )
+    return setting("@max_failures", "max_failures", policy)

@@ -1,0 +1,151 @@
+"""One attempt: middleware, arguments, and the handler's body, wherever that has to run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import copy_context
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from runner.durations import in_words
+from runner.errors import HandlerTimeout, ProcessError
+from runner.execution.run import Run
+from runner.execution.waiting import Latch
+
+#: How long a body that was killed gets to be gone, so that it seldom counts as lingering.
+_DYING_SECONDS = 0.05
+
+
+class Body:
+    """A handler's code that is running elsewhere: on the event loop, or on a helper thread."""
+
+    __slots__ = ("_deadline", "_error", "_given_up", "_result", "done", "run")
+
+    def __init__(self, run: Run, timed: bool = True) -> None:
+        timeout = run.state.marks.timeout if timed else None
+        self.run = run
+        self.done = Latch()
+        self._deadline = None if timeout is None else run.chain.engine.monotonic() + timeout
+        self._result: Any = None
+        self._error: BaseException | None = None
+        self._given_up = False
+
+    @property
+    def time_left(self) -> float | None:
+        return None if self._deadline is None else max(0, self._deadline - self.run.chain.engine.monotonic())
+
+    def finish(self, result: Any = None, error: BaseException | None = None) -> None:
+        self._result, self._error = result, error
+        if self._given_up and isinstance(error, Exception) and not isinstance(error, ProcessError):
+            self.run.chain.engine.errors.log_late(self.run, error)
+        self.done.open()
+
+    def collect(self) -> Any:
+        """Wait for the body, but not past its timeout, and return or raise what it did."""
+        run = self.run
+        clock = run.chain.engine.clock
+        try:
+            if not self.done.wait(clock, self.time_left):
+                limit = in_words(run.state.marks.timeout or 0)
+                raise HandlerTimeout(
+                    f"{run.state.handler.name} took longer than its @timeout of {limit}. "
+                    "Make it quicker, or allow it more."
+                )
+        except BaseException:
+            self._given_up = True
+            killed = run.chain.engine.context(run).abort()
+            if not self.done.wait(clock, _DYING_SECONDS if killed else 0):
+                run.lingering = self.done
+            raise
+        if self._error is None:
+            return self._result
+        try:
+            raise self._error
+        finally:
+            self._error = None
+
+
+def attempt(run: Run) -> Any:
+    """The handler's result, or a `Body` that will have it."""
+    run.context = None
+    middleware = run.chain.engine.middleware
+    if not middleware:
+        return _start(run)
+    context = run.chain.engine.context(run)
+    call: Callable[[], Any] = partial(_complete, run)
+    for layer in reversed(middleware):
+        call = partial(layer, context, call)
+    return call()
+
+
+def _complete(run: Run) -> Any:
+    result = _start(run)
+    return result.collect() if type(result) is Body else result
+
+
+def _start(run: Run) -> Any:
+    state = run.state
+    if state.marks.timeout is None:
+        result = _call(run)
+        if state.handler.may_await and isinstance(result, Awaitable):
+            return _on_loop(Body(run), result)
+        return result
+    body, engine = Body(run), run.chain.engine
+    engine.context(run)  # before another thread can ask for it
+    if state.handler.is_async and not state.marks.process:
+        return _on_loop(body, _call(run))
+    engine.helpers.submit(partial(copy_context().run, _on_helper, body))
+    return body
+
+
+def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
+    body.run.chain.engine.coroutines.start(body, awaitable)
+    return body
+
+
+def _on_helper(body: Body) -> None:
+    try:
+        result = _call(body.run)
+        if body.run.state.handler.may_await and isinstance(result, Awaitable):
+            _on_loop(body, result)
+            return
+    except BaseException as error:
+        body.finish(error=error)
+    else:
+        body.finish(result)
+
+
+def _call(run: Run) -> Any:
+    state = run.state
+    signature, arguments = state.signature, run.arguments
+    for name in signature.required:
+        if name not in arguments:
+            state.handler.require(arguments, "Have it passed in, as a mapping's key, or give it a default.")
+    if state.supplied:
+        arguments = _with_supplied(run)
+    if state.marks.process:
+        return run.chain.engine.processes.call(run, arguments)
+    if signature.parameters or signature.takes_any:
+        result = signature.call(state.handler.function, arguments)
+    else:
+        result = state.handler.function()
+    if type(result) is GeneratorType or type(result) is AsyncGeneratorType:
+        return run.chain.digest(run, result)
+    return result
+
+
+def _with_supplied(run: Run) -> Mapping[str, Any]:
+    state, chain = run.state, run.chain
+    arguments = dict(run.arguments)
+    if "ctx" in state.supplied and "ctx" not in arguments:
+        arguments["ctx"] = chain.engine.context(run)
+    if "partial" in state.supplied and "partial" not in arguments:
+        if chain.partial is not None:
+            arguments["partial"] = chain.partial
+        elif state.handler.scheduled:
+            arguments["partial"] = True
+            state.called_at = chain.engine.clock.now()
+        else:
+            arguments["partial"] = state.signature.default_of("partial", False)
+    return arguments

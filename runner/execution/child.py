@@ -1,0 +1,156 @@
+"""The child's side of `@process`."""
+
+from __future__ import annotations
+
+import _thread
+import logging
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable
+from functools import cache
+from multiprocessing.context import SpawnProcess
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runner import folder_imports
+from runner.base import Runner
+from runner.clock import Clock
+from runner.errors import ProcessError
+from runner.execution import tracebacks
+from runner.execution.context import Context
+from runner.execution.shell import kill_group
+from runner.signatures import read_signature
+
+if TYPE_CHECKING:
+    import asyncio
+
+_FACTS = ("handler", "run_id", "attempt", "cancelled", "job_id", "slot", "period_start", "zone")
+
+
+class RunnerChild(SpawnProcess):
+    """Its class's name is how a child that is importing the main script knows not to run it."""
+
+
+class Request(NamedTuple):
+    runner_id: int
+    runner_class: type[Runner]
+    built_with: tuple[tuple[Any, ...], dict[str, Any]]
+    method: str
+    arguments: dict[str, Any]
+    facts: dict[str, Any]
+    wants_context: bool
+    log_level: int
+
+
+class Reply(NamedTuple):
+    value: bytes  # the pickled result or error
+    traceback: str | None = None
+
+
+class ChildTraceback(Exception):
+    """Stands as the cause of an error that was raised in a child, to show where."""
+
+
+_runners: dict[int, Runner] = {}
+_contexts: list[Context] = []
+_asked_to_end = False
+
+
+def facts_of(context: Context) -> dict[str, Any]:
+    return {name: getattr(context, name) for name in _FACTS}
+
+
+def prepare() -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # out of Ctrl-C's reach, and killable together with its own children
+        signal.signal(signal.SIGTERM, _on_sigterm)
+    threading.Thread(target=_die_with_parent, name="runner-parent-watch", daemon=True).start()
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    global _asked_to_end
+    _asked_to_end = True
+    for context in _contexts:
+        _thread.start_new_thread(context.cancel, ())  # waking takes locks, which a signal handler must not
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    # The pipe that `join` watches stays open if the parent had forked, so look at the parent itself too.
+    while parent.is_alive() and (os.name == "nt" or os.getppid() == parent.pid):
+        parent.join(1)
+    kill_group(os.getpid())
+
+
+def work(folders: dict[str, str], request: bytes) -> Reply:
+    global _asked_to_end
+    for package, folder in folders.items():
+        if package not in folder_imports.folders:
+            folder_imports.open_package(folder, package)
+    try:
+        result = _call(pickle.loads(request))
+        try:
+            return Reply(pickle.dumps(result))
+        except Exception as error:
+            raise ProcessError(f"The result cannot be sent back from the child process: {error}.") from None
+    except BaseException as error:
+        tracebacks.trim(error)
+        return Reply(_portable(error), tracebacks.full_text(error))
+    finally:
+        _contexts.clear()
+        _asked_to_end = False
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+
+
+def unpack(reply: Reply, handler: str) -> Any:
+    """In the parent: return or raise what the child did."""
+    try:
+        value = pickle.loads(reply.value)
+    except Exception as error:
+        raise ProcessError(f"{handler}: what its child sent back cannot be rebuilt: {error}.") from None
+    if reply.traceback is None:
+        return value
+    raise value from ChildTraceback(f"in the child process\n{reply.traceback.rstrip()}")
+
+
+def _portable(error: BaseException) -> bytes:
+    try:
+        pickled = pickle.dumps(error)
+        pickle.loads(pickled)
+    except Exception:
+        return pickle.dumps(ProcessError(tracebacks.summary(error)))
+    return pickled
+
+
+def _call(request: Request) -> Any:
+    logging.basicConfig(level=request.log_level)
+    context = Context("", "", 0, Clock())
+    vars(context).update(request.facts, groups_commands=False)
+    _contexts.append(context)
+    context.cancelled |= _asked_to_end
+    if request.runner_id not in _runners:
+        args, kwargs = request.built_with
+        _runners[request.runner_id] = request.runner_class(*args, **kwargs)
+    method = getattr(_runners[request.runner_id], request.method)
+    supplied = {"ctx": context} if request.wants_context else {}
+    result = read_signature(method).call(method, request.arguments | supplied)
+    if isinstance(result, Awaitable | AsyncIterator):
+        return _event_loop().run(_awaited(result))
+    return list(result) if isinstance(result, GeneratorType) else result
+
+
+@cache
+def _event_loop() -> asyncio.Runner:
+    import asyncio
+
+    return asyncio.Runner()
+
+
+async def _awaited(result: Awaitable[Any] | AsyncIterator[Any]) -> Any:
+    return await result if isinstance(result, Awaitable) else [item async for item in result]

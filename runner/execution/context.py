@@ -1,0 +1,165 @@
+"""The `ctx` that a handler may ask for."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from runner.clock import Clock
+from runner.durations import seconds
+
+if TYPE_CHECKING:
+    import logging
+    import os
+    from datetime import datetime, tzinfo
+
+    from runner.durations import Duration
+
+Hook = Callable[[], object]
+
+
+class Context:
+    """What a handler can know about its attempt, and ways to wait that notice shutdown."""
+
+    #: True at timeout, when its job is cancelled, and at shutdown.
+    cancelled = False
+    aborted = False
+    job_id: int | None = None
+    #: UTC instants, and the zone to show them in.
+    slot: float | None = None
+    period_start: float | None = None
+    zone: tzinfo | None = None
+    logger: logging.Logger | None = None
+    #: Whether `sh` gives each command a process group of its own.
+    groups_commands = True
+
+    def __init__(self, handler: str, run_id: str, attempt: int, clock: Clock) -> None:
+        self.handler = handler
+        self.run_id = run_id
+        #: From 1.
+        self.attempt = attempt
+        self._clock = clock
+        self._wakers: list[Hook] = []
+        self._killers: list[Hook] = []
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The slot that this run is for, in its schedule's zone."""
+        return self._local(self.slot)
+
+    @property
+    def since(self) -> datetime | None:
+        """When the period that this run covers began."""
+        return self._local(self.period_start)
+
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """The caller's logger, with this run's `handler`, `run_id` and `job_id` on each record."""
+        from runner.execution.logs import RunLogger
+
+        return RunLogger(self.logger, {"handler": self.handler, "run_id": self.run_id, "job_id": self.job_id})
+
+    def sleep(self, duration: Duration) -> Any:
+        """Sleep, but wake when cancelled; answer True if the whole time passed. Await it in a coroutine."""
+        length = seconds(duration, "ctx.sleep(duration)")
+        return self._sleep_on_loop(length) if running_loop() else self._sleep(length)
+
+    def sh(
+        self,
+        command: str | Sequence[str | os.PathLike[str]],
+        *,
+        timeout: Duration | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | None = None,
+    ) -> Any:
+        """Run a list as it is, or a string in a shell; return a `CompletedProcess`. Await it in a coroutine.
+
+        Raises `CommandError` on failure. `env` adds to this process's environment.
+        """
+        from runner.execution.shell import Command
+
+        limit = None if timeout is None else seconds(timeout, "ctx.sh(timeout)", allow_zero=False)
+        prepared = Command(self, command, limit, cwd, env, input)
+        return prepared.run_off_loop() if running_loop() else prepared.run()
+
+    def cancel(self) -> None:
+        """Ask the handler to end."""
+        self.cancelled = True
+        for wake in tuple(self._wakers):
+            wake()
+
+    def abort(self) -> bool:
+        """Cancel and kill. Say whether there was anything to kill."""
+        killed = self.kill()
+        self.cancel()
+        return killed
+
+    def kill(self) -> bool:
+        """Kill what can be killed: a coroutine, a child, commands. Safe in a signal handler."""
+        self.aborted = True
+        killers = tuple(self._killers)
+        for kill in killers:
+            kill()
+        return bool(killers)
+
+    @contextmanager
+    def hooked(self, wake: Hook | None = None, kill: Hook | None = None) -> Iterator[None]:
+        """For the block, call `wake` on `cancel` and `kill` on `abort`, even if that has already come."""
+        hooks = [(hook, hooks) for hook, hooks in ((wake, self._wakers), (kill, self._killers)) if hook]
+        for hook, registered in hooks:
+            registered.append(hook)
+        try:
+            if kill and self.aborted:
+                kill()
+            if wake and self.cancelled:
+                wake()
+            yield
+        finally:
+            for hook, registered in hooks:
+                registered.remove(hook)
+
+    def _sleep(self, length: float) -> bool:
+        event = threading.Event()
+        with self.hooked(wake=event.set):
+            return not self._clock.wait(event, length)
+
+    async def _sleep_on_loop(self, length: float) -> bool:
+        import asyncio
+
+        if self._clock.virtual:
+            return self._sleep(length)
+        loop, event = asyncio.get_running_loop(), asyncio.Event()
+        with self.hooked(wake=lambda: call_on_loop(loop, event.set)):
+            timer = loop.call_later(length, event.set)
+            try:
+                await event.wait()
+            finally:
+                timer.cancel()
+        return not self.cancelled
+
+    def _local(self, instant: float | None) -> datetime | None:
+        from datetime import UTC, datetime
+
+        return None if instant is None else datetime.fromtimestamp(instant, self.zone or UTC)
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.handler}, attempt {self.attempt}>"
+
+
+def running_loop() -> Any:
+    """The event loop that this thread is in, if any. Never imports asyncio."""
+    find = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return find() if find else None
+
+
+def call_on_loop(loop: Any, callback: Callable[..., object], *args: object) -> bool:
+    """Call from any thread; answer False if the loop has closed."""
+    try:
+        loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,126 @@
+"""Awaits coroutine handlers: on a loop that the caller owns, or on one that the program lends."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from runner.errors import InterruptedRun, UsageError
+from runner.execution import shutdown
+from runner.execution.attempt import Body
+from runner.execution.context import call_on_loop, running_loop
+
+_CLOSING_SECONDS = 2.0
+
+
+class Coroutines:
+    def __init__(self) -> None:
+        #: The program's loop, while it is serving.
+        self.lent: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+        self._own: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._bodies: dict[Body, asyncio.AbstractEventLoop] = {}
+        self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        if self.lent is not None:
+            return self.lent
+        with self._lock:
+            if self._own is None:
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(target=_serve, args=(loop,), name="runner-loop", daemon=True)
+                thread.start()
+                self._own = loop, thread
+            return self._own[0]
+
+    def is_serving(self, loop: object) -> bool:
+        return loop is self.lent or (self._own is not None and loop is self._own[0])
+
+    def start(self, body: Body, awaitable: Awaitable[Any]) -> None:
+        name = body.run.state.handler.name
+        loop = body.run.chain.loop or self.loop
+        if loop is running_loop():
+            _discard(awaitable)
+            raise UsageError(
+                f"{name} needs the event loop that this call would block. Use `await arun(...)`."
+            )
+        self._bodies[body] = loop
+        if not call_on_loop(loop, self._begin, body, awaitable):
+            _discard(awaitable)
+            self.end_stranded()
+
+    def spawn(self, awaitable: Awaitable[Any], done: Callable[[Any, BaseException | None], None]) -> Any:
+        """Await something for a source. Returns a function that cancels it."""
+        loop, started = self.loop, list[asyncio.Future[Any]]()
+
+        def begin() -> None:
+            started.append(asyncio.ensure_future(awaitable))
+            started[0].add_done_callback(lambda task: done(*_outcome(task)))
+
+        if not call_on_loop(loop, begin):
+            done(None, asyncio.CancelledError())
+        return lambda: call_on_loop(loop, lambda: started[0].cancel())
+
+    def end_stranded(self) -> None:
+        """Fail the runs whose loop stopped under them, which would otherwise be waited for in vain."""
+        for body, loop in list(self._bodies.items()):
+            gone = loop.is_closed() or (
+                shutdown.exiting and not loop.is_running() and not self.is_serving(loop)
+            )
+            if gone and self._bodies.pop(body, None) is not None:
+                name = body.run.state.handler.name
+                body.finish(error=InterruptedRun(f"The event loop stopped before {name} had ended."))
+
+    def close(self) -> None:
+        with self._lock:
+            own, self._own = self._own, None
+        if own is not None:
+            call_on_loop(own[0], own[0].stop)
+            if own[1] is not threading.current_thread():
+                own[1].join(_CLOSING_SECONDS)
+
+    def _begin(self, body: Body, awaitable: Awaitable[Any]) -> None:
+        task = asyncio.create_task(self.await_body(body, awaitable), name=body.run.state.handler.name)
+        self._tasks.add(task)
+        task.add_done_callback(lambda _: self._ended(task, body, awaitable))
+
+    def _ended(self, task: asyncio.Task[None], body: Body, awaitable: Awaitable[Any]) -> None:
+        self._tasks.discard(task)
+        self._bodies.pop(body, None)
+        if not body.done.is_open:  # cancelled before its first step
+            _discard(awaitable)
+            body.finish(error=asyncio.CancelledError())
+
+    @staticmethod
+    async def await_body(body: Body, awaitable: Awaitable[Any]) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        try:
+            with body.run.chain.engine.context(body.run).hooked(kill=lambda: call_on_loop(loop, task.cancel)):
+                result = await awaitable
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            body.finish(error=error)
+        else:
+            body.finish(result)
+
+
+def _outcome(task: asyncio.Future[Any]) -> tuple[Any, BaseException | None]:
+    if task.cancelled():
+        return None, asyncio.CancelledError()
+    return (None, task.exception()) if task.exception() else (task.result(), None)
+
+
+def _discard(awaitable: Awaitable[Any]) -> None:
+    if asyncio.iscoroutine(awaitable):
+        awaitable.close()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels what is left, and closes
+        asyncio.set_event_loop(runner.get_loop())
+        loop.run_forever()

@@ -1,0 +1,241 @@
+"""Direct calls. Each selection of handlers gets one generated function, as `dataclasses` makes `__init__`.
+
+For `Shop.on_greet(self, name="world")` it comes to this, around the bookkeeping in `_TEMPLATE`:
+
+    results.append(handler_0(arguments.get(name_0_0, default_0_0)))
+
+Users' names and values reach it only as variables, never as source text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runner.errors import Stop
+from runner.execution import shutdown, tracebacks
+from runner.execution.direct import launcher
+from runner.handler import Handler
+from runner.options import LONGEST_NAME
+from runner.signatures import REQUIRED
+
+if TYPE_CHECKING:
+    from runner.execution.engine import Engine
+
+Dispatch = Callable[[Mapping[str, Any]], list[Any]]
+Made = TypeVar("Made")
+
+# `status()` is worked out from `calls` and `live`: counting for each handler would halve the speed.
+_TEMPLATE = """\
+def dispatch(arguments):
+    global calls
+    try:
+        {fetch}
+    except KeyError:
+        raise missing(arguments) from None
+    results = []
+    calls = call = calls + 1
+    live[call] = results, now()
+    try:
+        {body}
+        return results
+    except BaseException as error:
+        failed(error, len(results))
+        raise
+    finally:
+        del live[call]
+        if signals:
+            settle()
+"""
+_CALL = """\
+try:
+            results.append({call})
+        except Stop:
+            results.append(None)"""
+_BETWEEN = """
+        if signals:
+            settle(call=(live, call))
+        """
+
+#: Selections past this many, beyond two for each handler, are run one handler at a time.
+_SPARE_PLANS = 1000
+
+
+class Plan:
+    """The function for one selection, and the record of its calls."""
+
+    def __init__(self, engine: Engine, handlers: tuple[Handler, ...]) -> None:
+        engine.registry.reachable(handlers)
+        self._engine = engine
+        self._handlers = handlers
+        #: Those that need nothing from `step`, and are called right in the generated code.
+        self._inline = [not engine.middleware and is_simple(handler) for handler in handlers]
+        self._cut_short = [0] * len(handlers)
+        self._inherited: frozenset[int] = frozenset()
+        self.live: dict[int, tuple[list[Any], float]] = {}
+        self._names: dict[str, Any] = {
+            "calls": 0,
+            "live": self.live,
+            "now": engine.monotonic,
+            "missing": partial(missing_argument, handlers),
+            "failed": self._failed,
+            "signals": shutdown.signals,
+            "settle": shutdown.settle,
+            "Stop": Stop,
+        }
+        exec(compile(self._source(), tracebacks.GENERATED, "exec"), self._names)
+        self.dispatch: Dispatch = self._names["dispatch"]
+
+    def _source(self) -> str:
+        required = dict.fromkeys(name for handler in self._handlers for name in handler.signature.required)
+        variables = {name: f"value_{number}" for number, name in enumerate(required)}
+        self._names.update({f"name_of_{variable}": name for name, variable in variables.items()})
+        fetch = "; ".join(f"{variable} = arguments[name_of_{variable}]" for variable in variables.values())
+        calls = [self._call_source(index, variables) for index in range(len(self._handlers))]
+        return _TEMPLATE.format(fetch=fetch or "pass", body=_BETWEEN.join(calls))
+
+    def _call_source(self, index: int, variables: dict[str, str]) -> str:
+        handler = self._handlers[index]
+        if not self._inline[index]:
+            self._names[f"launch_{index}"] = launcher(self._engine, handler)
+            return f"results.append(launch_{index}(arguments))"
+        parameters = handler.signature.parameters
+        if handler.signature.takes_any or any(kind in ("rest", "keyword") for _, kind, *_ in parameters):
+            self._names[f"handler_{index}"] = handler.function
+            self._names[f"bind_{index}"] = handler.signature.call
+            return _CALL.format(call=f"bind_{index}(handler_{index}, arguments)")
+        self._names[f"handler_{index}"] = handler.function
+        values = []
+        for number, (name, _, default, _) in enumerate(parameters):
+            if default is REQUIRED or name in variables:
+                values.append(variables[name])
+            else:
+                self._names.update({f"name_{index}_{number}": name, f"default_{index}_{number}": default})
+                values.append(f"arguments.get(name_{index}_{number}, default_{index}_{number})")
+        return _CALL.format(call=f"handler_{index}({', '.join(values)})")
+
+    def _failed(self, error: BaseException, index: int) -> None:
+        if index == len(self._handlers):
+            return
+        self._cut_short[index] += 1
+        if self._inline[index]:
+            note_failure(self._engine, self._handlers[index], error)
+
+    def running(self) -> dict[int, tuple[list[Any], float]]:
+        return {call: record for call, record in self.live.copy().items() if call not in self._inherited}
+
+    def tally(self) -> tuple[list[tuple[Handler, int]], list[tuple[Handler, float]]]:
+        """For the inline handlers: how many runs have ended, and when each one under way was asked for."""
+        reached: int = self._names["calls"]
+        at: dict[int, list[float]] = {}
+        for call, (results, began) in self.running().items():
+            if call <= reached:
+                at.setdefault(len(results), []).append(began)
+        finished, running = [], []
+        for index, handler in enumerate(self._handlers):
+            reached -= len(at.get(index, ()))
+            if self._inline[index]:
+                finished.append((handler, reached))
+                running += [(handler, began) for began in at.get(index, ())]
+            reached -= self._cut_short[index]
+        return finished, running
+
+    def after_fork(self) -> None:
+        self._inherited = frozenset(self.live)
+
+
+class Plans:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        #: The quickest way in, by the tags as given. Emptied whenever what they select may change.
+        self.by_tags: dict[tuple[object, ...], Dispatch] = {}
+        self.by_name: dict[str, Dispatch] = {}
+        self.awaited: dict[tuple[object, ...], Callable[[Mapping[str, Any]], Awaitable[list[Any]]]] = {}
+        # Never dropped, since they hold the counts.
+        self._plans: dict[tuple[tuple[Handler, ...], bool], Plan] = {}
+
+    def all(self) -> list[Plan]:
+        return list(self._plans.values())
+
+    def forget(self) -> None:
+        with self._engine.registry.lock:
+            self.by_tags.clear()
+            self.by_name.clear()
+            self.awaited.clear()
+
+    def after_fork(self) -> None:
+        self.forget()
+        for plan in self.all():
+            plan.after_fork()
+
+    def for_tags(
+        self,
+        tags: tuple[object, ...],
+        known: dict[tuple[object, ...], Made],
+        make: Callable[[tuple[Handler, ...]], Made],
+    ) -> Made:
+        """Make the plan for these tags, and keep it in `known`."""
+        registry = self._engine.registry
+        with registry.lock:
+            plan = make(registry.tagged(tags))
+            if len(known) >= _SPARE_PLANS + 2 * len(registry.by_tag):
+                known.clear()
+            if sum(len(str(tag)) for tag in tags) <= LONGEST_NAME:  # tags from outside must not fill memory
+                known[tags] = plan
+            return plan
+
+    def for_name(self, name: str) -> Dispatch:
+        with self._engine.registry.lock:
+            dispatch = self.for_handlers((self._engine.registry.named(name),))
+            self.by_name[name] = dispatch
+            return dispatch
+
+    def for_handlers(self, handlers: tuple[Handler, ...]) -> Dispatch:
+        if not handlers:
+            return _nothing
+        engine = self._engine
+        key = handlers, bool(engine.middleware)
+        with engine.registry.lock:
+            shutdown.before_running(engine)
+            if key not in self._plans:
+                if len(handlers) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(engine.registry.by_name):
+                    return partial(_one_by_one, handlers, [self.for_handlers((each,)) for each in handlers])
+                self._plans[key] = Plan(engine, handlers)
+            return self._plans[key].dispatch
+
+
+def is_simple(handler: Handler, awaited: bool = False) -> bool:
+    """Whether calling the method, and perhaps awaiting it, is all there is to a run of it."""
+    marks = handler.marks
+    if marks.thread or marks.process or marks.then or marks.retry or marks.timeout or marks.limit:
+        return False
+    return not handler.signature.supplied and (handler.is_async if awaited else not handler.may_await)
+
+
+def note_failure(engine: Engine, handler: Handler, error: BaseException) -> None:
+    state = engine.states[handler]
+    state.failed += 1
+    state.last_error = tracebacks.summary(error)
+    tracebacks.name_handler(error, handler.name)
+
+
+def missing_argument(handlers: tuple[Handler, ...], arguments: Mapping[str, Any]) -> Exception:
+    try:
+        for handler in handlers:
+            handler.require(arguments)
+    except TypeError as error:
+        return error.with_traceback(None)
+    raise AssertionError("no argument is missing")
+
+
+def _nothing(arguments: Mapping[str, Any]) -> list[Any]:
+    return []
+
+
+def _one_by_one(
+    handlers: tuple[Handler, ...], each: list[Dispatch], arguments: Mapping[str, Any]
+) -> list[Any]:
+    for handler in handlers:
+        handler.require(arguments)
+    return [dispatch(arguments)[0] for dispatch in each]

@@ -1,0 +1,141 @@
+"""Reused threads that grow with need, up to a cap beyond which tasks wait by priority."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from runner.execution import shutdown
+
+Task = Callable[[], object]
+
+#: A thread with nothing to do ends after this many seconds.
+IDLE_SECONDS = 20.0
+
+
+class Pool:
+    """One thread is woken at a time, and wakes the next if work is left: quick tasks never pay for a herd.
+
+    The threads are daemons, so that a second Ctrl-C can end the process at once.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self.size = size
+        self._name = name
+        self._lock = threading.Lock()
+        self._by_priority: dict[int, deque[Task]] = {}
+        self._queues: list[deque[Task]] = []
+        self._threads: set[threading.Thread] = set()
+        self._idle: dict[threading.Thread, threading.Lock] = {}
+        self._waking = False
+
+    def submit(self, task: Task, priority: int = 0) -> None:
+        try:
+            self._by_priority[priority].append(task)
+        except KeyError:
+            self._new_queue(priority).append(task)
+        if not self._waking:
+            self._wake()
+
+    def resize(self, size: int) -> None:
+        self.size = size
+        if any(self._queues):
+            self._wake()
+
+    def rest(self) -> None:
+        """End the idle threads. Later tasks start new ones."""
+        with self._lock:
+            idle, self._idle = self._idle, {}
+            self._threads.difference_update(idle)
+        for thread, bell in idle.items():
+            bell.release()
+            thread.join()
+
+    def _new_queue(self, priority: int) -> deque[Task]:
+        with self._lock:
+            by_priority = {priority: deque[Task](), **self._by_priority}
+            self._queues = [by_priority[level] for level in sorted(by_priority, reverse=True)]
+            self._by_priority = by_priority
+            return by_priority[priority]
+
+    def _wake(self) -> None:
+        with self._lock:
+            if self._waking or len(self._threads) - len(self._idle) >= self.size:
+                return
+            self._waking = True
+            if self._idle:
+                self._idle.popitem()[1].release()
+                return
+            thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+            self._threads.add(thread)
+        try:
+            _keep_executors_open_at_exit()
+            thread.start()
+        except RuntimeError:  # no more threads, or the interpreter is exiting
+            with self._lock:
+                self._threads.remove(thread)
+                self._waking = False
+                alone = not self._threads
+            while alone and (task := self._take()):
+                task()
+
+    def _take(self) -> Task | None:
+        for queue in self._queues:
+            if queue:
+                with suppress(IndexError):
+                    return queue.popleft()
+        return None
+
+    def _work(self) -> None:
+        thread = threading.current_thread()
+        bell = threading.Lock()
+        bell.acquire()
+        self._waking = False
+        while True:
+            self._drain()
+            with self._lock:
+                if len(self._threads) - len(self._idle) <= self.size and any(self._queues):
+                    continue
+                self._idle[thread] = bell
+            if not bell.acquire(timeout=IDLE_SECONDS):
+                with self._lock:
+                    if self._idle.pop(thread, None) is not None:
+                        self._threads.remove(thread)
+                        return
+                bell.acquire()  # woken just as it gave up
+            if thread not in self._threads:
+                return
+            self._waking = False
+
+    def _drain(self) -> None:
+        threads = self._threads
+        while len(threads) <= self.size or len(threads) - len(self._idle) <= self.size:
+            for queue in self._queues:
+                if queue:
+                    break
+            else:
+                return
+            try:
+                task = queue.popleft()
+            except IndexError:
+                continue
+            if not self._waking and (self._idle or len(threads) < self.size) and any(self._queues):
+                self._wake()
+            try:
+                task()
+            except BaseException as error:  # tasks report their own errors, so this one is ours
+                threading.excepthook(
+                    threading.ExceptHookArgs((type(error), error, error.__traceback__, None))
+                )
+            del task
+
+
+@cache
+def _keep_executors_open_at_exit() -> None:
+    """A background run may use an executor while the exit waits for it, so our hook must come first."""
+    with suppress(RuntimeError):  # the exit has begun
+        import concurrent.futures.thread  # noqa: F401
+    shutdown.hook_exit()

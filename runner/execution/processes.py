@@ -1,0 +1,130 @@
+"""The parent's side of `@process`: reused children, each of which can be killed alone."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Mapping
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing.context import SpawnContext
+from typing import Any
+
+from runner import folder_imports
+from runner.base import built_with
+from runner.errors import ProcessError
+from runner.execution import child, shutdown
+from runner.execution.context import Context
+from runner.execution.run import Run
+from runner.execution.shell import describe_exit, kill_group
+
+shutdown.hook_exit()  # again, so that it comes before the executor's own hook, which waits for children
+
+
+class _Spawner(SpawnContext):
+    """Keeps hold of the one process that its executor starts."""
+
+    process: child.RunnerChild
+
+    def Process(self, **details: Any) -> child.RunnerChild:  # type: ignore[override]
+        self.process = child.RunnerChild(**details)
+        return self.process
+
+
+class _Child:
+    """An executor of one, so that a kill or a crash takes no other run with it."""
+
+    def __init__(self, handler: str) -> None:
+        spawner = _Spawner()
+        self.executor = ProcessPoolExecutor(1, spawner)
+        try:
+            self.executor.submit(child.prepare).result()
+        except BrokenExecutor:
+            self.executor.shutdown()
+            raise ProcessError(
+                f"{handler}: its child process could not start. A script with @process handlers must be "
+                'a file, and do its work under `if __name__ == "__main__":`.'
+            ) from None
+        self.process = spawner.process
+        self.killed = False
+
+    def ask_to_end(self) -> None:
+        if self.process.pid and hasattr(os, "killpg"):
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.killed = True
+        if self.process.pid:
+            kill_group(self.process.pid)
+
+
+class Processes:
+    """As many children as there are runs at once, up to the number of cores, or 4 if that is more."""
+
+    def __init__(self) -> None:
+        self._places = threading.Semaphore(max(4, os.cpu_count() or 1))
+        self._idle: list[_Child] = []
+
+    def call(self, run: Run, arguments: Mapping[str, Any]) -> Any:
+        context = run.chain.engine.context(run)
+        request = _request(run, arguments, context)
+        with self._places:
+            worker = self._take(context.handler)
+            try:
+                with context.hooked(wake=worker.ask_to_end, kill=worker.kill):
+                    work = worker.executor.submit(child.work, folder_imports.folders.copy(), request)
+                    reply = work.result()
+            except BaseException as error:
+                worker.kill()  # and whatever it had started
+                worker.executor.shutdown()
+                if not isinstance(error, BrokenExecutor):
+                    raise
+                ending = describe_exit(worker.process.exitcode or 0)
+                raise ProcessError(f"{context.handler}: its child process {ending}.") from None
+            self._idle.append(worker)
+        return child.unpack(reply, context.handler)
+
+    def close(self) -> None:
+        while self._idle:
+            worker = self._idle.pop()
+            worker.kill()  # a thread that the handler left would hold up a polite exit
+            worker.executor.shutdown()
+
+    def _take(self, handler: str) -> _Child:
+        while True:
+            try:
+                worker = self._idle.pop()
+            except IndexError:
+                return _Child(handler)
+            if not worker.killed and worker.process.is_alive():
+                return worker
+            worker.executor.shutdown()
+
+
+def _request(run: Run, arguments: Mapping[str, Any], context: Context) -> bytes:
+    handler = run.state.handler
+    taken = {name: value for name, value in arguments.items() if run.state.signature.takes(name)}
+    wants_context = taken.get("ctx") is context
+    if wants_context:
+        del taken["ctx"]
+    runner = handler.runner
+    request = child.Request(
+        id(runner),
+        type(runner),
+        built_with(runner),
+        handler.method,
+        taken,
+        child.facts_of(context),
+        wants_context,
+        run.chain.engine.errors.log.getEffectiveLevel(),
+    )
+    try:
+        return pickle.dumps(request)
+    except Exception as error:
+        raise ProcessError(
+            f"{handler.name} cannot be sent to a child process: {error}. Its arguments, and those that its "
+            "runner was built with, must be picklable, and the class must stand at the top of a module."
+        ) from None

@@ -1,0 +1,123 @@
+"""The commands that `ctx.sh` runs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from runner.durations import in_words
+from runner.errors import CommandError, HandlerTimeout, expected
+from runner.execution.context import Context
+
+_STDERR_TAIL_BYTES = 4000
+
+
+def kill_group(pid: int) -> None:
+    """Kill a process and the group that it leads."""
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+    with suppress(OSError):
+        os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def describe_exit(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+
+
+class Command:
+    def __init__(
+        self,
+        context: Context,
+        command: str | Sequence[str | os.PathLike[str]],
+        timeout: float | None,
+        cwd: str | os.PathLike[str] | None,
+        env: Mapping[str, str] | None,
+        stdin: str | None,
+    ) -> None:
+        words = [command] if isinstance(command, str) else command
+        if not isinstance(words, list | tuple) or not words or not all(map(_is_word, words)):
+            raise expected(f"{context.handler}, ctx.sh(command)", "a string or a list of strings", command)
+        self._context = context
+        self._command = command
+        self._timeout = timeout
+        self._cwd = cwd
+        self._env = None if env is None else {**os.environ, **env}
+        self._stdin = None if stdin is None else stdin.encode()
+        # Only the program is named: the rest may hold secrets, and errors reach logs.
+        program = next((word for word in os.fspath(words[0]).split() if "=" not in word), "")
+        self._name = f"{context.handler}: the command {program!r}"
+        self._child: subprocess.Popen[bytes] | None = None
+        self._abandoned = False
+
+    def run(self) -> subprocess.CompletedProcess[str]:
+        # Files rather than pipes: a background process that inherits a pipe would hold the wait open.
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            code = self._wait(self._spawn(out, err))
+            if code == 0:
+                return subprocess.CompletedProcess(self._command, code, _read(out), _read(err))
+            tail = _read(err, _STDERR_TAIL_BYTES).strip()
+        error = CommandError(f"{self._name} {describe_exit(code)}{': ' + tail if tail else '.'}")
+        error.returncode, error.stderr = code, tail
+        raise error
+
+    async def run_off_loop(self) -> subprocess.CompletedProcess[str]:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        own_thread = ThreadPoolExecutor(1, "runner-command")  # the loop's own pool has too few
+        try:
+            return await asyncio.get_running_loop().run_in_executor(own_thread, self.run)
+        except asyncio.CancelledError:
+            self._kill()
+            raise
+        finally:
+            own_thread.shutdown(wait=False)
+
+    def _spawn(self, out: IO[bytes], err: IO[bytes]) -> subprocess.Popen[bytes]:
+        try:
+            self._child = subprocess.Popen(
+                self._command,
+                shell=isinstance(self._command, str),
+                stdin=subprocess.DEVNULL if self._stdin is None else subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                cwd=self._cwd,
+                env=self._env,
+                start_new_session=self._context.groups_commands,
+            )
+        except OSError as error:
+            raise CommandError(f"{self._name} cannot start: {error}.") from None
+        if self._abandoned:
+            self._kill()
+        return self._child
+
+    def _wait(self, child: subprocess.Popen[bytes]) -> int:
+        with child, self._context.hooked(kill=self._kill):
+            try:
+                child.communicate(self._stdin, self._timeout)
+            except subprocess.TimeoutExpired:
+                limit = in_words(self._timeout or 0)
+                raise HandlerTimeout(f"{self._name} took longer than {limit}, and was killed.") from None
+            finally:
+                self._kill()
+        return child.returncode
+
+    def _kill(self) -> None:
+        self._abandoned = True
+        if self._child is not None and self._child.returncode is None:
+            kill_group(self._child.pid)
+
+
+def _is_word(word: object) -> bool:
+    return isinstance(word, str | os.PathLike)
+
+
+def _read(file: IO[bytes], last: int | None = None) -> str:
+    file.seek(0 if last is None else max(0, file.seek(0, os.SEEK_END) - last))
+    return file.read().decode(errors="replace")

@@ -1,0 +1,136 @@
+"""Imports a folder of runner files as a private package, in which `import helpers` means the sibling.
+
+The folder is never put on `sys.path`, so its files shadow nothing and two folders never mix.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
+from importlib.util import find_spec, spec_from_file_location
+from types import CodeType, ModuleType
+
+_PREFIX = "_runner_folder_"
+#: Stands in a module's name for each dot in the stem of a file such as `backup.v2.py`.
+DOT = "\u00b7"
+_numbers = itertools.count(1)
+#: Each private package's folder.
+folders: dict[str, str] = {}
+_finders: dict[str, dict[str, FileFinder]] = {}
+
+
+def open_package(folder: str, package: str | None = None) -> str:
+    """Make the folder importable, afresh, and return its package's name."""
+    while package is None or package in folders:
+        package = f"{_PREFIX}{next(_numbers)}"
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    folders[package] = folder
+    _finders[package] = {}
+    return package
+
+
+def close_package(package: str) -> None:
+    """Forget a package's modules, so that they are freed once nothing else uses them."""
+    import linecache
+
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+        linecache.cache.pop(getattr(sys.modules.pop(name), "__file__", ""), None)
+    folders.pop(package, None)
+    _finders.pop(package, None)
+
+
+def _find(name: str, directory: str) -> ModuleSpec | None:
+    finders = _finders[name.partition(".")[0]]
+    if directory not in finders:
+        finders[directory] = FileFinder(directory, (_Loader, [".py"]))
+    if DOT in (stem := name.rpartition(".")[2]):
+        file = os.path.join(directory, stem.replace(DOT, ".") + ".py")
+        return spec_from_file_location(name, file, loader=_Loader(name, file))
+    return finders[directory].find_spec(name)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in folders:
+            return None
+        if path is not None:
+            return _find(name, next(iter(path)))
+        init = os.path.join(folders[name], "__init__.py")
+        has_init = os.path.isfile(init)
+        spec = ModuleSpec(name, _Loader(name, init) if has_init else None, origin=init, is_package=True)
+        spec.has_location = has_init
+        spec.submodule_search_locations = [folders[name]]
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        # Never cached bytecode: that misses an edit of the same length within the same second.
+        source = self.get_data(self.path)
+        code = compile(source, self.path, "exec", dont_inherit=True)
+        siblings = {name: found for name in set(_imported_names(code)) if (found := self._sibling(name))}
+        return _redirect(source, self.path, siblings.get) if siblings else code
+
+    def _sibling(self, name: str) -> str | None:
+        """The package that holds the module which `import name` means here, if it is in the folder."""
+        if name in sys.stdlib_module_names:
+            return None
+        is_package = os.path.basename(self.path) == "__init__.py"
+        package = self.name if is_package else self.name.rpartition(".")[0]
+        directory = os.path.dirname(self.path)
+        while package:
+            inside = _find(f"{package}.{name}", directory)
+            if inside is not None and inside.origin != self.path:
+                return None if _belongs_outside(name, inside) else package
+            package, directory = package.rpartition(".")[0], os.path.dirname(directory)
+        return None
+
+
+def _belongs_outside(name: str, inside: ModuleSpec) -> bool:
+    """Whether the name already means another module, which the sibling must not shadow."""
+    try:
+        outside = find_spec(name)
+    except ValueError:  # imported, but with no spec
+        return True
+    if outside is None or outside.origin is None:
+        return False
+    return inside.origin is None or os.path.realpath(outside.origin) != os.path.realpath(inside.origin)
+
+
+def _imported_names(code: CodeType) -> Iterator[str]:
+    """Every name that the code might import: more than it does, but far cheaper than its syntax tree."""
+    for name in code.co_names:
+        yield name.partition(".")[0]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imported_names(constant)
+
+
+def _redirect(source: bytes, path: str, package_of: Callable[[str], str | None]) -> CodeType:
+    """Compile the source with its imports of siblings spelled out in full."""
+    import ast
+
+    def spelled_out(alias: ast.alias) -> list[ast.alias]:
+        top = alias.name.partition(".")[0]
+        if (package := package_of(top)) is None:
+            return [alias]
+        names = [alias.name] if alias.asname else [alias.name, top]  # `import a.b` binds `a`
+        return [
+            ast.copy_location(ast.alias(f"{package}.{name}", alias.asname or top), alias) for name in names
+        ]
+
+    tree = ast.parse(source, path)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            node.names = [new for alias in node.names for new in spelled_out(alias)]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            package = package_of(node.module.partition(".")[0])
+            node.module = f"{package}.{node.module}" if package else node.module
+    return compile(tree, path, "exec", dont_inherit=True)

@@ -1,0 +1,145 @@
+"""A marked method of a runner, and how they are found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from types import FunctionType
+from typing import Any
+
+from runner.base import Runner
+from runner.errors import MissingArgumentError, UsageError
+from runner.marks import UNMARKED, Marks, function_of, marks_of
+from runner.signatures import Signature, read_signature
+
+# A code object's flags, as `inspect` names them.
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+
+
+class Handler:
+    """One marked method of one runner."""
+
+    __slots__ = (
+        "_flags",
+        "_signature",
+        "function",
+        "marks",
+        "may_await",
+        "method",
+        "name",
+        "rank",
+        "runner",
+        "wrapped",
+    )
+
+    def __init__(self, runner: Runner, runner_name: str, method: str, marks: Marks, position: int) -> None:
+        self.runner = runner
+        self.method = method
+        self.marks = marks
+        self.name = f"{runner_name}.{marks.name or method}"
+        #: Sorts by priority, then by the order of adding and definition.
+        self.rank = position - (marks.priority << 32)
+        self.function: Callable[..., Any] = getattr(runner, method)
+        inner = getattr(self.function, "__func__", self.function)
+        is_function = type(inner) is FunctionType
+        self._flags: int = inner.__code__.co_flags if is_function else 0
+        #: Whether a decorator has replaced the method, which may then return something to await.
+        self.wrapped = not is_function or inner.__code__.co_name != method or hasattr(inner, "__wrapped__")
+        self.may_await = self.wrapped or bool(self._flags & (_COROUTINE | _ASYNC_GENERATOR))
+        self._signature: Signature | None = None
+        if marks.sources or marks.on_failure or marks.first_run:
+            self._refuse_clashes()
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.marks.tags
+
+    @property
+    def priority(self) -> int:
+        return self.marks.priority
+
+    @property
+    def thread(self) -> bool:
+        return self.marks.thread
+
+    @property
+    def process(self) -> bool:
+        return self.marks.process
+
+    @property
+    def is_async(self) -> bool:
+        return bool(self._flags & _COROUTINE)
+
+    @property
+    def is_generator(self) -> bool:
+        return bool(self._flags & (_GENERATOR | _ASYNC_GENERATOR))
+
+    @property
+    def scheduled(self) -> bool:
+        return any(source.kind == "schedule" for source in self.marks.sources)
+
+    @property
+    def when(self) -> list[str]:
+        """What fires it in a `PeriodicCaller`, in words."""
+        marks = self.marks
+        return [
+            *(["at start-up"] if marks.first_run else []),
+            *(source.words for source in marks.sources),
+            *(["on any failure"] if marks.on_failure else []),
+        ]
+
+    @property
+    def signature(self) -> Signature:
+        if self._signature is None:
+            self._signature = read_signature(self.function)
+        return self._signature
+
+    def require(self, given: Container[str], fix: str = "Pass it by name, or give it a default.") -> None:
+        """Refuse a call that lacks an argument which the handler needs."""
+        for name in self.signature.required:
+            if name not in given:
+                raise MissingArgumentError(
+                    f"{self.name} needs the argument {name!r}, which was not given. {fix}"
+                )
+
+    def _refuse_clashes(self) -> None:
+        marks = self.marks
+        kinds = [source.kind for source in marks.sources] + ["first_run"] * marks.first_run
+        clash = None
+        if marks.on_failure and (kinds or marks.process):
+            clash = "@on_failure and " + (f"a source ({kinds[0]})" if kinds else "@process")
+        elif len(kinds) > 1 and any(source.exclusive for source in marks.sources):
+            clash = f"the sources {' and '.join(kinds)}"
+        elif marks.then and "populate" in kinds:
+            clash = "@populate and @then"
+        if clash:
+            raise UsageError(f"{self.name}: {clash} cannot go together. Give each a method of its own.")
+        if self.is_generator and "populate" not in kinds:
+            raise UsageError(
+                f"{self.name} yields, so nothing would run its body. Use `return`, or @populate."
+            )
+
+    def __repr__(self) -> str:
+        return f"<Handler {self.name}>"
+
+
+def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
+    """The names and marks of a class's handlers, inherited ones first. Runs no property."""
+    found: dict[str, Marks] = {}
+    for owner in reversed(runner_class.__mro__[:-1]):
+        for name, member in vars(owner).items():
+            if issubclass(type(member), type):
+                found.pop(name, None)
+            elif (marks := marks_of(member)) is not None:
+                found[name] = marks
+            elif issubclass(type(member), property) and marks_of(member.fget) is not None:
+                raise UsageError(
+                    f"{owner.__name__}.{name}: a property cannot be a handler. Remove @property."
+                )
+            elif not callable(function_of(member)):
+                found.pop(name, None)  # `method = None` takes an inherited handler away
+            elif name.startswith("on_") and name != "on_":
+                found.setdefault(name, UNMARKED)
+    for name, marks in found.items():
+        if name.startswith("on_") and name != "on_":
+            marks = marks._replace(tags=(name[3:], *marks.tags))
+        yield name, marks._replace(tags=tuple(dict.fromkeys(marks.tags))) if len(marks.tags) > 1 else marks

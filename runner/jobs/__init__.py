@@ -1,0 +1,1 @@
+"""Stored requests for runs: making them, and looking after them. `sources.worker` runs them."""

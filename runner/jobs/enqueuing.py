@@ -1,0 +1,102 @@
+"""Checking a request for jobs, and storing it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from runner import options
+from runner.durations import seconds
+from runner.errors import UsageError, expected
+from runner.jobs.job import Job, Jobs
+from runner.jobs.shapes import Shape
+from runner.stores.records import NewJob
+
+if TYPE_CHECKING:
+    from runner.durations import Duration
+
+
+class Enqueuer:
+    """What `caller.using(...)` gives: `enqueue` and its kin, with options kept apart from arguments."""
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        queue: str = "default",
+        priority: int | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        key: str | None = None,
+        max_attempts: int | None = None,
+        label: str | None = None,
+        connection: object = None,
+    ) -> None:
+        if delay is not None and at is not None:
+            raise UsageError("using() got both `delay` and `at`. Give one.")
+        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
+            raise expected("using(at)", "a datetime with a zone", at, "For local time, add .astimezone().")
+        assert jobs.shapes is not None
+        self._jobs, self._shapes, self._connection = jobs, jobs.shapes, connection
+        self._queue = options.text(queue, "using(queue)")
+        self._priority = None if priority is None else options.whole_number(priority, "using(priority)")
+        self._delay = 0.0 if delay is None else seconds(delay, "using(delay)")
+        self._at = None if at is None else at.timestamp()
+        self._key = None if key is None else options.text(key, "using(key)")
+        self._label = None if label is None else options.text(label, "using(label)")
+        self._max_attempts = (
+            None if max_attempts is None else options.whole_number(max_attempts, "using(max_attempts)", 1)
+        )
+
+    def enqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
+        """Store one job for each handler that `which` selects."""
+        records = self._jobs.store.queue.add(list(self._new_jobs(which, (kwargs,))), self._connection)
+        return [Job(self._jobs, record) for record in records]
+
+    async def aenqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
+        """`enqueue`, without blocking the event loop."""
+        import asyncio
+
+        return await asyncio.to_thread(self.enqueue, which, **kwargs)
+
+    def enqueue_many(self, which: str, kwargs_iterable: Iterable[Mapping[str, Any]]) -> int:
+        """Store jobs for each mapping of arguments, all or none, and count them."""
+        if self._key is not None:
+            raise UsageError("enqueue_many() cannot take a `key`: all but its first job would be dropped.")
+        if isinstance(kwargs_iterable, Mapping | str) or not isinstance(kwargs_iterable, Iterable):
+            raise expected("enqueue_many", "an iterable of mappings", type(kwargs_iterable).__name__)
+        self._shapes.registry.select(which)
+        return self._jobs.store.queue.add_many(self._new_jobs(which, kwargs_iterable), self._connection)
+
+    def _new_jobs(self, which: str, each_call: Iterable[Mapping[str, Any]]) -> Iterator[NewJob]:
+        shapes = [self._shapes[handler.name] for handler in self._shapes.registry.select(which)]
+        blanks = [(shape.dump, shape.handler.name, self._rest_of_job(shape)) for shape in shapes]
+        checked: Any = None
+        new = tuple.__new__  # a named tuple's own constructor would be a fifth of the whole cost
+        for arguments in each_call:
+            if type(arguments) is not dict:
+                if not isinstance(arguments, Mapping):
+                    raise expected("enqueue_many", "a mapping of arguments", type(arguments).__name__)
+                arguments = dict(arguments)
+            if arguments.keys() != checked:
+                self._check(which, shapes, arguments)
+                checked = set(arguments)
+            for dump, name, rest in blanks:
+                yield new(NewJob, (name, dump(arguments), *rest))
+
+    def _rest_of_job(self, shape: Shape) -> tuple[Any, ...]:
+        priority = shape.handler.priority if self._priority is None else self._priority
+        attempts = self._max_attempts or shape.max_attempts
+        return attempts, self._queue, priority, self._delay, self._at, self._key, self._label
+
+    def _check(self, which: str, shapes: list[Shape], arguments: dict[str, Any]) -> None:
+        for name in arguments:
+            if not isinstance(name, str):
+                raise expected("enqueue_many", "text as an argument's name", name)
+            if name == "ctx":
+                raise UsageError(f"{which}: `ctx` is supplied when the job runs, and cannot be enqueued.")
+        untaken = [name for name in arguments if not any(name in shape.names for shape in shapes)]
+        if untaken:
+            self._shapes.registry.refuse_untaken(untaken, [shape.handler for shape in shapes], which)
+        for shape in shapes:
+            shape.handler.require(arguments)

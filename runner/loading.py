@@ -1,0 +1,125 @@
+"""Finding the runners in a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from types import ModuleType
+
+from runner import folder_imports
+from runner.base import Runner
+from runner.errors import LoadError, RunnerError
+
+
+def load_dir(
+    path: str | os.PathLike[str],
+    recursive: bool = False,
+    on_error: Callable[[LoadError], object] | None = None,
+) -> list[type[Runner]]:
+    """Import a folder's `*.py` afresh, in sorted order, and return the `Runner` subclasses defined there.
+
+    A broken file raises `LoadError`, or is passed to `on_error` and skipped.
+    """
+    return Folder(path).load(recursive, on_error)
+
+
+class Folder:
+    """One import of a folder."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(os.path.expanduser(path))
+        if not os.path.isdir(self.path):
+            what = "is a file, not a folder" if os.path.exists(self.path) else "does not exist"
+            raise LoadError(f"The runner folder {os.fspath(path)!r} {what}.")
+        self._package = folder_imports.open_package(self.path)
+
+    def load(
+        self, recursive: bool = False, on_error: Callable[[LoadError], object] | None = None
+    ) -> list[type[Runner]]:
+        found: dict[str, tuple[type[Runner], str]] = {}
+        for package, file in _files(self.path, self._package, recursive):
+            try:
+                module = _import(package, file)
+            except (Exception, SystemExit) as error:
+                problem = load_error(error, file, self.path)
+                if on_error is None:
+                    raise problem from error
+                problem.__cause__ = error
+                on_error(problem)
+                continue
+            for runner_class in _runners(module):
+                name = vars(runner_class).get("__runner_name__", runner_class.__name__)
+                if name in found:
+                    raise LoadError(
+                        f"Two runners are named {name!r}: in {_shown(found[name][1])} and {_shown(file)}. "
+                        "Rename one."
+                    )
+                found[name] = runner_class, file
+        return [runner_class for runner_class, _ in found.values()]
+
+    def unload(self) -> None:
+        """Let this import's modules be freed."""
+        folder_imports.close_package(self._package)
+
+
+def _files(directory: str, package: str, recursive: bool) -> Iterator[tuple[str, str]]:
+    try:
+        entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
+    except OSError as error:
+        raise LoadError(f"The runner folder {directory!r} cannot be read: {error.strerror}.") from None
+    for entry in entries:
+        if entry.name.startswith(("_", ".")):
+            continue
+        if not entry.is_dir():
+            if entry.name.endswith(".py"):
+                yield package, entry.path
+        elif recursive and "." not in entry.name and _is_source_folder(entry):
+            yield from _files(entry.path, f"{package}.{entry.name}", recursive)
+
+
+def _is_source_folder(entry: os.DirEntry[str]) -> bool:
+    leads_back = (os.path.realpath(os.path.dirname(entry.path)) + os.sep).startswith(
+        os.path.realpath(entry.path) + os.sep
+    )
+    return not leads_back and not os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
+
+
+def _import(package: str, file: str) -> ModuleType:
+    stem = os.path.basename(file).removesuffix(".py")
+    return import_module(f"{package}.{stem.replace('.', folder_imports.DOT)}")
+
+
+def _runners(module: ModuleType) -> list[type[Runner]]:
+    classes = (value for value in vars(module).values() if issubclass(type(value), type))
+    return [
+        value
+        for value in dict.fromkeys(classes)
+        if issubclass(value, Runner)
+        and value.__module__ == module.__name__
+        and not value.__name__.startswith("_")
+        and not getattr(value, "__abstractmethods__", None)
+    ]
+
+
+def load_error(error: BaseException, file: str, folder: str) -> LoadError:
+    """Say what went wrong, at the last line inside `folder` that it passed through."""
+    line = None
+    entry = error.__traceback__
+    while entry is not None:
+        if entry.tb_frame.f_code.co_filename.startswith(folder + os.sep):
+            file, line = entry.tb_frame.f_code.co_filename, entry.tb_lineno
+        entry = entry.tb_next
+    if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+        file, line, what = error.filename, error.lineno, f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, SystemExit):
+        what = f"calls sys.exit({'' if error.code is None else repr(error.code)}) while it is being loaded"
+    elif isinstance(error, RunnerError):
+        what = str(error)
+    else:
+        what = f"{type(error).__name__}: {error}"
+    return LoadError(f"{_shown(file)}{f':{line}' if line else ''}: {what}")
+
+
+def _shown(file: str) -> str:
+    return file.removeprefix(os.getcwd() + os.sep)

@@ -1,0 +1,160 @@
+"""A caller's runners and handlers: naming them, selecting them, and checking their chains."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+
+from runner import options
+from runner.base import Runner, declared_name
+from runner.errors import UsageError, expected, unknown
+from runner.handler import Handler, marked_methods
+
+by_rank = attrgetter("rank")
+
+
+class Registry:
+    def __init__(self, owner: object, naming: Callable[[Runner], str] | None, unique_names: bool) -> None:
+        self._owner = owner
+        self._naming = naming or (lambda runner: type(runner).__name__)
+        self._unique_names = unique_names
+        self.lock = threading.RLock()
+        self.runners: dict[str, Runner] = {}
+        self._added: set[int] = set()
+        self.by_name: dict[str, Handler] = {}
+        self.by_tag: dict[str, list[Handler]] = {}
+        self.failure_handlers: tuple[Handler, ...] = ()
+        self._followers: dict[Handler, tuple[Handler, ...]] = {}
+
+    @property
+    def handlers(self) -> tuple[Handler, ...]:
+        return tuple(sorted(self.by_name.values(), key=by_rank))
+
+    def add(self, given: Runner | type[Runner], name: str | None = None) -> None:
+        runner = self._instance(given)
+        with self.lock:
+            if id(runner) in self._added:
+                return
+            name = self._free_name(runner, name)
+            handlers: dict[str, Handler] = {}
+            for position, (method, marks) in enumerate(marked_methods(type(runner)), len(self.by_name)):
+                handler = Handler(runner, name, method, marks, position)
+                if handler.name in handlers or handler.name in self.by_name:
+                    raise UsageError(f"Two handlers are named {handler.name}. Change one's @named.")
+                handlers[handler.name] = handler
+            vars(runner)["caller"] = self._owner
+            self.runners[name] = runner
+            self._added.add(id(runner))
+            self.by_name.update(handlers)
+            for handler in handlers.values():
+                for tag in handler.tags:
+                    self.by_tag.setdefault(tag, []).append(handler)
+                if handler.marks.on_failure:
+                    self.failure_handlers = tuple(sorted((*self.failure_handlers, handler), key=by_rank))
+            self._followers = {}
+
+    def _instance(self, given: Runner | type[Runner]) -> Runner:
+        if isinstance(given, Runner):
+            return given
+        if not (isinstance(given, type) and issubclass(given, Runner)):
+            fix = "Unpack the list: Caller(*runners)." if isinstance(given, list | tuple) else ""
+            raise expected("Caller(runner)", "a Runner subclass or an instance of one", given, fix)
+        runner = given.__new__(given)
+        vars(runner)["caller"] = self._owner
+        try:
+            given.__init__(runner)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # raised inside, not by the call
+                raise
+            raise UsageError(
+                f"{error}. Add an instance instead of the class: {given.__name__}(...)."
+            ) from None
+        return runner
+
+    def _free_name(self, runner: Runner, given: str | None) -> str:
+        chosen = given if given is not None else declared_name(runner) or self._naming(runner)
+        name = options.text(chosen, f"the name of a {type(runner).__name__}")
+        if name not in self.runners:
+            return name
+        if self._unique_names:
+            raise UsageError(
+                f"Two runners are named {name!r}, and stored jobs go by name. "
+                'Give each its own: caller.add(runner, name="...").'
+            )
+        number = 2
+        while f"{name}#{number}" in self.runners:
+            number += 1
+        return f"{name}#{number}"
+
+    def tagged(self, tags: Iterable[object]) -> tuple[Handler, ...]:
+        """Each handler with any of the tags, once, in the order in which they run."""
+        found: set[Handler] = set()
+        for tag in tags:
+            if not isinstance(tag, str):
+                raise expected("run(tag)", "text", tag, "Give several tags as separate arguments.")
+            found.update(self.by_tag.get(tag, ()))
+        return tuple(sorted(found, key=by_rank))
+
+    def named(self, name: str) -> Handler:
+        if not isinstance(name, str):
+            raise expected("a handler's name", "text", name)
+        if name not in self.by_name:
+            raise unknown("handler", name, list(self.by_name))
+        return self.by_name[name]
+
+    def select(self, which: str) -> tuple[Handler, ...]:
+        """The handler of that name, or else those with that tag."""
+        if not isinstance(which, str):
+            raise expected("which", "a tag or a handler's name", which)
+        if which in self.by_name:
+            return (self.by_name[which],)
+        if which not in self.by_tag:
+            raise unknown("tag or handler", which, [*self.by_tag, *self.by_name])
+        return self.tagged([which])
+
+    def followers(self, handler: Handler) -> tuple[Handler, ...]:
+        """The handlers that its `@then` runs."""
+        known = self._followers
+        if handler not in known:
+            known[handler] = self.targets(handler, handler.marks.then, "@then")
+        return known[handler]
+
+    def targets(self, handler: Handler, tags: Iterable[str], where: str) -> tuple[Handler, ...]:
+        for tag in tags:
+            if tag not in self.by_tag:
+                raise unknown("tag", tag, list(self.by_tag), f"{handler.name}, {where}")
+        return self.tagged(tags)
+
+    def reachable(self, heads: Iterable[Handler]) -> set[Handler]:
+        """The handlers and all that their chains lead to. Refuses an unknown target or a cycle."""
+        done: set[Handler] = set()
+        path: dict[Handler, None] = {}
+        unvisited: list[Iterator[Handler]] = [iter(heads)]
+        while unvisited:
+            handler = next(unvisited[-1], None)
+            if handler is None:
+                unvisited.pop()
+                if path:
+                    done.add(path.popitem()[0])
+            elif handler in path:
+                cycle = [*list(path)[list(path).index(handler) :], handler]
+                raise UsageError(
+                    f"@then makes a cycle: {' -> '.join(step.name for step in cycle)}. Use @repeat to loop."
+                )
+            elif not handler.marks.then:
+                done.add(handler)
+            elif handler not in done:
+                path[handler] = None
+                unvisited.append(iter(self.followers(handler)))
+        return done
+
+    def refuse_untaken(self, names: Iterable[str], heads: Iterable[Handler], where: str = "") -> None:
+        """Refuse an argument that neither the handlers nor their chains take."""
+        signatures = None
+        for name in names:
+            if signatures is None:
+                signatures = [handler.signature for handler in self.reachable(heads)]
+            if not any(signature.takes(name) for signature in signatures):
+                known = {each for signature in signatures for each in signature.names} - {"ctx"}
+                raise unknown("argument", name, known, where)

@@ -1,0 +1,173 @@
+"""Which arguments a function takes, and how to give them to it by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType
+from typing import Any, Literal, NamedTuple
+
+#: The default of a parameter that has none.
+REQUIRED: Any = object()
+#: The names that the package supplies to handlers that declare them.
+SUPPLIED = frozenset({"ctx", "partial"})
+
+_STARRED_FLAGS = 0x04 | 0x08  # a code object's flags for *args and **kwargs
+
+Kind = Literal["positional", "either", "rest", "keyword"]
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Kind
+    default: Any
+    annotation: Any  # as written, so perhaps text; None if there is none
+
+
+class Signature:
+    """A function's parameters, read once."""
+
+    __slots__ = (
+        "_by_keyword",
+        "_by_position",
+        "names",
+        "namespace",
+        "parameters",
+        "required",
+        "supplied",
+        "takes_any",
+    )
+
+    def __init__(
+        self,
+        parameters: tuple[Parameter, ...] = (),
+        takes_any: bool = False,
+        namespace: dict[str, Any] | None = None,
+        keywords_pass: bool = True,
+    ) -> None:
+        self.parameters = parameters
+        self.takes_any = takes_any  # it has **kwargs
+        self.namespace = namespace or {}  # where annotations written as text are looked up
+        self.names = frozenset(parameter.name for parameter in parameters)
+        self.supplied = self.names & SUPPLIED
+        self.required = tuple(
+            name for name, _, default, _ in parameters if default is REQUIRED and name not in SUPPLIED
+        )
+        in_order = not keywords_pass or any(parameter.kind == "rest" for parameter in parameters)
+        kinds = ("positional", "either", "rest") if in_order else ("positional",)
+        self._by_position = [parameter for parameter in parameters if parameter.kind in kinds]
+        self._by_keyword = [parameter.name for parameter in parameters if parameter.kind not in kinds]
+
+    def takes(self, name: str) -> bool:
+        return self.takes_any or name in self.names
+
+    def default_of(self, name: str, otherwise: Any) -> Any:
+        default = next(parameter.default for parameter in self.parameters if parameter.name == name)
+        return otherwise if default is REQUIRED else default
+
+    def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        """Call `function` with those of `arguments` that it takes. The required ones must be there."""
+        if self.takes_any:
+            keywords = dict(arguments)
+        else:
+            keywords = {}
+            for name in self._by_keyword:
+                if name in arguments:
+                    keywords[name] = arguments[name]
+        if not self._by_position:
+            return function(**keywords)
+        positional: list[Any] = []
+        for name, kind, default, _ in self._by_position:
+            value = arguments.get(name, default)
+            keywords.pop(name, None)
+            if kind == "rest" and isinstance(value, list | tuple):
+                positional += value
+            else:
+                positional.append(value)
+        return function(*positional, **keywords)
+
+
+NO_PARAMETERS = Signature()
+
+
+def read_signature(function: Callable[..., Any]) -> Signature:
+    """The signature of a function or bound method, seen through wrappers that only forward."""
+    bound = type(function) is MethodType
+    inner = function.__func__ if bound else function  # type: ignore[attr-defined]
+    if type(inner) is FunctionType and "__wrapped__" not in vars(inner):
+        code = inner.__code__
+        if code.co_argcount == bound and not code.co_kwonlyargcount and not code.co_flags & _STARRED_FLAGS:
+            return NO_PARAMETERS
+    return _inspect(inner, bound)
+
+
+def _inspect(function: Any, bound: bool) -> Signature:
+    import inspect
+
+    kinds: dict[object, Kind] = {
+        inspect.Parameter.POSITIONAL_ONLY: "positional",
+        inspect.Parameter.POSITIONAL_OR_KEYWORD: "either",
+        inspect.Parameter.VAR_POSITIONAL: "rest",
+        inspect.Parameter.KEYWORD_ONLY: "keyword",
+    }
+    keywords_pass = True
+    while True:
+        wrapped = getattr(function, "__wrapped__", None)
+        if wrapped is not None and type(function) is not FunctionType:  # such as functools.cache
+            function = wrapped
+            continue
+        declared = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        instance = declared.pop(0) if bound and declared and kinds.get(declared[0].kind) != "rest" else None
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in declared)
+        only_starred = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in declared)
+        if wrapped is None or not declared or not only_starred:
+            break
+        keywords_pass = keywords_pass and takes_any
+        function = wrapped
+    parameters = tuple(
+        Parameter(
+            each.name,
+            kinds[each.kind],
+            ()
+            if each.kind is each.VAR_POSITIONAL
+            else REQUIRED
+            if each.default is each.empty
+            else each.default,
+            None if each.annotation is each.empty else each.annotation,
+        )
+        for each in declared
+        if each.kind in kinds
+    )
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    if takes_any and instance is not None and instance.kind is not instance.POSITIONAL_ONLY:
+        return _WithoutInstanceName(instance.name, parameters, takes_any, namespace, keywords_pass)
+    return Signature(parameters, takes_any, namespace, keywords_pass)
+
+
+class _WithoutInstanceName(Signature):
+    """For `def method(self, **kwargs)`: Python cannot put an argument called `self` in those kwargs."""
+
+    __slots__ = ("_instance_name",)
+
+    def __init__(self, instance_name: str, *details: Any) -> None:
+        super().__init__(*details)
+        self._instance_name = instance_name
+
+    def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        if self._instance_name in arguments:
+            arguments = {name: value for name, value in arguments.items() if name != self._instance_name}
+        return super().call(function, arguments)
+
+
+def annotation_of(parameter: Parameter, signature: Signature) -> Any:
+    """The type of a parameter's value. None if it has none, or names something that is not imported."""
+    from types import SimpleNamespace
+    from typing import get_type_hints
+
+    if parameter.annotation is None:
+        return None
+    holder = SimpleNamespace(__annotations__={"value": parameter.annotation})
+    try:
+        hint = get_type_hints(holder, signature.namespace)["value"]
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return None
+    return list[hint] if parameter.kind == "rest" else hint  # type: ignore[valid-type]

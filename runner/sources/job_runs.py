@@ -1,0 +1,150 @@
+"""One attempt at a job, and the outcome that it leaves for the store."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from runner.errors import UsageError
+from runner.execution import tracebacks
+from runner.execution.run import Chain, Run, passed_on
+from runner.jobs import codec
+from runner.jobs.shapes import Shape
+from runner.marks import Retry
+from runner.stores.records import Claim, NewJob, Outcome
+
+if TYPE_CHECKING:
+    from runner.execution.timer import Timer
+    from runner.sources.worker import Worker
+
+_DEFAULT_RETRY = Retry(0)
+
+
+class JobChain(Chain):
+    """Its retries and its `@then` steps go through the store, so that they outlive this process."""
+
+    source = "job"
+    _next_jobs: tuple[NewJob, ...] = ()
+    _unstorable: BaseException | None = None
+
+    def __init__(self, worker: Worker, claim: Claim, shape: Shape) -> None:
+        self.engine = worker.daemon.engine
+        self.job_id = claim.id
+        self.claim = claim
+        self._worker = worker
+        self._shape = shape
+
+    @property
+    def timer(self) -> Timer:
+        return self._worker.daemon.timer
+
+    def work(self) -> None:
+        daemon, claim = self._worker.daemon, self.claim
+        run = Run(self.engine.states[self._shape.handler], daemon.arguments, self)
+        run.attempt = claim.attempt - 1
+        daemon.runs.add(run)
+        try:
+            self._own = self._shape.load(claim.arguments, daemon.arguments)
+        except ValueError as error:
+            self._worker.passed_gate(run.state)
+            run.state.executed += 1
+            self._fail_once(run, error, "It changed after the job was stored. Mend it, then retry the job.")
+            self.released(run)
+            return
+        run.arguments = {**daemon.arguments, **self._own} if daemon.arguments else self._own
+        run.variables = daemon.variables.copy()
+        self.engine.background.add(run)
+        self.engine.advance(run)
+
+    def place(self, run: Run) -> None:
+        self._worker.daemon.work(run.state.handler, run)
+
+    def frees_thread(self, run: Run) -> bool:
+        return False
+
+    def expendable(self, run: Run) -> bool:
+        return True
+
+    def retry_policy(self, run: Run) -> Retry:
+        return (run.state.marks.retry or _DEFAULT_RETRY)._replace(times=self.claim.max_attempts - 1)
+
+    def defers(self, run: Run, error: BaseException, delay: float) -> bool:
+        if run.lingering is not None and not run.lingering.is_open:
+            delay += 1  # only at shutdown: let this process end before another starts the job
+            self._worker.daemon.forget(run)
+        claim = self.claim
+        self._worker.finish(
+            Outcome(claim.id, claim.attempt, "retry", None, tracebacks.full_text(error), delay)
+        )
+        return True
+
+    def began(self, run: Run) -> None:
+        if run.state.gate is not None:
+            self._worker.passed_gate(run.state)
+
+    def dropped(self, run: Run) -> None:
+        self._worker.passed_gate(run.state)
+        self._worker.finish(Outcome(self.claim.id, self.claim.attempt, "released"))
+
+    def follow(self, run: Run, result: Any) -> None:
+        arguments = passed_on(self._own, "result", result)
+        shapes = [
+            self._worker.shapes[each.name] for each in self.engine.registry.followers(run.state.handler)
+        ]
+        claim = self.claim
+        try:
+            self._next_jobs = tuple(
+                NewJob(
+                    shape.handler.name,
+                    shape.dump(arguments),
+                    shape.max_attempts,
+                    claim.queue,
+                    shape.handler.priority or claim.priority,
+                )
+                for shape in shapes
+            )
+        except UsageError as error:
+            self._unstorable = error
+
+    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
+        daemon, claim = self._worker.daemon, self.claim
+        if self._unstorable is not None:
+            error, self._unstorable = self._unstorable, None
+            self._fail_once(run, error, "The job's own work is done, but its @then cannot be queued.")
+        elif error is not None:
+            self._fail(run, error)
+        else:
+            if daemon.observer is not None:
+                daemon.observer(run, result, None)
+            run.state.streak = 0
+            stored = None if result is None else self._stored(result)
+            self._worker.finish(
+                Outcome(claim.id, claim.attempt, "succeeded", stored, None, 0.0, self._next_jobs)
+            )
+
+    def released(self, run: Run) -> None:
+        self._worker.daemon.forget(run)
+
+    def _stored(self, result: Any) -> str | None:
+        name = self._shape.handler.name
+        try:
+            return codec.dump({"result": result}, self._shape.result_type, name)
+        except UsageError as error:
+            self._worker.daemon.warn(("result", name), "A job's result is kept as None. %s", error)
+            return None
+
+    def _fail_once(self, run: Run, error: BaseException, note: str) -> None:
+        tracebacks.trim(error)
+        tracebacks.name_handler(error, run.state.handler.name)
+        error.add_note(note)
+        run.state.failed += 1
+        run.state.last_error = tracebacks.summary(error)
+        self._fail(run, error)
+
+    def _fail(self, run: Run, error: BaseException) -> None:
+        daemon, claim = self._worker.daemon, self.claim
+        if daemon.observer is not None:
+            daemon.observer(run, None, error)
+        self._worker.finish(Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
+        daemon.failed(run, error, run.state.handler, in_lane=False, keep=False)
+        if run.lingering is not None:
+            daemon.forget(run)

@@ -1,0 +1,104 @@
+"""`@periodic` and `@cron`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Any
+
+from runner import options
+from runner.durations import in_words, seconds
+from runner.errors import expected
+from runner.marks import Decorator, SourceMark, source_decorator
+from runner.schedules import Pattern, Schedule, cron_line, every, resolve_zone, zone_name
+
+if TYPE_CHECKING:
+    from dateutil.rrule import rrule, rruleset
+
+    from runner.daemon.daemon import Daemon
+    from runner.daemon.source import Source
+    from runner.durations import Duration
+    from runner.handler import Handler
+    from runner.schedules import Zone
+    from runner.stores.records import Overlap
+
+
+def periodic(
+    interval: Duration | rrule | rruleset,
+    *,
+    offset: Duration = 0,
+    align: bool = True,
+    tz: Zone = None,
+    jitter: Duration = 0,
+    overlap: Overlap = "skip",
+    catch_up: Duration | bool | None = None,
+    per_process: bool | None = None,
+) -> Decorator:
+    """Fire each time the local clock reaches a whole number of intervals, plus `offset`."""
+    pattern = every(interval, offset=offset, align=align, where="@periodic")
+    return source_decorator(ScheduleMark("@periodic", pattern, tz, jitter, overlap, catch_up, per_process))
+
+
+def cron(
+    expression: str,
+    *,
+    tz: Zone = None,
+    jitter: Duration = 0,
+    overlap: Overlap = "skip",
+    catch_up: Duration | bool | None = None,
+    per_process: bool | None = None,
+) -> Decorator:
+    """Fire by a cron line of five fields, or a name such as "@daily"."""
+    pattern = cron_line(expression, "@cron")
+    return source_decorator(ScheduleMark("@cron", pattern, tz, jitter, overlap, catch_up, per_process))
+
+
+class ScheduleMark(SourceMark):
+    __slots__ = ("catch_up", "jitter", "overlap", "pattern", "per_process", "zone")
+    kind = "schedule"
+
+    def __init__(
+        self,
+        where: str,
+        pattern: Pattern,
+        tz: Zone,
+        jitter: Duration,
+        overlap: Any,
+        catch_up: Any,
+        per_process: bool | None,
+    ) -> None:
+        rule: Any = overlap.strip().lower() if isinstance(overlap, str) else overlap
+        if rule not in ("skip", "queue", "allow"):
+            raise expected(f"{where}(overlap)", '"skip", "queue" or "allow"', overlap)
+        self.pattern = pattern
+        self.overlap: Overlap = overlap if overlap == rule else rule
+        self.zone = None if tz is None else resolve_zone(tz, f"{where}(tz)")
+        self.jitter = 0.0 if type(jitter) is int and not jitter else seconds(jitter, f"{where}(jitter)")
+        is_age = catch_up is not None and not isinstance(catch_up, bool)
+        self.catch_up: Any = seconds(catch_up, f"{where}(catch_up)") if is_age else catch_up
+        self.per_process = options.optional_flag(per_process, f"{where}(per_process)")
+
+    @property
+    def words(self) -> str:
+        zone = f" ({zone_name(self.zone)})" if self.zone else ""
+        return f"{self.pattern.words}{zone}{f', up to {in_words(self.jitter)} late' if self.jitter else ''}"
+
+    def bind(self, default_zone: tzinfo, started_at: float) -> Schedule:
+        return self.pattern.bind(self.zone or default_zone, started_at)
+
+    @staticmethod
+    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
+        from runner.sources.timetable import Timetable
+
+        return daemon.service(Timetable).enrol(handler, marks)
+
+
+def coming_slots(schedules: Iterable[Schedule], after: float, count: int) -> list[datetime]:
+    """The next slots of any of the schedules, each in its own schedule's zone."""
+    due = {schedule: schedule.after(after) for schedule in schedules}
+    slots: list[datetime] = []
+    while len(slots) < count and (live := {each: slot for each, slot in due.items() if slot is not None}):
+        first = min(live, key=live.__getitem__)
+        slots.append(datetime.fromtimestamp(live[first], first.zone))
+        due.update({each: each.after(slot) for each, slot in live.items() if slot == live[first]})
+    return slots

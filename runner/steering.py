@@ -1,0 +1,80 @@
+"""Orders for the daemons and workers on a store. Each answers with the live processes that it reaches."""
+
+from __future__ import annotations
+
+import time
+
+from runner import monitor, options
+from runner.caller import MOST_WORKERS
+from runner.daemon import bulletin
+from runner.errors import UsageError, unknown
+from runner.monitor import Process
+from runner.stores.protocol import Store
+
+
+def select(store: Store, which: str) -> list[str]:
+    """The handler of that name, or else those with that tag, among all that the store has known."""
+    known = monitor.listings(store)
+    names = [which] if which in known else [name for name, each in known.items() if which in each["tags"]]
+    if not names:
+        if not known:
+            raise UsageError(f"No daemon has ever run on {store.location}, so {which!r} is unknown there.")
+        raise unknown(
+            "tag or handler", which, {*known, *(tag for each in known.values() for tag in each["tags"])}
+        )
+    return sorted(names)
+
+
+def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Process]]:
+    """Have one daemon fire these handlers now; with None, every scheduled one. Not kept for later."""
+    known = monitor.listings(store)
+    names = select(store, which) if which else sorted(name for name, each in known.items() if each["zone"])
+    for name in names:
+        if needs := known[name]["needs"]:
+            raise UsageError(f"{name} cannot be poked: it needs the argument {needs[0]!r}. Use `runner run`.")
+    daemons = [process for process in _reached(store, names) if process.profile["kind"] == "daemon"]
+    names = sorted(set(names) & {name for daemon in daemons for name in daemon.profile["handlers"]})
+    if names:
+        orders = store.memory.notes(bulletin.CONTROL)
+        # Later than the last order, whatever this machine's clock says, or it would count as done.
+        keys = [bulletin.POKE + name for name in names]
+        now = max(time.time(), *(float(orders.get(key, 0)) + 0.001 for key in keys))
+        store.memory.note(bulletin.CONTROL, dict.fromkeys(keys, repr(now)))
+    return names, daemons
+
+
+def pause(store: Store, which: str | None = None) -> tuple[list[str] | None, list[Process]]:
+    """Hold these handlers, or with None all, until `resume`. It outlasts a restart."""
+    return _hold(store, which, "pause")
+
+
+def resume(store: Store, which: str | None = None) -> tuple[list[str] | None, list[Process]]:
+    return _hold(store, which, "resume")
+
+
+def scale(store: Store, workers: int) -> list[Process]:
+    """Set the threads for items and jobs in each process that is running now."""
+    count = options.whole_number(workers, "scale", 1, MOST_WORKERS)
+    store.memory.note(bulletin.CONTROL, {bulletin.SCALE: f"{count} {time.time()!r}"})
+    return _reached(store, None)
+
+
+def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None, list[Process]]:
+    names = None if which is None else select(store, which)
+    changes: dict[str, str | None] = {}
+    if names is None:
+        changes = {key: None for key in store.memory.notes(bulletin.CONTROL) if key.startswith(bulletin.HOLD)}
+    changes.update(
+        {bulletin.HOLD + name: f"{word} {time.time()!r}" for name in names or [bulletin.EVERYTHING]}
+    )
+    store.memory.note(bulletin.CONTROL, changes)
+    return names, _reached(store, names)
+
+
+def _reached(store: Store, names: list[str] | None) -> list[Process]:
+    live = monitor.processes(store)
+    return (
+        live
+        if names is None
+        else [each for each in live if not set(names).isdisjoint(each.profile["handlers"])]
+    )

@@ -1,0 +1,36 @@
+import signal
+
+import pytest
+from postgres_server import postgres_server, postgres_url  # noqa: F401
+from support import Program, write
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts `python ARGUMENTS` in the test's folder. Whatever is left is killed afterwards."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Program(*arguments, **{"cwd": tmp_path, **options}))
+        return started[-1]
+
+    yield start
+    for program in started:
+        program.kill()
+
+
+@pytest.fixture
+def script(tmp_path, python):
+    """Saves source as a script in the test's folder, and starts it."""
+
+    def start(source, *arguments, name="main.py", **options):
+        return python(write(tmp_path / name, source), *arguments, **options)
+
+    return start
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible_children():
+    """A shell starts background jobs with SIGINT ignored, and their children would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
