@@ -1,0 +1,91 @@
+"""Taking and showing measurements."""
+
+import gc
+import importlib
+import statistics
+import time
+from typing import NamedTuple
+
+from runner import Runner
+
+
+class Row(NamedTuple):
+    """Less is better in every unit, so the ratio is how many times better ours is."""
+
+    work: str
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+    unit: str = "s"
+    charted: bool = False
+
+    @property
+    def ratio(self):
+        return None if self.theirs is None else self.theirs / self.ours
+
+    def as_markdown(self):
+        if self.theirs is None:
+            return f"| {self.work} | {show(self.ours, self.unit)} | | |"
+        peer = f"{self.peer}: {show(self.theirs, self.unit)}"
+        ratio = f"{self.ratio:.1f}x" if self.ratio >= 1 else f"{self.ratio:.2g}x"
+        return f"| {self.work} | {show(self.ours, self.unit)} | {peer} | {ratio} |"
+
+
+def show(value, unit):
+    if unit == "bytes":
+        return f"{value / 2**20:.1f} MiB"
+    if unit == "%":
+        return f"{value:.3f}%"
+    scale, name = next(
+        pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")) if value >= pair[0]
+    )
+    return f"{value / scale:.3g} {name}".replace("1e+03", "1000")
+
+
+def alternate(contenders, rounds=5):
+    """Each contender's median. They take turns, so that the machine's moods fall on all alike."""
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measure in contenders.items():
+            gc.collect()
+            samples[name].append(measure())
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def against(work, ours, peers, rounds=5, **details):
+    """A row for ours against the best of the peers."""
+    medians = alternate({"": ours, **peers}, rounds)
+    own = medians.pop("")
+    best = min(medians, key=medians.get, default="")
+    return Row(work, own, best, medians.get(best), **details)
+
+
+def timed(action, count=1):
+    began = time.perf_counter()
+    action()
+    return (time.perf_counter() - began) / count
+
+
+def check(condition, what):
+    """Unlike `assert`, never optimised away."""
+    if not condition:
+        raise AssertionError(f"the benchmark did not do its work: {what}")
+
+
+def runner_class(count, make_method):
+    """A runner with `count` handlers, each made and marked by `make_method(number)`."""
+    methods = {}
+    for number in range(count):
+        methods[f"handler_{number}"] = make_method(number)
+    return type("Bench", (Runner,), methods)
+
+
+def run_group(name):
+    module = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n### {module.__doc__.rstrip('.')}\n")
+    print("| work | runner | compared with | ratio |\n| --- | --- | --- | --- |")
+    rows = []
+    for row in module.rows():
+        print(row.as_markdown(), flush=True)
+        rows.append(row)
+    return rows

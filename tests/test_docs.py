@@ -1,0 +1,43 @@
+"""The manual's examples run, print what they say, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run -->\n)?```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
+
+
+@named([page for page in PAGES if blocks(page)])
+def test_examples_run_and_print_what_follows_them(page, script):
+    for _, source, _ in blocks(page):
+        compile(source, page.name, "exec")
+    runnable = [(source, output) for skipped, source, output in blocks(page) if not skipped]
+    program = script("\n".join(source for source, _ in runnable))
+    assert program.wait() == 0, program.err
+    for _, output in runnable:
+        assert output in program.out
+
+
+@named(PAGES)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                link
+            )
