@@ -1,0 +1,146 @@
+"""The geometry of the timeline, the durations and a chain, in percent. The templates draw it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from statistics import median
+from typing import NamedTuple
+
+from runner.monitor import HandlerView
+from runner.stores.protocol import Store
+from runner.stores.records import Retention, RunRecord
+from runner.web.wording import local, took
+
+_HOUR, _DAY = 3600, 86400
+#: Name to how far back it looks, and the step between labels. It looks a third as far ahead.
+SPANS = {
+    "1h": (_HOUR, 900),
+    "24h": (_DAY, 6 * _HOUR),
+    "7d": (7 * _DAY, 2 * _DAY),
+    "30d": (30 * _DAY, 7 * _DAY),
+}
+_COLUMNS = 160
+_MOST_RUNS, _MOST_JOBS = Retention().runs_per_handler, 100
+#: Where runs share a column, the one latest in this list is drawn.
+_WEIGHT = ("succeeded", "cancelled", "skipped", "running", "missed", "interrupted", "failed")
+
+
+class Window(NamedTuple):
+    now: float
+    span: str
+
+    @property
+    def start(self) -> float:
+        return self.now - SPANS[self.span][0]
+
+    @property
+    def end(self) -> float:
+        return self.now + SPANS[self.span][0] / 3
+
+    def x(self, instant: float) -> float:
+        return round(min(max((instant - self.start) / (self.end - self.start), 0), 1) * 100, 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round times on the reader's clock, clear of the edges and of the label for now."""
+        step, ticks = SPANS[self.span][1], []
+        moment = local(self.start).replace(hour=0, minute=0, second=0, microsecond=0)
+        while moment.timestamp() < self.end:
+            x = self.x(moment.timestamp())
+            if 5 < x < 95 and abs(x - self.x(self.now)) > 10:
+                ticks.append((x, f"{moment:%H:%M}" if step < _DAY else f"{moment.day} {moment:%b}"))
+            moment += timedelta(seconds=step)
+        return ticks
+
+
+class Event(NamedTuple):
+    """A run, or a job's latest attempt."""
+
+    state: str
+    start: float
+    end: float
+    run_id: str | None = None
+    job_id: int | None = None
+
+
+class Mark(NamedTuple):
+    x: float
+    width: float
+    event: Event
+    among: int  # how many began in its column
+
+
+class Timeline(NamedTuple):
+    marks: list[Mark]
+    coming: list[tuple[float, float]]  # x and instant
+    known_from: float  # left of this x there may be runs that are pruned or were not read
+    tally: dict[str, int]
+
+
+def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool) -> Timeline:
+    runs = store.memory.history(handler.name, since=window.start, limit=_MOST_RUNS)
+    jobs = store.queue.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
+    events = [Event(run.state, run.started_at, run.finished_at or window.now, run.id) for run in runs]
+    events += [
+        Event(job.state, job.started_at, job.finished_at or window.now, job_id=job.id)
+        for job in jobs
+        if job.state != "queued" and job.started_at and (job.finished_at or window.now) >= window.start
+    ]
+    if (run := handler.running) and run["age"] > window.now - window.start:
+        events.append(Event("running", window.now - run["age"], window.now, run["run_id"], run["job_id"]))
+    known_from = max(
+        runs[-1].started_at if len(runs) == _MOST_RUNS else 0,
+        jobs[-1].enqueued_at if len(jobs) == _MOST_JOBS else 0,
+    )
+    slots = [
+        *([] if handler.paused else handler.upcoming),
+        *(job.run_at for job in jobs if job.state == "queued"),
+    ]
+    coming = {window.x(slot): slot for slot in sorted(slots, reverse=True) if window.now < slot < window.end}
+    tally = Counter(event.state for event in events)
+    return Timeline(_marks(events, window), sorted(coming.items()), window.x(known_from), tally)
+
+
+def _marks(events: Iterable[Event], window: Window) -> list[Mark]:
+    """At most one for each column, and the gravest last, so that no success hides a failure."""
+    start, size = window.start, (window.end - window.start) / _COLUMNS
+    columns: dict[float, list[Event]] = {}
+    for event in events:
+        # Columns are fixed in time, so that marks stay put as the window slides.
+        columns.setdefault(max(event.start, start) // size, []).append(event)
+    marks = []
+    for together in columns.values():
+        event = max(together, key=lambda each: (_WEIGHT.index(each.state), each.end - each.start))
+        x = window.x(event.start)
+        marks.append(Mark(x, round(max(window.x(event.end) - x, 100 / _COLUMNS), 2), event, len(together)))
+    return sorted(marks, key=lambda mark: (_WEIGHT.index(mark.event.state), mark.x))
+
+
+class Durations(NamedTuple):
+    bars: list[tuple[RunRecord, float]]  # oldest first, with heights
+    median: float
+    longest: float
+
+
+def durations(newest_first: Sequence[RunRecord]) -> Durations | None:
+    timed = [(run, seconds) for run in reversed(newest_first) if (seconds := took(run)) is not None]
+    if not timed:
+        return None
+    longest = max(seconds for _, seconds in timed)
+    bars = [(run, round(max(2, 100 * seconds / (longest or 1)), 1)) for run, seconds in timed]
+    return Durations(bars, median(seconds for _, seconds in timed), longest)
+
+
+def waterfall(steps: Sequence[RunRecord], now: float) -> list[tuple[RunRecord, float, float]]:
+    """Each step with its x and its width."""
+    first = min(step.started_at for step in steps)
+    scale = 99 / (max((step.finished_at or now) - first for step in steps) or 1)
+    return [
+        (
+            step,
+            round((step.started_at - first) * scale, 2),
+            round(max(1, ((step.finished_at or now) - step.started_at) * scale), 2),
+        )
+        for step in steps
+    ]

@@ -1,0 +1,43 @@
+"""An overview boiled down to what deserves a look."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+
+from runner.monitor import HandlerView
+from runner.stores.records import JobCount
+
+
+def is_troubled(handler: HandlerView) -> bool:
+    """A handler that no process has any more is history: its last failure would stand for ever."""
+    went_wrong = handler.last is not None and handler.last.state != "succeeded"
+    overdue = handler.running is not None and handler.running["overdue"]
+    return handler.given_up or overdue or (went_wrong and handler.loaded)
+
+
+FILTERS: dict[str, Callable[[HandlerView], bool]] = {
+    "all": lambda handler: True,
+    "trouble": is_troubled,
+    "running": lambda handler: handler.running is not None,
+    "paused": lambda handler: handler.paused,
+}
+
+
+def matching(handlers: Iterable[HandlerView], words: str) -> list[HandlerView]:
+    """Those with every word in their name or tags. The troubled come first, and the unloaded last."""
+    wanted = words.casefold().split()
+    found = []
+    for handler in handlers:
+        text = " ".join([handler.name, *(handler.listing["tags"] if handler.listing else ())]).casefold()
+        if all(word in text for word in wanted):
+            found.append(handler)
+    return sorted(found, key=lambda each: (not is_troubled(each), not each.loaded, each.name.casefold()))
+
+
+def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:
+    """For each "queue" or each "handler", how many jobs are in each state."""
+    totals = defaultdict[str, Counter[str]](Counter)
+    for count in counts:
+        totals[getattr(count, by)][count.state] += count.jobs
+    return dict(totals)

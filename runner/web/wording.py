@@ -1,0 +1,108 @@
+"""Times, errors and values as the templates say them."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from flask import g, request
+
+from runner.durations import in_words
+from runner.errors import UsageError
+from runner.jobs import codec
+from runner.schedules.zones import resolve_zone, zone_name
+from runner.stores.records import JobRecord, RunRecord
+
+_UNITS = (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1))
+_NEAR_DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
+_LONGEST_LINE = 300
+# Indenting makes text grow with the square of its depth.
+_LONGEST_INDENTED = 20_000
+
+
+def set_time() -> None:
+    """One moment for the whole page, and the zone that its script says the browser is in."""
+    g.now = time.time()
+    try:
+        g.zone = resolve_zone(request.cookies.get("runner-zone", "UTC")[:100], "zone")
+    except UsageError:
+        g.zone = UTC
+
+
+def local(instant: float) -> datetime:
+    # A job may be put off to the very end of the calendar, which another zone would overshoot.
+    return datetime.fromtimestamp(min(max(instant, 0), 253_402_128_000), g.zone)
+
+
+def clock(instant: float, seconds: bool = False) -> str:
+    """Such as "yesterday 03:00"."""
+    moment, today = local(instant), local(g.now)
+    day = _NEAR_DAYS.get((moment.date() - today.date()).days)
+    if day is None:
+        day = f"{moment:%a} {moment.day} {moment:%b}" + (
+            "" if moment.year == today.year else f" {moment.year}"
+        )
+    return f"{day} {moment:%H:%M:%S}" if seconds else f"{day} {moment:%H:%M}"
+
+
+def stamp(instant: float) -> str:
+    return local(instant).isoformat(timespec="seconds")
+
+
+def roughly(seconds: float) -> str:
+    for unit, size, least in _UNITS:
+        if seconds >= size * least:
+            return f"{round(seconds / size):,} {unit}"
+    return f"{max(0, round(seconds))} s"
+
+
+def relative(instant: float) -> str:
+    ahead = instant - g.now
+    if abs(ahead) < 1:
+        return "now"
+    return f"in {roughly(ahead)}" if ahead > 0 else f"{roughly(-ahead)} ago"
+
+
+def took(record: RunRecord | JobRecord) -> float | None:
+    """None unless it really ran, to an end that was seen."""
+    if record.state not in ("succeeded", "failed") or not (record.started_at and record.finished_at):
+        return None
+    return max(0.0, record.finished_at - record.started_at)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return "<1 ms" if seconds < 0.001 else in_words(round(seconds, 3 if seconds < 1 else 1))
+
+
+def cause(error: str) -> str:
+    """The line of a traceback that names the error, or a reason's first line."""
+    lines = [re.sub(r"^ +\| ", "", line) for line in error.splitlines()]  # a group's are set in a margin
+    last_frame = max((at for at, line in enumerate(lines) if line.startswith('  File "')), default=0)
+    line = next((line for line in lines[last_frame:] if line[:1].strip()), error.strip())
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
+
+
+def stored_json(text: str, key: str | None = None) -> str:
+    values = codec.load(text)
+    indent = 2 if len(text) <= _LONGEST_INDENTED else None
+    return json.dumps(values if key is None else values[key], indent=indent, ensure_ascii=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def grouped(number: int) -> str:
+    return f"{number:,}"
+
+
+_ALL: list[Callable[..., object]] = [
+    *(clock, stamp, roughly, relative, took, duration),
+    *(cause, stored_json, counted, grouped, zone_name),
+]
+FILTERS = {function.__name__: function for function in _ALL}
