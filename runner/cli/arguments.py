@@ -1,0 +1,153 @@
+"""The arguments that a command was given, and fitting them to handlers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import click
+from click.core import ParameterSource
+
+from runner.cli import settings
+from runner.errors import UsageError, expected
+from runner.handler import Handler
+from runner.registry import Registry, by_rank
+from runner.signatures import REQUIRED, annotation_of
+
+
+class Given(NamedTuple):
+    value: Any  # a list of the texts given for the name, or a value from a file
+    is_text: bool
+    origin: str
+    #: A setting serves every command, so only some handler need take it, and not those that run now.
+    is_standing: bool
+
+
+class Declared(NamedTuple):
+    handler: Handler
+    annotation: Any
+    default: Any
+
+
+def gather(pairs: Sequence[str], file: str | None) -> dict[str, Given]:
+    """Name by name: --arg, then --args-file, then RUNNER_ARG, then pyproject.toml."""
+    standing = settings.table().values.get("arg", {})
+    if isinstance(standing, dict):
+        given = _data(standing, "arg in [tool.runner]", True)
+    else:
+        given = _texts([standing] if isinstance(standing, str) else standing, "arg in [tool.runner]", True)
+    if words := os.environ.get("RUNNER_ARG"):
+        given |= _texts(_split(words), "RUNNER_ARG", True)
+    if file is not None:
+        from runner.cli import json_input
+
+        source = click.get_current_context().get_parameter_source("args_file")
+        is_flag = source is ParameterSource.COMMANDLINE
+        filed = _data(json_input.read_object(file), json_input.name_of(file), not is_flag)
+        given = given | filed if is_flag else filed | given
+    return given | _texts(pairs, "--arg", False)
+
+
+def _split(words: str) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(words)
+    except ValueError as error:
+        raise UsageError(f"RUNNER_ARG: {error}. Quote its NAME=VALUE words as a shell would.") from None
+
+
+def _data(values: Mapping[str, Any], origin: str, is_standing: bool) -> dict[str, Given]:
+    return {name: Given(value, False, origin, is_standing) for name, value in values.items()}
+
+
+def _texts(pairs: Iterable[str], origin: str, is_standing: bool) -> dict[str, Given]:
+    given: dict[str, Given] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or not name.strip():
+            raise expected(origin, "NAME=VALUE", pair)
+        given.setdefault(name.strip(), Given([], True, origin, is_standing)).value.append(text)
+    return given
+
+
+def taken_by(registry: Registry, heads: Sequence[Handler], given: Mapping[str, Given]) -> dict[str, Given]:
+    """Those that the handlers or their chains take. Refuses any other, but a setting meant for others."""
+    steps = registry.reachable(heads)
+    taken = {}
+    for name, each in given.items():
+        if name == "ctx":
+            raise UsageError(f"{each.origin}: `ctx` is supplied to handlers, and cannot be given.")
+        if any(step.signature.takes(name) for step in steps):
+            taken[name] = each
+        else:
+            registry.refuse_untaken([name], registry.handlers if each.is_standing else heads, each.origin)
+    return taken
+
+
+class Converter:
+    """Converts arguments that some handlers share, by what each one's chain declares first."""
+
+    def __init__(self, registry: Registry, heads: Sequence[Handler]) -> None:
+        self._registry = registry
+        self._heads = heads
+        self._declared: dict[str, list[Declared]] = {}
+
+    def values(self, given: Mapping[str, Given]) -> dict[str, Any]:
+        try:
+            return {name: self._value(name, each.value, each.is_text) for name, each in given.items()}
+        except _Misfit as misfit:
+            raise UsageError(f"{given[misfit.name].origin}: {misfit}") from None
+
+    def data(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._value(name, value, False) for name, value in values.items()}
+
+    def _value(self, name: str, value: Any, is_text: bool) -> Any:
+        if name not in self._declared:
+            self._declared[name] = [each for head in self._heads if (each := self._declaration(head, name))]
+        first: tuple[Handler, Any] | None = None
+        for declared in self._declared[name]:
+            if is_text or declared.annotation is not None:
+                reading = _convert(name, value, is_text, declared)
+                first = first or (declared.handler, reading)
+                if reading is not first[1] and reading != first[1]:
+                    raise _Misfit(
+                        name,
+                        f"{first[0].name} and {declared.handler.name} declare different types for {name!r}, "
+                        "and would share one value. Rename one parameter.",
+                    )
+        return first[1] if first else value[-1] if is_text else value
+
+    def _declaration(self, head: Handler, name: str) -> Declared | None:
+        for step in (head, *sorted(self._registry.reachable([head]) - {head}, key=by_rank)):
+            for parameter in step.signature.parameters:
+                if parameter.name == name:
+                    annotation, default = annotation_of(parameter, step.signature), parameter.default
+                    if default is REQUIRED:
+                        default = False if name == "partial" else None
+                    if annotation is not None or default is not None:
+                        return Declared(step, annotation, default)
+        return None
+
+
+class _Misfit(UsageError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def _convert(name: str, value: Any, is_text: bool, declared: Declared) -> Any:
+    kind = declared.annotation
+    if (kind or type(declared.default)) is str and is_text:
+        return value[-1]  # the commonest case, spared the imports of all the other types
+    if type(value) is kind and not is_text:
+        return value
+    from runner.cli import conversion
+
+    try:
+        if is_text:
+            return conversion.from_texts(value, kind or conversion.type_of_default(declared.default))
+        return conversion.from_data(value, kind)
+    except ValueError as error:
+        raise _Misfit(name, f"{name!r} does not fit {declared.handler.name}: {error}.") from None

@@ -1,0 +1,91 @@
+"""`runner history`."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from heapq import nlargest
+from operator import attrgetter
+from typing import get_args
+
+import click
+
+from runner import steering
+from runner.cli import flags, moments, records, storage, text
+from runner.durations import seconds
+from runner.errors import UsageError
+from runner.stores.records import RunRecord, RunState
+
+
+@click.command(
+    "history",
+    epilog="""\b
+Examples:
+  runner history Backup.nightly --since 2d
+  runner history --state failed --verbose
+""",
+)
+@click.argument("which", required=False, type=flags.NAME)
+@click.option("--state", type=click.Choice(get_args(RunState), case_sensitive=False), help="Only such runs.")
+@click.option("--since", metavar="TIME", help='A time, or an age such as "12h".')
+@click.option("--run", "run_id", type=flags.NAME, metavar="ID", help="That run's chain, with tracebacks.")
+@click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
+@flags.limit
+@flags.zone
+@flags.stored
+@flags.as_json
+def history_command(
+    which: str | None,
+    state: str | None,
+    since: str | None,
+    run_id: str | None,
+    verbose: bool,
+    limit: int,
+    tz: tzinfo | None,
+    dirs: Sequence[str],
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """Show past runs, newest first.
+
+    WHICH is a tag or a handler's name. These are the runs that sources fired; for jobs, see `runner jobs`.
+    """
+    if run_id is not None and (which or state or since):
+        raise click.UsageError("--run names one chain, so it cannot go with WHICH, --state or --since.")
+    start = None if since is None else _start(since, tz)
+    opened = storage.existing(store, dirs)
+    if run_id is not None:
+        if not (runs := opened.memory.chain(run_id)):
+            raise UsageError(f"There is no run {run_id!r} in {opened.location}. It may have been pruned.")
+    else:
+        names: Sequence[str | None] = [None] if which is None else steering.select(opened, which)
+        found = (run for name in names for run in opened.memory.history(name, state, start, limit + 1))
+        runs = nlargest(limit + 1, found, key=attrgetter("started_at"))
+    has_more = run_id is None and len(runs) > limit
+    runs = runs[:limit] if has_more else runs
+    if as_json:
+        text.write_json([records.run_as_json(run, tz) for run in runs])
+    elif runs:
+        headings = ["STARTED", "HANDLER", "OUTCOME", "TOOK", "SOURCE", "SLOT", "ATTEMPTS", "RUN"]
+        text.write_table(headings, (row for run in runs for row in _rows(run, tz, verbose or bool(run_id))))
+    else:
+        text.say("No runs match." if which or state or since else "No runs are recorded.")
+    if has_more:
+        text.note(f"These are the newest {limit:,}. For more, give --limit.")
+
+
+def _start(since: str, zone: tzinfo | None) -> float:
+    """An age ends in its unit, as in "12h" or "2 days ago". Anything else is a time."""
+    age = re.fullmatch(r"(?i)\s*([\d.]+\s*[a-z][^:/-]*?)(?<=[a-z])(?:\s+ago)?\s*", since[:200])
+    if age:
+        return time.time() - seconds(age[1], "--since")
+    return moments.instant(since, zone, "--since").timestamp()
+
+
+def _rows(run: RunRecord, zone: tzinfo | None, verbose: bool) -> Iterator[Sequence[str] | str]:
+    started, slot = moments.shown(run.started_at, zone), moments.shown(run.scheduled_at, zone)
+    yield [started, run.handler, run.state, records.took(run), run.source, slot, str(run.attempts), run.id]
+    if run.error:
+        yield run.error if verbose else text.headline(run.error)

@@ -1,0 +1,158 @@
+"""`runner list` and `runner next`: what the runner files declare."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
+
+import click
+
+from runner.cli import flags, moments, text
+from runner.cli.project import inspected
+from runner.durations import in_words
+from runner.errors import UsageError
+from runner.handler import Handler
+from runner.periodic_caller import MOST_UPCOMING
+from runner.registry import Registry
+from runner.signatures import REQUIRED, SUPPLIED
+
+_DEEPEST_INDENT = 30
+
+
+@click.command("list", epilog="\b\nExamples:\n  runner list\n  runner list --dir jobs --recursive --json")
+@flags.folders
+@flags.as_json
+def list_command(dirs: Sequence[str], recursive: bool, as_json: bool) -> None:
+    """Show the handlers, their schedules and their chains."""
+    registry = inspected(dirs, recursive, None).registry
+    registry.reachable(registry.handlers)
+    if as_json:
+        text.write_json([_described(registry, handler) for handler in registry.handlers])
+    else:
+        text.write_table(["HANDLER", "TAGS", "WHEN", "ARGUMENTS", "HOW"], list(_trees(registry)))
+
+
+def _fed(registry: Registry, handler: Handler) -> tuple[Handler, ...]:
+    tags = [tag for source in handler.marks.sources for tag in source.feeds]
+    return registry.targets(handler, tags, "@populate")
+
+
+def _described(registry: Registry, handler: Handler) -> dict[str, object]:
+    return {
+        "name": handler.name,
+        "tags": handler.tags,
+        "when": handler.when,
+        "priority": handler.priority,
+        "thread": handler.thread,
+        "process": handler.process,
+        "async": handler.is_async,
+        "arguments": [
+            {"name": each.name, "required": each.default is REQUIRED}
+            for each in handler.signature.parameters
+            if each.name not in SUPPLIED
+        ],
+        "then": [each.name for each in registry.followers(handler)],
+        "feeds": [each.name for each in _fed(registry, handler)],
+        "how": list(_how(handler)),
+    }
+
+
+def _trees(registry: Registry) -> Iterator[list[str]]:
+    """A row for each handler, under the one that leads to it. Each one's own steps are shown once."""
+    steps = {each: (*registry.followers(each), *_fed(registry, each)) for each in registry.handlers}
+    led_to = {step for following in steps.values() for step in following}
+    shown: set[Handler] = set()
+    for root in sorted(steps, key=lambda each: each in led_to and not each.when):
+        waiting = [] if root in shown and not root.when else [(root, "", "", "")]
+        while waiting:
+            handler, branch, indent, cause = waiting.pop()
+            following = () if handler in shown else steps[handler]
+            again = " (see above)" if handler in shown and steps[handler] else ""
+            shown.add(handler)
+            when = cause or "; ".join(handler.when) or "on request"
+            tags, how = ", ".join(handler.tags), ", ".join(_how(handler))
+            yield [branch + handler.name + again, tags or "-", when, _parameters(handler) or "-", how]
+            indent = indent[-3 * _DEEPEST_INDENT :]
+            for index, step in enumerate(reversed(following)):
+                corner, bar = ("├─ ", "│  ") if index else ("└─ ", "   ")
+                cause = "then" if step in registry.followers(handler) else "for each item"
+                waiting.append((step, indent + corner, indent + bar, cause))
+
+
+def _parameters(handler: Handler) -> str:
+    """Names only: a default may be a secret."""
+    own = (each for each in handler.signature.parameters if each.name not in SUPPLIED)
+    names = [each.name if each.default is REQUIRED else f"[{each.name}]" for each in own]
+    return " ".join(names + ["[...]"] * handler.signature.takes_any)
+
+
+def _how(handler: Handler) -> Iterator[str]:
+    marks = handler.marks
+    places = {"thread": marks.thread, "process": marks.process, "async": handler.is_async}
+    yield from (name for name, applies in places.items() if applies)
+    if marks.priority:
+        yield f"priority {marks.priority}"
+    if marks.retry:
+        yield f"retry {marks.retry.times}"
+    if marks.timeout:
+        yield f"timeout {in_words(marks.timeout)}"
+    if marks.limit and marks.limit.concurrency:
+        yield f"{marks.limit.concurrency} at a time"
+    if marks.limit and marks.limit.rate:
+        yield f"{marks.limit.rate[0]} in {in_words(marks.limit.rate[1])}"
+    if marks.max_failures:
+        yield f"gives up after {text.counted(marks.max_failures.failures, 'failure')}"
+
+
+@click.command(
+    "next",
+    epilog="""\b
+Examples:
+  runner next
+  runner next Backup.nightly --count 10 --from "2027-03-27 12:00" --tz Europe/Paris
+""",
+)
+@click.argument("which", required=False, type=flags.NAME)
+@click.option(
+    "--count",
+    type=click.IntRange(1, MOST_UPCOMING),
+    help="Slots for each handler; by default 5 with WHICH, and otherwise 1.",
+)
+@click.option("--from", "start", metavar="TIME", help="Look on from this time instead of now.")
+@flags.zone
+@flags.folders
+@flags.as_json
+def next_command(
+    which: str | None,
+    count: int | None,
+    start: str | None,
+    tz: tzinfo | None,
+    dirs: Sequence[str],
+    recursive: bool,
+    as_json: bool,
+) -> None:
+    """Show the coming slots of schedules.
+
+    WHICH is a tag or a handler's name. Each slot is shown in its schedule's zone.
+    """
+    after = datetime.now(UTC) if start is None else moments.instant(start, tz, "--from")
+    caller = inspected(dirs, recursive, tz)
+    chosen = caller.handlers if which is None else caller.registry.select(which)
+    scheduled = [handler.name for handler in chosen if handler.scheduled]
+    if which is not None and not scheduled:
+        raise UsageError(f"{which} has no schedule. Give it @periodic or @cron.")
+    count = count or (1 if which is None else 5)
+    slots = [(slot, name) for name in scheduled for slot in caller.upcoming(name, count, after)]
+    slots.sort(key=lambda each: each[0].timestamp())
+    if as_json:
+        text.write_json([{"handler": name, "at": slot.isoformat()} for slot, name in slots])
+    elif not slots:
+        text.say("No schedule has a slot left." if scheduled else "No handler has a schedule.")
+    else:
+        now = time.time()
+        rows = [
+            [f"{slot:%a} {slot.isoformat(' ')}", moments.relative(slot.timestamp(), now), name]
+            for slot, name in slots
+        ]
+        text.write_table(["SLOT", "FROM NOW", "HANDLER"], rows)

@@ -1,0 +1,142 @@
+"""`runner run`. It is started often, so it imports only what the handlers at hand need."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from runner.caller import Caller
+from runner.cli import arguments, flags
+from runner.cli.project import Project
+from runner.errors import UsageError, suggestion, unknown
+from runner.execution.context import Context
+from runner.handler import Handler
+from runner.registry import Registry, by_rank
+
+if TYPE_CHECKING:
+    from runner.stores import Store
+
+
+@click.command(
+    "run",
+    epilog="""\b
+Examples:
+  runner run --tag greet --arg name=Ada
+  runner run --dir jobs --tag extract --tag load --args-file night.json
+  runner run --handler Backup.nightly
+""",
+)
+@flags.setting("--tag", "tags", multiple=True, metavar="TAG", help="Run the handlers with it. May repeat.")
+@click.option("--handler", "names", multiple=True, metavar="NAME", help="Run it, tagged or not. May repeat.")
+@flags.arguments
+@flags.folders
+@flags.store
+@flags.logging
+def run_command(
+    tags: Sequence[str],
+    names: Sequence[str],
+    pairs: Sequence[str],
+    args_file: str | None,
+    dirs: Sequence[str],
+    recursive: bool,
+    store: str | None,
+    log_format: str,
+    log_level: str,
+) -> int:
+    """Run handlers once, by tag or by name.
+
+    Waits for those in the background too, and exits 1 if any failed.
+    """
+    report = _Report(log_format, log_level)
+    if (log_format, log_level) != ("text", "info"):
+        report.logs()
+    given = arguments.gather(pairs, args_file)
+    with Caller(store=partial(_open_store, store, dirs)) as caller:
+        caller.on_error(report.background_error)
+        Project(dirs, recursive).load_into(caller)
+        registry = caller.registry
+        handlers = select(registry, tags, names)
+        given = arguments.taken_by(registry, handlers, given)
+        calls = {handler: arguments.Converter(registry, [handler]).values(given) for handler in handlers}
+        for handler in handlers:
+            handler.require(given, "Give it with --arg NAME=VALUE.")
+        if "logging" in sys.modules or any(map(_may_log, caller.handlers)):
+            report.logs()
+        for handler, values in calls.items():
+            if not report.run(caller, handler, values):
+                break
+        try:
+            caller.join()
+        except (Exception, SystemExit):  # an @on_failure handler's own error, which has been logged
+            report.failed = True
+    return int(report.failed)
+
+
+def select(registry: Registry, tags: Sequence[str], names: Sequence[str]) -> list[Handler]:
+    """What --tag and --handler mean. A tag that is only a setting yields to --handler."""
+    if names and click.get_current_context().get_parameter_source("tags") is not ParameterSource.COMMANDLINE:
+        tags = ()
+    if not tags and not names:
+        choices = suggestion("", registry.by_tag or registry.by_name)
+        raise UsageError(f"Give --tag TAG or --handler NAME. {choices}")
+    for tag in tags:
+        if tag not in registry.by_tag:
+            if tag in registry.by_name:
+                raise UsageError(f"{tag} is a handler's name, not a tag. Use --handler {tag}.")
+            raise unknown("tag", tag, registry.by_tag)
+    return sorted({*registry.tagged(tags), *map(registry.named, names)}, key=by_rank)
+
+
+def _may_log(handler: Handler) -> bool:
+    marks = handler.marks
+    has_policy = marks.retry or marks.timeout or marks.thread or marks.process
+    return bool(has_policy) or "ctx" in handler.signature.supplied
+
+
+def _open_store(store: str | None, dirs: Sequence[str]) -> Store:
+    from runner.cli import storage
+
+    return storage.for_writing(store, dirs)
+
+
+class _Report:
+    """Logs failures, and remembers whether there were any."""
+
+    def __init__(self, log_format: str, log_level: str) -> None:
+        self._log_options = log_format, log_level
+        self.failed = False
+
+    def logs(self) -> ModuleType:
+        from runner.cli import logs
+
+        logs.configure(*self._log_options)
+        return logs
+
+    def background_error(self, error: BaseException, ctx: Context) -> None:
+        self.failed = True
+        self.logs().log_error(error, ctx)
+
+    def run(self, caller: Caller, handler: Handler, values: dict[str, Any]) -> bool:
+        """Run the handler, and say whether to go on to the next."""
+        try:
+            caller.run_handler(handler.name, **values)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                self.failed = True
+                self.logs().log_failure(error, {"handler": _culprit(error, handler)})
+            return False
+        return True
+
+
+def _culprit(error: BaseException, head: Handler) -> str:
+    """The step of the chain that failed, which the library names in a note."""
+    notes = (note for note in getattr(error, "__notes__", ()) if note.startswith("in handler "))
+    return next(notes, head.name).removeprefix("in handler ")

@@ -1,0 +1,172 @@
+"""`runner status` and `runner health`. They read the store, and load no runners."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from typing import Any, get_args
+
+import click
+
+from runner import monitor, steering
+from runner.cli import flags, moments, records, storage, text
+from runner.errors import RunnerError
+from runner.monitor import HandlerView, Overview, Process
+from runner.stores.records import JobState
+
+_STATES: tuple[JobState, ...] = get_args(JobState)
+
+
+@click.command("status", epilog="\b\nExamples:\n  runner status\n  runner status Backup.nightly --json")
+@click.argument("which", required=False, type=flags.NAME)
+@flags.zone
+@flags.stored
+@flags.as_json
+def status_command(
+    which: str | None, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool
+) -> None:
+    """Show what is alive, what ran last and why it failed, and the queues.
+
+    WHICH, a tag or a handler's name, narrows it to those handlers.
+    """
+    opened = storage.existing(store, dirs)
+    view, problems = monitor.overview(opened), monitor.problems(opened)
+    if which is not None:
+        names = set(steering.select(opened, which))
+        view = view._replace(
+            handlers=[each for each in view.handlers if each.name in names],
+            jobs=[each for each in view.jobs if each.handler in names],
+            stranded=[each for each in view.stranded if each.handler in names],
+        )
+    if as_json:
+        text.write_json({"store": opened.location, "problems": problems, **_as_json(view, tz)})
+        return
+    text.say(f"Store {opened.location}, at {moments.local(view.at, tz):%Y-%m-%d %H:%M:%S %Z}")
+    for process in view.processes:
+        text.say(_process_line(process, view.at))
+    for problem in problems:
+        text.say(problem, "red")
+    if view.handlers:
+        text.say()
+        headings = ["HANDLER", "LAST RUN", "STARTED", "TOOK", "NEXT", "OK", "FAILED", "SKIPPED", "NOW"]
+        text.write_table(headings, (row for each in view.handlers for row in _rows(each, view, tz)))
+    _write_jobs(view)
+
+
+def _process_line(process: Process, now: float) -> str:
+    profile, vitals = process.profile, process.vitals
+    parts = [f"up {moments.roughly(now - profile['started_at'])}"]
+    parts.append(text.counted(len(profile["handlers"]), "handler"))
+    if vitals:
+        parts.append(text.counted(vitals["workers"], "worker"))
+    queues = profile["queues"]
+    parts.append("all queues" if queues is None else f"queues {text.some(queues)}" if queues else "no jobs")
+    if vitals and vitals["stopping"]:
+        parts.append("stopping")
+    return f"Alive: {process.name}: {', '.join(parts)}"
+
+
+def _rows(handler: HandlerView, view: Overview, zone: tzinfo | None) -> Iterator[Sequence[str] | str]:
+    last = handler.last
+    if last is None:
+        outcome = ["-", "-", "-"]
+    else:
+        at = last.scheduled_at if last.state == "missed" else last.started_at
+        outcome = [last.state, moments.shown(at, zone), records.took(last)]
+    coming = moments.shown(handler.upcoming[0], zone) if handler.upcoming and not handler.paused else "-"
+    counts = [f"{count:,}" for count in (handler.succeeded, handler.failed, handler.skipped)]
+    yield [handler.name, *outcome, coming, *counts, ", ".join(_conditions(handler, view))]
+    if last is not None and last.error:
+        yield text.headline(last.error)
+
+
+def _conditions(handler: HandlerView, view: Overview) -> Iterator[str]:
+    if run := handler.running:
+        yield f"running for {moments.roughly(run['age'])}{' (past its timeout)' if run['overdue'] else ''}"
+    if handler.paused:
+        yield "paused"
+    if handler.given_up:
+        yield "given up"
+    if not handler.loaded:
+        yield "not loaded" if view.processes else "no daemon"
+
+
+def _write_jobs(view: Overview) -> None:
+    queues = _queues(view)
+    if queues:
+        text.say()
+        rows = [[name, *(f"{counts[state]:,}" for state in _STATES)] for name, counts in queues.items()]
+        text.write_table(["QUEUE", *(state.upper() for state in _STATES)], rows)
+    for count in view.stranded:
+        jobs = text.counted(count.jobs, "queued job")
+        text.say(f"No worker can take {jobs} of {count.handler} in the queue {count.queue!r}.", "yellow")
+    if failed := sorted({count.handler for count in view.jobs if count.state == "failed"}):
+        text.say(f"Jobs of {text.some(failed)} have failed: see `runner jobs list --state failed`.", "red")
+
+
+def _queues(view: Overview) -> dict[str, Counter[str]]:
+    queues: dict[str, Counter[str]] = defaultdict(Counter)
+    for count in sorted(view.jobs):
+        queues[count.queue][count.state] += count.jobs
+    return queues
+
+
+def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
+    processes = [
+        {
+            **{name: value for name, value in each.profile.items() if name != "handlers"},
+            "started_at": moments.iso(each.profile["started_at"], zone),
+            "workers": each.vitals and each.vitals["workers"],
+            "stopping": bool(each.vitals and each.vitals["stopping"]),
+            "silent_for": each.silent_for,
+        }
+        for each in view.processes
+    ]
+    handlers = [
+        {
+            "name": each.name,
+            "tags": each.listing["tags"] if each.listing else [],
+            "when": each.listing["when"] if each.listing else [],
+            "loaded": each.loaded,
+            "paused": each.paused,
+            "given_up": each.given_up,
+            "running": each.running,
+            "last": each.last and records.run_as_json(each.last, zone),
+            "succeeded": each.succeeded,
+            "failed": each.failed,
+            "skipped": each.skipped,
+            "next_at": moments.iso(each.upcoming[0], zone) if each.upcoming and not each.paused else None,
+        }
+        for each in view.handlers
+    ]
+    return {
+        "at": moments.iso(view.at, zone),
+        "processes": processes,
+        "handlers": handlers,
+        "queues": {name: {state: each[state] for state in _STATES} for name, each in _queues(view).items()},
+        "stranded": [
+            {"queue": each.queue, "handler": each.handler, "jobs": each.jobs} for each in view.stranded
+        ],
+    }
+
+
+@click.command("health", epilog="\b\nExample, in a Dockerfile:\n  HEALTHCHECK CMD runner health")
+@flags.stored
+@flags.as_json
+def health_command(dirs: Sequence[str], store: str | None, as_json: bool) -> int:
+    """Exit 1, with the reason, unless the daemons are well.
+
+    They are not if none is alive, a timer has stalled, a run is past its timeout, or a handler's sources
+    have given up. A store that is missing or does not answer counts too.
+    """
+    try:
+        problems = monitor.problems(storage.existing(store, dirs))
+    except RunnerError as error:
+        problems = [text.without_passwords(str(error))]
+    if as_json:
+        text.write_json({"healthy": not problems, "problems": problems})
+    else:
+        for line in problems or ["Healthy."]:
+            text.say(line, "red" if problems else "green")
+    return int(bool(problems))

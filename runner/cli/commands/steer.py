@@ -1,0 +1,78 @@
+"""`runner poke`, `pause`, `resume` and `scale`: orders that reach daemons through the store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from runner import steering
+from runner.caller import MOST_WORKERS
+from runner.cli import flags, storage, text
+from runner.monitor import Process
+
+
+@click.command("poke", epilog="\b\nExample:\n  runner poke Backup.nightly")
+@click.argument("which", required=False, type=flags.NAME)
+@flags.stored
+def poke_command(which: str | None, dirs: Sequence[str], store: str | None) -> int:
+    """Have a running daemon fire handlers now.
+
+    WHICH is a tag or a handler's name; with none, every scheduled handler is fired. The next slot stays.
+    """
+    opened = storage.existing(store, dirs)
+    names, daemons = steering.poke(opened, which)
+    if not names:
+        wanted = "a scheduled handler" if which is None else which
+        text.note(f"No daemon with {wanted} is running on {opened.location}, so nothing was poked.")
+        return 1
+    text.say(f"Poked {text.some(names)}. {_reached(daemons)}")
+    return 0
+
+
+@click.command("pause", epilog="\b\nExamples:\n  runner pause\n  runner pause Backup.nightly")
+@click.argument("which", required=False, type=flags.NAME)
+@flags.stored
+def pause_command(which: str | None, dirs: Sequence[str], store: str | None) -> None:
+    """Hold sources, items and jobs until `runner resume`.
+
+    WHICH is a tag or a handler's name; with none, all are held. Running chains finish, paused slots are
+    not made up, and the pause outlasts a restart.
+    """
+    _report("Paused", *steering.pause(storage.existing(store, dirs), which))
+
+
+@click.command("resume", epilog="\b\nExamples:\n  runner resume\n  runner resume Backup.nightly")
+@click.argument("which", required=False, type=flags.NAME)
+@flags.stored
+def resume_command(which: str | None, dirs: Sequence[str], store: str | None) -> None:
+    """Undo a pause, or revive a handler that has given up.
+
+    WHICH is a tag or a handler's name; with none, all are resumed.
+    """
+    _report("Resumed", *steering.resume(storage.existing(store, dirs), which))
+
+
+@click.command("scale", epilog="\b\nExample:\n  runner scale 32")
+@click.argument("workers", type=click.IntRange(1, MOST_WORKERS))
+@flags.stored
+def scale_command(workers: int, dirs: Sequence[str], store: str | None) -> int:
+    """Set the threads for items and jobs in each running process.
+
+    It outlasts a reload, but not a restart: for that, use --workers.
+    """
+    opened = storage.existing(store, dirs)
+    if not (reached := steering.scale(opened, workers)):
+        text.note(f"No daemon or worker is running on {opened.location}, so nothing was scaled.")
+        return 1
+    text.say(f"Scaled to {text.counted(workers, 'worker')}. {_reached(reached)}")
+    return 0
+
+
+def _report(done: str, names: list[str] | None, reached: list[Process]) -> None:
+    effect = _reached(reached) if reached else "No daemon is running; it holds for the next that starts."
+    text.say(f"{done} {'everything' if names is None else text.some(names)}. {effect}")
+
+
+def _reached(processes: list[Process]) -> str:
+    return f"Sent to the {text.some(list(dict.fromkeys(process.name for process in processes)))}."

@@ -1,0 +1,115 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from runner import options
+from runner.cli.settings import Setting
+from runner.durations import seconds
+from runner.errors import UsageError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Checked(click.ParamType):  # type: ignore[type-arg]
+    """A value that one of the library's own checks reads. Click then names the flag, variable or file."""
+
+    def __init__(self, name: str, read: Callable[[Any, str], object]) -> None:
+        self.name = name
+        self._read = read
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._read(value, self.name)
+        except UsageError as error:
+            self.fail(str(error).removeprefix(f"{self.name}: "), param, ctx)
+
+
+def _zone(value: object, where: str) -> object:
+    from runner.schedules import resolve_zone
+
+    return resolve_zone(value, where)
+
+
+DURATION = Checked("duration", seconds)
+NAME = Checked("name", options.text)
+
+
+def setting(*declarations: str, **details: Any) -> Callable[[Command], Command]:
+    return click.option(*declarations, cls=Setting, **details)
+
+
+def folders(command: Command) -> Command:
+    """`dirs` and `recursive`."""
+    deeper = setting("--recursive/--no-recursive", default=False, help="Load subfolders too.")
+    return dirs(deeper(command))
+
+
+def stored(command: Command) -> Command:
+    """`dirs` and `store`, for a command that loads no runners."""
+    return dirs(store(command))
+
+
+def arguments(command: Command) -> Command:
+    """`pairs` and `args_file`."""
+    pairs = click.option(
+        "--arg",
+        "pairs",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="An argument, converted to its parameter's type. May repeat.  [env var: RUNNER_ARG]",
+    )
+    file = setting("--args-file", type=click.Path(), metavar="FILE", help="A JSON object of arguments.")
+    return pairs(file(command))
+
+
+def logging(command: Command) -> Command:
+    """`log_format` and `log_level`."""
+    formats = click.Choice(["text", "json"], case_sensitive=False)
+    levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+    log_format = setting("--log-format", type=formats, default="text", help="For people, or JSON Lines.")
+    log_level = setting("--log-level", type=levels, default="info", help="The least level that is logged.")
+    return log_format(log_level(command))
+
+
+def dirs(command: Command) -> Command:
+    return setting(
+        "--dir",
+        "dirs",
+        multiple=True,
+        default=["runners"],
+        show_default=True,
+        type=click.Path(readable=False),
+        metavar="FOLDER",
+        help="A folder of runner files. May repeat.",
+    )(command)
+
+
+def store(command: Command) -> Command:
+    return setting(
+        "--store",
+        type=click.Path(readable=False),
+        metavar="PATH|URL",
+        help="A SQLite file or a postgresql:// URL; by default .runner/state.db in the first --dir.",
+    )(command)
+
+
+def zone(command: Command) -> Command:
+    return setting(
+        "--tz", type=Checked("zone", _zone), help="A zone such as Europe/Paris; by default the machine's."
+    )(command)
+
+
+def as_json(command: Command) -> Command:
+    return click.option("--json", "as_json", is_flag=True, help="Write JSON, and nothing else.")(command)
+
+
+def limit(command: Command) -> Command:
+    most = click.IntRange(1, 1_000_000)
+    return click.option("--limit", type=most, default=50, show_default=True, help="Show at most this many.")(
+        command
+    )

@@ -1,0 +1,77 @@
+"""Which store a command means, and opening it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from runner.errors import StoreError, UsageError
+from runner.stores import Store, open_store
+
+_MEMORY = ":memory:"
+
+
+def for_writing(store: str | None, dirs: Sequence[str]) -> Store:
+    """The store, which is created on first use if there is none."""
+    if store is not None:
+        return open_store(store)
+    path = _default_path(dirs)
+    home = os.path.dirname(path)
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(home, 0o700)
+        with suppress(FileExistsError), open(os.path.join(home, ".gitignore"), "x") as ignore:
+            ignore.write("*\n")
+    except OSError as error:
+        raise StoreError(
+            f"The default store {path} cannot be made: {error.strerror}. Choose another place with --store."
+        ) from None
+    return open_store(path)
+
+
+def for_others(store: str | None, dirs: Sequence[str]) -> Store:
+    """`for_writing`, where what is written must outlast the command."""
+    _refuse_memory(store)
+    return _closed_afterwards(for_writing(store, dirs))
+
+
+def existing(store: str | None, dirs: Sequence[str]) -> Store:
+    """The store, for a command that has no business creating one."""
+    _refuse_memory(store)
+    opened = open_store(_default_path(dirs) if store is None else store)
+    if "://" not in opened.location and _is_absent(opened.location):
+        raise UsageError(
+            f"There is no store at {opened.location}: no daemon has run there, and no job was enqueued. "
+            "Start `runner periodic`, or give the --dir or --store that it uses."
+        )
+    return _closed_afterwards(opened)
+
+
+def _is_absent(path: str) -> bool:
+    try:
+        return os.path.getsize(path) == 0
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError as error:
+        raise StoreError(
+            f"The store {path} cannot be read: {error.strerror}. Run this as the user who owns it."
+        ) from None
+
+
+def _default_path(dirs: Sequence[str]) -> str:
+    if not dirs or not dirs[0].strip():
+        raise UsageError("--dir is empty. Give the folder of runner files, or --store.")
+    return os.path.join(os.path.abspath(os.path.expanduser(dirs[0])), ".runner", "state.db")
+
+
+def _refuse_memory(store: str | None) -> None:
+    if store == _MEMORY:
+        raise UsageError(f"A {_MEMORY} store is seen by one process only. Give --store a file or a URL.")
+
+
+def _closed_afterwards(store: Store) -> Store:
+    click.get_current_context().call_on_close(store.close)
+    return store
