@@ -13,6 +13,8 @@ HANDLERS = "handlers"
 UPCOMING = "upcoming"
 #: Operators' orders. A daemon acts on a value when it changes, so each ends with something unique.
 CONTROL = "control"
+#: The topics under which sources remember things, such as a watch's files. An export carries them.
+TOPICS = "topics"
 
 #: `hold:NAME`, or `hold:*` for all, is "pause ..." or "resume ...".
 HOLD, EVERYTHING = "hold:", "*"

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from runner.daemon import bulletin
 from runner.stores.protocol import Store
 from runner.stores.records import RunRecord, Slot, Verdict
 
@@ -28,6 +29,7 @@ class Journal:
         self._records: dict[str, RunRecord] = {}
         self._notes: dict[str, dict[str, str | None]] = {}
         self._open_ids: set[str] = set()
+        self._listed_topics = {bulletin.UPCOMING}
         self._next_write = 0.0
         self.duty = daemon.duty("runner-journal", daemon.outage.patient(self._step))
 
@@ -52,6 +54,9 @@ class Journal:
 
     def note(self, topic: str, key: str, value: str | None) -> None:
         with self._lock:
+            if topic not in self._listed_topics:
+                self._listed_topics.add(topic)
+                self._notes.setdefault(bulletin.TOPICS, {})[topic] = ""
             self._notes.setdefault(topic, {})[key] = value
         self.duty.wake()
 
@@ -77,11 +82,14 @@ class Journal:
             self._daemon.rows_written += len(records)
 
     def _step(self) -> float | None:
+        daemon = self._daemon
         if self._claims:
+            was_clear = not (self._records or self._notes)
             self._decide()
+            if was_clear:  # the runs come first, but slot after slot must not put off what is waiting
+                self._next_write = daemon.engine.monotonic() + _LINGER_SECONDS
         if not (self._records or self._notes):
             return None
-        daemon = self._daemon
         wait = self._next_write - daemon.engine.monotonic()
         if wait > 0 and not daemon.manual and not daemon.stopping:
             return wait
@@ -103,4 +111,3 @@ class Journal:
             if self._claims:
                 self.duty.wake()
         daemon.rows_written += len(claims)
-        self._next_write = daemon.engine.monotonic() + _LINGER_SECONDS  # the runs come first

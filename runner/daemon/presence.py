@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from runner.daemon import bulletin, reports
 from runner.daemon.overlap import Occasion
-from runner.errors import InterruptedRun, UsageError
+from runner.errors import InterruptedRun, StoreUnavailable, UsageError
 from runner.stores.protocol import Store
 from runner.stores.records import Retention, RunRecord, Topic
 
@@ -32,18 +32,23 @@ class Presence:
         self.rescheduled: set[str] = set()
         #: Called when a job may have been queued, and with the ids of running ones that were cancelled.
         self.on_jobs: Callable[[], object] = lambda: None
-        self.on_cancel: Callable[[set[int] | None], object] = lambda ids: None
-        self._news = True
+        self.on_cancel: Callable[[set[int]], object] = lambda ids: None
+        #: Called when this process learns that it was given up for dead, before it joins again.
+        self.on_lost: Callable[[], object] = lambda: None
+        self._news = self._may_have_interrupted = True
         self._answered_at = 0.0
         self._pruned_at = daemon.engine.monotonic() - _PRUNE_SECONDS
         self._pruned_rows = 0
         self._stop_listening: Callable[[], None] | None = None
         self.duty = daemon.duty("runner-presence", daemon.outage.patient(self._step))
-        self._pruner = daemon.duty("runner-pruner", daemon.outage.patient(self._prune))
+        self._pruner = daemon.duty("runner-pruner", self._prune)
 
     def open(self) -> None:
         """Join, and learn what is paused, before anything runs."""
         daemon, memory = self._daemon, self._store.memory
+        # Read first: an order given once this process can be seen must not be taken for an old one.
+        if not self.peer:
+            self._obey(memory.notes(bulletin.CONTROL), standing_only=True)
         self.peer = self.peer or self._store.join(json.dumps(reports.profile(daemon)))
         self._stop_listening = self._stop_listening or self._store.listen(self._hear)
         known = memory.notes(bulletin.HANDLERS)
@@ -62,7 +67,10 @@ class Presence:
         if changed:
             memory.note(bulletin.HANDLERS, changed)
         self._store.rescue()
-        self._obey(memory.notes(bulletin.CONTROL), standing_only=True)
+
+    def is_known(self) -> bool:
+        """Whether the store still has this process as alive."""
+        return any(peer.id == self.peer for peer in self._store.peers())
 
     def leave(self) -> None:
         if self._stop_listening is not None:
@@ -86,27 +94,31 @@ class Presence:
             and daemon.engine.monotonic() - self._answered_at > _LEASE_SECONDS
         ):
             daemon.set_leases(set())
-        news, self._news = self._news, False
-        try:
-            if news:
-                self._obey(self._store.memory.notes(bulletin.CONTROL))
-            self._beat()
-            if (self._store.rescue() or news) and daemon.firing and daemon.kind == "daemon":
-                for run in self._store.memory.take_interrupted([each.name for each in daemon.handlers]):
-                    self._recover(run)
-            elif news and not daemon.firing and not daemon.stopping:
-                self._news = True
-            self._renew_leases()
-            for publish in daemon.publishers:
-                publish()
-        except BaseException:
-            self._news = self._news or news
-            raise
+        if self._news:
+            self._read_news()
+        self._beat()
+        if self._store.rescue():
+            self._may_have_interrupted = True
+        if self._may_have_interrupted and daemon.firing and daemon.kind == "daemon":
+            for run in self._store.memory.take_interrupted([each.name for each in daemon.handlers]):
+                self._recover(run)
+            self._may_have_interrupted = False
+        self._renew_leases()
+        for publish in daemon.publishers:
+            publish()
         if daemon.engine.clock.virtual:
             return None
         if self._needs_pruning():
             self._pruner.wake()
         return _BEAT_SECONDS
+
+    def _read_news(self) -> None:
+        self._news, self._may_have_interrupted = False, True
+        try:
+            self._obey(self._store.memory.notes(bulletin.CONTROL))
+        except StoreUnavailable:
+            self._news = True
+            raise
 
     def _beat(self) -> None:
         daemon = self._daemon
@@ -114,7 +126,7 @@ class Presence:
         pulse = self._store.heartbeat(self.peer, json.dumps(reports.vitals(daemon)))
         if not pulse.known:
             daemon.set_leases(set())
-            self.on_cancel(None)
+            self.on_lost()
             self.peer = self._store.join(json.dumps(reports.profile(daemon)))
             daemon.log.warning(
                 "This process was given up for dead, and others have its work. It has joined again"
@@ -132,6 +144,8 @@ class Presence:
             for source in daemon.leasing
             if source.lease and (daemon.firing or (source.working and source.leased))
         }
+        if daemon.leases - wanted and daemon.journal is not None:
+            daemon.journal.flush()  # the next holder must find all that was done
         if wanted != daemon.leases:
             daemon.set_leases(self._store.memory.lease(self.peer, wanted))
 
@@ -144,7 +158,10 @@ class Presence:
         daemon = self._daemon
         if self._needs_pruning() and not daemon.stopping:
             rows = daemon.rows_written
-            self._store.prune(Retention())
+            try:
+                self._store.prune(Retention())
+            except StoreUnavailable as error:  # nothing waits for it, least of all a shutdown
+                daemon.warn("prune", "Old history is not pruned for now: %s", error)
             self._pruned_at, self._pruned_rows = daemon.engine.monotonic(), rows
 
     def _obey(self, orders: dict[str, str], standing_only: bool = False) -> None:
@@ -182,12 +199,13 @@ class Presence:
         handler = daemon.engine.registry.by_name[run.handler]
         retry = handler.marks.retry
         # The arguments of other runs were never stored, and their sources deliver again by themselves.
-        again = retry and run.attempts <= retry.times and run.source in ("schedule", "poke", "recovery")
+        repeatable = run.source in ("schedule", "poke", "recovery") and not daemon.lacking(handler)
+        again = repeatable and retry and run.attempts <= retry.times
         message = f"A run of {run.handler} was cut off by a crash or by the end of the grace time. " + (
             "It runs again now." if again else "It is not run again."
         )
         daemon.report(handler, InterruptedRun(message), scheduled_at=run.scheduled_at)
-        if again and not daemon.lacking(handler):
+        if again:
             turnstile = daemon.turnstiles[handler]
             at = run.scheduled_at or run.started_at
             turnstile.request(

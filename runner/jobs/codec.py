@@ -2,13 +2,17 @@
 
 Values that JSON keeps are stored as one object. If some need their annotation to be rebuilt, the text
 is `[object, [their names]]`, so that a date and the string that spells it are never confused.
+
+Encoding, comparing and rebuilding a value run the user's own code, which may raise anything.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from enum import Enum, EnumType
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -18,8 +22,6 @@ LARGEST_BYTES = 1024 * 1024
 
 #: The type of the value of a name, or None.
 Types = Callable[[str], Any]
-
-_FAULTS = (msgspec.MsgspecError, TypeError, ValueError, ArithmeticError, RecursionError, NameError)
 
 
 def _encode_other(value: object) -> str:
@@ -36,25 +38,32 @@ def _decode_other(kind: Any, value: object) -> PurePath:
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 _decode = msgspec.json.Decoder().decode
+_decode_stored = msgspec.json.Decoder(dict[str, Any] | tuple[dict[str, Any], list[str]]).decode
 
 
 def convert(value: Any, kind: Any) -> Any:
     """A JSON value as the annotated type. Raises `ValueError` if it is not one."""
     try:
         return msgspec.json.decode(_encode(value), type=kind, dec_hook=_decode_other)
-    except _FAULTS as error:
+    except Exception as error:
         raise ValueError(str(error)) from None
 
 
-def dump(values: Mapping[str, Any], types: Types, where: str) -> str:
+def holds_enum(kind: Any) -> bool:
+    """A member of a `StrEnum` or an `IntEnum` equals its JSON, so only the annotation gives it away."""
+    return isinstance(kind, Enum | EnumType) or any(map(holds_enum, get_args(kind)))
+
+
+def dump(values: Mapping[str, Any], types: Types, where: str, enums: Collection[str] = ()) -> str:
+    """`enums` names the values whose type `holds_enum`."""
     try:
         encoded = _encode(values)
-        is_plain = len(encoded) > LARGEST_BYTES or _decode(encoded) == values
-    except _FAULTS:
+        is_plain = len(encoded) > LARGEST_BYTES or (not enums and _decode(encoded) == values)
+    except Exception:
         is_plain = False
     if not is_plain:
-        typed = [name for name, value in values.items() if _needs_type(name, value, types, where)]
-        encoded = _encode([values, typed])
+        typed = [name for name in values if _needs_type(name, values[name], types, where, name in enums)]
+        encoded = _encode([values, typed] if typed else values)
     if len(encoded) > LARGEST_BYTES:
         raise UsageError(
             f"{where}: expected at most 1 MiB to store, got {len(encoded):,} bytes. "
@@ -63,17 +72,18 @@ def dump(values: Mapping[str, Any], types: Types, where: str) -> str:
     return encoded.decode()
 
 
-def _needs_type(name: str, value: Any, types: Types, where: str) -> bool:
+def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) -> bool:
     kind = None
-    try:
+    with suppress(Exception):
         plain = _decode(_encode({name: value}))[name]
-        kind = types(name)
-        if plain == value:
+        is_equal = plain == value
+        if is_equal and not is_enum:
             return False
-        if kind is not None and convert(plain, kind) == value:
-            return True
-    except _FAULTS:
-        pass
+        with suppress(ValueError):
+            if (kind := types(name)) is not None and convert(plain, kind) == value:
+                return True
+        if is_equal:
+            return False
     fix = (
         "Pass JSON values, or annotate it with its exact type" if kind is None else f"It is annotated {kind}"
     )
@@ -85,16 +95,23 @@ def _needs_type(name: str, value: Any, types: Types, where: str) -> bool:
 
 def load(text: str, types: Types | None = None) -> dict[str, Any]:
     """The stored values; with no `types`, as the JSON that they were stored as."""
-    stored = _decode(text)
+    try:
+        stored = _decode_stored(text)
+    except msgspec.DecodeError:
+        raise UsageError("The stored arguments are not a JSON object.") from None
     if type(stored) is dict:
         return stored
     values: dict[str, Any] = stored[0]
-    for name in stored[1] if types else ():
-        kind = types and types(name)
-        try:
-            if kind is None:
-                raise ValueError("it no longer has an annotation")
-            values[name] = convert(values[name], kind)
-        except ValueError as error:
-            raise UsageError(f"The stored {name!r} does not fit its parameter any more: {error}.") from None
+    if types is not None:
+        for name in stored[1]:
+            values[name] = _rebuilt(name, values.get(name), types(name))
     return values
+
+
+def _rebuilt(name: str, plain: Any, kind: Any) -> Any:
+    if kind is None:
+        raise UsageError(f"The stored {name!r} needs the annotation that its parameter no longer has.")
+    try:
+        return convert(plain, kind)
+    except ValueError:  # its message may quote the value
+        raise UsageError(f"The stored {name!r} does not fit its annotation, which is now {kind}.") from None

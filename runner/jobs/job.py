@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, get_args
 
 from runner import options
 from runner.clock import Clock
 from runner.durations import in_words, seconds
-from runner.errors import JobFailed, UsageError, WaitTimeout, expected, unknown
+from runner.errors import JobFailed, StoreUnavailable, UsageError, WaitTimeout, expected, unknown
 from runner.execution.run import current
 from runner.execution.waiting import Latch
 from runner.jobs import codec
@@ -118,8 +118,8 @@ class Job:
         clock = self._jobs.clock
         limit = float("inf") if timeout is None else seconds(timeout, "wait(timeout)")
         deadline, pause = clock.monotonic() + limit, 0.001
-        while self.refresh().state not in _FINISHED:
-            if (left := deadline - clock.monotonic()) <= 0:
+        while not self._has_finished(patient=(left := deadline - clock.monotonic()) > 0):
+            if left <= 0:
                 raise WaitTimeout(
                     f"Job {self.id} ({self.handler}) is still {self.state} after {in_words(limit)}."
                 )
@@ -130,6 +130,14 @@ class Job:
         if self.state == "failed":
             raise JobFailed(f"Job {self.id} ({self.handler}) failed:\n{self.error}")
         return self.result
+
+    def _has_finished(self, patient: bool) -> bool:
+        try:
+            return self.refresh().state in _FINISHED
+        except StoreUnavailable:  # the job outlasts an outage, so the wait does too
+            if not patient:
+                raise
+            return False
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and (self.id, self.record.enqueued_at) == (
@@ -205,14 +213,15 @@ class Jobs:
         queue: str | None = None,
     ) -> int:
         """Delete finished jobs, and count them. Failed ones go only when `state` says so."""
-        states = [_state(each) for each in ([state] if isinstance(state, str) else state)]
+        several = isinstance(state, Iterable) and not isinstance(state, str)
+        states = list(map(_state, state)) if several else [_state(state)]
         if not set(states) <= set(_FINISHED):
             raise expected("purge(state)", "succeeded, failed or cancelled", state, "Cancel a job to end it.")
         age = seconds(older_than, "purge(older_than)")
         return self.store.queue.purge(states, age, _name(handler, "handler"), _name(queue, "queue"))
 
 
-def _state(given: str) -> JobState:
+def _state(given: Any) -> JobState:
     for state in STATES:
         if state == options.text(given, "state").strip().lower():
             return state

@@ -30,11 +30,13 @@ def catch_up(timetable: Timetable, newest: Mapping[str, float]) -> None:
             if last < member.turnstile.since:
                 member.turnstile.since, member.turnstile.whole = last, True
             assert latest is not None
-            is_newest = latest > (missed[key][0] if key in missed else last)
-            if is_newest and member.handler.name not in daemon.presence.rescheduled:
+            if latest > (missed[key][0] if key in missed else last):
                 missed[key] = latest, entry, member
     for slot, entry, member in sorted(missed.values(), key=lambda each: each[2].rank):
         handler, occasion = member.handler, entry.occasion(slot)
+        if handler.name in daemon.presence.rescheduled:  # written down, or the next start would make it up
+            member.turnstile.write_off(occasion, "skipped", "Its schedule has changed since.")
+            continue
         following = min((each.schedule.after(now) or math.inf) for each in timetable.by_handler[handler])
         if daemon.holds.holds(handler.name) or _worth_running(
             member.mark.catch_up, now - slot, following - now

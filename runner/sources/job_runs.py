@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import UsageError
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run, passed_on
-from runner.jobs import codec
 from runner.jobs.shapes import Shape
 from runner.marks import Retry
 from runner.stores.records import Claim, NewJob, Outcome
 
 if TYPE_CHECKING:
     from runner.execution.timer import Timer
+    from runner.sources.job_claims import Claims, Throttle
     from runner.sources.worker import Worker
 
 _DEFAULT_RETRY = Retry(0)
@@ -25,10 +25,13 @@ class JobChain(Chain):
     source = "job"
     _next_jobs: tuple[NewJob, ...] = ()
     _unstorable: BaseException | None = None
+    #: The `@limit` under which it has a place.
+    throttle: Throttle | None = None
 
-    def __init__(self, worker: Worker, claim: Claim, shape: Shape) -> None:
+    def __init__(self, worker: Worker, claims: Claims, claim: Claim, shape: Shape) -> None:
         self.engine = worker.daemon.engine
         self.job_id = claim.id
+        self.claims = claims
         self.claim = claim
         self._worker = worker
         self._shape = shape
@@ -44,10 +47,9 @@ class JobChain(Chain):
         daemon.runs.add(run)
         try:
             self._own = self._shape.load(claim.arguments, daemon.arguments)
-        except ValueError as error:
-            self._worker.passed_gate(run.state)
+        except UsageError as error:
             run.state.executed += 1
-            self._fail_once(run, error, "It changed after the job was stored. Mend it, then retry the job.")
+            self._fail_once(run, error, "The job does not fit the handler. Mend that, then retry the job.")
             self.released(run)
             return
         run.arguments = {**daemon.arguments, **self._own} if daemon.arguments else self._own
@@ -64,7 +66,9 @@ class JobChain(Chain):
     def expendable(self, run: Run) -> bool:
         return True
 
-    def retry_policy(self, run: Run) -> Retry:
+    def retry_policy(self, run: Run) -> Retry | None:
+        if self.cancelled and run.lingering is None:
+            return None
         return (run.state.marks.retry or _DEFAULT_RETRY)._replace(times=self.claim.max_attempts - 1)
 
     def defers(self, run: Run, error: BaseException, delay: float) -> bool:
@@ -72,26 +76,19 @@ class JobChain(Chain):
             delay += 1  # only at shutdown: let this process end before another starts the job
             self._worker.daemon.forget(run)
         claim = self.claim
-        self._worker.finish(
-            Outcome(claim.id, claim.attempt, "retry", None, tracebacks.full_text(error), delay)
-        )
+        self._finish(run, Outcome(claim.id, claim.attempt, "retry", None, tracebacks.full_text(error), delay))
         return True
 
-    def began(self, run: Run) -> None:
-        if run.state.gate is not None:
-            self._worker.passed_gate(run.state)
-
     def dropped(self, run: Run) -> None:
-        self._worker.passed_gate(run.state)
-        self._worker.finish(Outcome(self.claim.id, self.claim.attempt, "released"))
+        self._finish(run, Outcome(self.claim.id, self.claim.attempt, "released"))
 
     def follow(self, run: Run, result: Any) -> None:
-        arguments = passed_on(self._own, "result", result)
         shapes = [
             self._worker.shapes[each.name] for each in self.engine.registry.followers(run.state.handler)
         ]
         claim = self.claim
         try:
+            arguments = passed_on(self._own, "result", result)
             self._next_jobs = tuple(
                 NewJob(
                     shape.handler.name,
@@ -102,7 +99,7 @@ class JobChain(Chain):
                 )
                 for shape in shapes
             )
-        except UsageError as error:
+        except Exception as error:  # a result that is a mapping of the user's own may raise anything
             self._unstorable = error
 
     def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
@@ -112,22 +109,29 @@ class JobChain(Chain):
             self._fail_once(run, error, "The job's own work is done, but its @then cannot be queued.")
         elif error is not None:
             self._fail(run, error)
+        elif self.cancelled and "ctx" in run.state.supplied:  # it may have returned with its work half done
+            self._finish(run, Outcome(claim.id, claim.attempt, "failed"))
         else:
             if daemon.observer is not None:
                 daemon.observer(run, result, None)
             run.state.streak = 0
             stored = None if result is None else self._stored(result)
-            self._worker.finish(
-                Outcome(claim.id, claim.attempt, "succeeded", stored, None, 0.0, self._next_jobs)
+            self._finish(
+                run, Outcome(claim.id, claim.attempt, "succeeded", stored, None, 0.0, self._next_jobs)
             )
 
     def released(self, run: Run) -> None:
         self._worker.daemon.forget(run)
 
+    def _finish(self, run: Run, outcome: Outcome) -> None:
+        if (throttle := self.throttle) is not None:
+            throttle.leave() if run.lingering is None else run.lingering.then(throttle.leave)
+        self._worker.finish(self, outcome)
+
     def _stored(self, result: Any) -> str | None:
         name = self._shape.handler.name
         try:
-            return codec.dump({"result": result}, self._shape.result_type, name)
+            return self._shape.dump_result(result)
         except UsageError as error:
             self._worker.daemon.warn(("result", name), "A job's result is kept as None. %s", error)
             return None
@@ -144,7 +148,7 @@ class JobChain(Chain):
         daemon, claim = self._worker.daemon, self.claim
         if daemon.observer is not None:
             daemon.observer(run, None, error)
-        self._worker.finish(Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
+        self._finish(run, Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
         daemon.failed(run, error, run.state.handler, in_lane=False, keep=False)
         if run.lingering is not None:
             daemon.forget(run)

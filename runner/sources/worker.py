@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 
 from runner.daemon.daemon import Daemon
 from runner.daemon.source import Source
-from runner.execution.state import HandlerState
+from runner.errors import StoreError
 from runner.jobs.shapes import Shapes
+from runner.sources.job_claims import Claims, Throttle
 from runner.sources.job_runs import JobChain
-from runner.stores.records import Batch, Claim, Demand, Outcome
+from runner.stores.records import Batch, Demand, Outcome
 
 #: Quick jobs are claimed ahead, as many as take this long, but never more than `_MOST_AHEAD`.
 _BATCH_SECONDS = 0.005
 _MOST_AHEAD = 500
 #: A job claimed ahead that has not started by then is handed back, so that no one hoards slow jobs.
 _HOARD_SECONDS = 0.025
+#: One claimed for a free thread that has not started by then is handed back too: items have the threads.
+_CROWDED_SECONDS = 0.5
 #: Workers are woken. This is for a job that is due but not to be had, and for a wake-up that was lost.
 _SOON_SECONDS = 0.1
 _LONGEST_SLEEP = 10.0
@@ -30,29 +36,29 @@ class Worker(Source):
         self.shapes = shapes
         #: How the attempts that this worker made have ended.
         self.counts = Counter[str]()
-        self._queue = daemon.store.queue
+        self._queue, self._presence = daemon.store.queue, daemon.presence
         self._drain = drain
         self._exchanging = threading.Lock()
-        self._names: frozenset[str] = frozenset()
-        self._ready: deque[Claim] = deque()
-        self._outcomes: deque[Outcome] = deque()
-        self._running: dict[int, JobChain] = {}
-        self._held: set[int] = set()
+        #: The handlers that are not paused. Unknown until the start.
+        self._names: frozenset[str] | None = None
+        self._claims = Claims()
+        self._running: set[JobChain] = set()
         self._retrying: set[int] = set()
-        #: Handlers with a job that waits at their `@limit`. No more of theirs are taken meanwhile.
-        self._at_gate: dict[str, int] = {}
+        self._cancelled: set[int] = set()
         self._ahead = 0
         self._claimed_at = 0.0
-        self._alone: int | None = None
-        self._in_doubt = self._closed = False
+        self._alone = self._crowded = self._closed = False
         self._duty = daemon.duty(
             "runner-jobs", daemon.outage.patient(self._step), longest_sleep=_LONGEST_SLEEP
         )
-        daemon.presence.on_jobs, daemon.presence.on_cancel = self._duty.wake, self._cancel
+        limits = ((each.name, each.marks.limit) for each in daemon.handlers)
+        self._throttles = {name: Throttle(limit, self._duty.wake) for name, limit in limits if limit}
+        presence = self._presence
+        presence.on_jobs, presence.on_cancel, presence.on_lost = self._duty.wake, self._cancel, self._lose
 
     @property
     def settled(self) -> bool:
-        return not self._held and not self._exchanging.locked()
+        return not (self._exchanging.locked() or self._claims.held or self._claims.in_doubt)
 
     @property
     def summary(self) -> dict[str, int]:
@@ -63,8 +69,11 @@ class Worker(Source):
         return False
 
     def refresh(self) -> None:
-        holds = self.daemon.holds
-        self._names = frozenset(each.name for each in self.daemon.handlers if not holds.holds(each.name))
+        daemon = self.daemon
+        with daemon.lock:  # or the older of two refreshes could have the last word
+            self._names = frozenset(
+                each.name for each in daemon.handlers if not daemon.holds.holds(each.name)
+            )
         self._duty.wake()
 
     def stop(self) -> None:
@@ -73,122 +82,150 @@ class Worker(Source):
     def hand_back(self) -> None:
         self._closed = True
         with self._exchanging:
-            self._release(keep=0)
-            if self._outcomes:
+            self._claims.release()
+            if self._claims.unreported:
                 self._exchange(None)
 
-    def finish(self, outcome: Outcome) -> None:
-        self._outcomes.append(outcome)
-        self._running.pop(outcome.id, None)
-        if not self._ready:
+    def finish(self, chain: JobChain, outcome: Outcome) -> None:
+        self._running.discard(chain)
+        if chain.cancelled and chain.claims is self._claims and outcome.state != "succeeded":
+            self._cancelled.add(outcome.id)
+        chain.claims.outcomes.append(outcome)
+        if not chain.claims.ready:
             self._duty.wake()
 
-    def passed_gate(self, state: HandlerState) -> None:
-        if self._at_gate.pop(state.handler.name, None) is not None:
-            self._duty.wake()
-
-    def _cancel(self, ids: set[int] | None) -> None:
-        """Cancel these jobs' runs, or all of them when this worker has lost its claims."""
-        if ids is None:
-            self._release(keep=0)
-        for job_id, chain in list(self._running.items()):
-            if (ids is None or job_id in ids) and not chain.cancelled:
+    def _cancel(self, ids: set[int]) -> None:
+        for chain in self._running.copy():
+            if chain.job_id in ids and not chain.cancelled:
                 self.daemon.engine.cancel(chain)
 
+    def _lose(self) -> None:
+        """This process was given up for dead, and others may be running its jobs."""
+        with self._exchanging:
+            lost, self._claims = self._claims, Claims()
+            lost.ready.clear()
+        for chain in self._running.copy():
+            self.daemon.engine.cancel(chain)
+
     def _work_one(self) -> None:
+        claims = self._claims
         try:
-            claim = self._ready.popleft()
+            claim = claims.ready.popleft()
         except IndexError:
             return
         name = claim.handler
-        shape = self.shapes[name]
-        unwanted = name not in self._names or self.daemon.stopping
-        if unwanted or (shape.handler.marks.limit and self._at_gate.setdefault(name, claim.id) != claim.id):
+        throttle = self._throttles.get(name)
+        unwanted = self.daemon.stopping or self.daemon.holds.holds(name)
+        if unwanted or (throttle and not throttle.enter(self.daemon.engine.monotonic())):
             self._ahead //= 2
-            self.finish(Outcome(claim.id, claim.attempt, "released"))
+            claims.hand_back(claim)
+            self._duty.wake()
             return
-        chain = self._running[claim.id] = JobChain(self, claim, shape)
+        chain = JobChain(self, claims, claim, self.shapes[name])
+        if throttle:
+            chain.throttle = throttle
+        self._running.add(chain)
         chain.work()
-
-    def _release(self, keep: int) -> None:
-        while len(self._ready) > keep:
-            try:
-                claim = self._ready.pop()
-            except IndexError:
-                return
-            self._outcomes.append(Outcome(claim.id, claim.attempt, "released"))
 
     def _step(self) -> float | None:
         daemon = self.daemon
         with self._exchanging:
-            if self._closed:
+            if self._closed or self._names is None:
                 return None
-            waited = daemon.engine.monotonic() - self._claimed_at
-            if self._ready and waited < _HOARD_SECONDS and not daemon.stopping:
-                return _HOARD_SECONDS - waited
-            if self._ready:
-                self._ahead = 0
-                self._release(keep=0 if daemon.stopping else max(0, self._free()))
-            demand = self._demand()
-            if demand is None and not self._outcomes and not self._in_doubt:
-                return self._nothing_to_claim(Batch([])) if daemon.firing and not self._names else None
-            batch = self._exchange(demand)
-            self._accept(batch, demand, waited)
-        if self._ready:
-            return _HOARD_SECONDS
-        return None if demand is None or batch.claims else self._nothing_to_claim(batch)
+            claims, now = self._claims, daemon.engine.monotonic()
+            waited = now - self._claimed_at
+            if claims.ready:
+                if waited < _HOARD_SECONDS and not daemon.stopping:
+                    return _HOARD_SECONDS - waited
+                self._stop_hoarding(waited)
+            closed = self._closed_throttles(now)
+            demand = None if self._crowded else self._demand(closed, self._free(), self._ahead)
+            batch = self._exchange(demand) if demand or claims.unreported else Batch([])
+            if demand and batch.claims:
+                self._pace(batch, demand, waited)
+                self._accept(batch)
+                if len(batch.claims) < demand.free:  # to learn when the next one is due
+                    self._duty.wake()
+            if claims.ready:
+                return _HOARD_SECONDS
+            if batch.claims:
+                return None
+            has_asked = demand is not None or not self._names
+            if self._drain and has_asked and not closed and not claims.held and batch.next_in != 0:
+                # To a peer given up for dead, every queue looks empty.
+                if not batch.others_running and self._presence.is_known():
+                    daemon.on_stop()
+                return _SOON_SECONDS  # those may fail, or queue more
+            next_job = _SOON_SECONDS if batch.next_in == 0 else batch.next_in or math.inf
+            wait = min([next_job, *closed.values()])
+            return None if wait == math.inf else wait
 
     def _free(self) -> int:
-        return self.daemon.engine.workers.size - len(self._running) + len(self._at_gate)
+        daemon = self.daemon
+        threads = 1 if daemon.manual and not daemon.engine.clock.virtual else daemon.engine.workers.size
+        return threads - max(self._claims.started, len(self._running))
 
-    def _demand(self) -> Demand | None:
-        daemon, free = self.daemon, self._free()
-        if not daemon.firing or self._ready or free <= 0 or self._alone in self._running:
+    def _closed_throttles(self, now: float) -> dict[str, float]:
+        return {name: wait for name, each in self._throttles.items() if (wait := each.closed_for(now))}
+
+    def _stop_hoarding(self, waited: float) -> None:
+        daemon, self._ahead = self.daemon, 0
+        if waited >= _CROWDED_SECONDS and not daemon.manual and not self._crowded:
+            self._crowded = True
+            self._wait_for_thread()
+        self._claims.release(keep=0 if daemon.stopping or self._crowded else max(0, self._free()))
+
+    def _wait_for_thread(self) -> None:
+        self.daemon.work(self.handler, partial(self._claim_here, self.daemon.engine.monotonic()))
+
+    def _claim_here(self, asked_at: float) -> None:
+        """While threads are scarce, a job is claimed only by the thread that is about to run it."""
+        now, batch = self.daemon.engine.monotonic(), Batch([])
+        with self._exchanging:
+            demand = self._demand(self._closed_throttles(now), free=1, ahead=0)
+            if demand and not self._closed and now - asked_at >= _HOARD_SECONDS:
+                with suppress(StoreError):  # the duty takes over, and meets it too
+                    batch = self._exchange(demand)
+            self._crowded = bool(batch.claims)
+            if batch.claims:
+                self._claims.ready.extend(batch.claims)
+                self._alone, self._claimed_at = batch.claims[0].alone, self.daemon.engine.monotonic()
+        if batch.claims:
+            self._wait_for_thread()
+            self._work_one()
+        self._duty.wake()
+
+    def _demand(self, closed: Collection[str], free: int, ahead: int) -> Demand | None:
+        daemon, claims, names = self.daemon, self._claims, self._names
+        idle = len(claims.held) == len(claims.outcomes) and not self._running
+        if names and closed:
+            names = names.difference(closed)
+        if not names or not daemon.firing or claims.ready or free <= 0 or (self._alone and not idle):
             return None
-        names = self._names.difference(self._at_gate.copy()) if self._at_gate else self._names
-        idle = len(self._held) == len(self._outcomes)
-        return Demand(names, daemon.queues, free + self._ahead, free, idle) if names else None
+        return Demand(names, daemon.queues, free + ahead, free, idle)
 
     def _exchange(self, demand: Demand | None) -> Batch:
-        outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
-        try:
-            holding = self._held.copy() if self._in_doubt else None
-            batch = self._queue.exchange(self.daemon.peer, outcomes, demand, holding)
-        except BaseException:
-            self._outcomes.extendleft(reversed(outcomes))
-            self._in_doubt = True
-            raise
-        self._in_doubt = False
-        ids = [outcome.id for outcome in outcomes]
-        self._held.difference_update(ids)
-        self.counts.update([outcome.state for outcome in outcomes])
-        self.daemon.rows_written += len(ids)
-        if self._drain:
+        outcomes, batch = self._claims.exchange(self._queue, self.daemon.peer, demand)
+        self.daemon.rows_written += len(outcomes)
+        if self._drain and self._retrying:
             self._retrying.difference_update(each.id for each in outcomes if each.state != "released")
+        if cancelled := self._cancelled and self._cancelled.intersection(each.id for each in outcomes):
+            self._cancelled -= cancelled
+            outcomes = [each for each in outcomes if each.id not in cancelled]
+        self.counts.update([each.state for each in outcomes])
+        if self._drain and self.counts["retry"]:
             self._retrying.update(each.id for each in outcomes if each.state == "retry")
         return batch
 
-    def _accept(self, batch: Batch, demand: Demand | None, last_batch_took: float) -> None:
-        claims = batch.claims
-        if not claims or demand is None:
-            return
-        if len(claims) == demand.limit and not self.daemon.manual:
-            quick = last_batch_took < _BATCH_SECONDS and len(self._held) < demand.free + self._ahead // 2
+    def _pace(self, batch: Batch, demand: Demand, last_batch_took: float) -> None:
+        if len(batch.claims) == demand.limit and not self.daemon.manual:
+            unfinished = len(self._claims.held) - len(batch.claims)
+            quick = last_batch_took < _BATCH_SECONDS and unfinished < demand.free + self._ahead // 2
             self._ahead = min(_MOST_AHEAD, 2 * self._ahead + 1) if quick else self._ahead * 3 // 4
-        self._alone = claims[0].id if claims[0].alone else None
-        self._held.update([claim.id for claim in claims])
-        self._claimed_at = self.daemon.engine.monotonic()
-        self._ready.extend(claims)
-        work, handler, work_one = self.daemon.work, self.handler, self._work_one
-        for _ in claims:
-            work(handler, work_one)
-        if len(claims) < demand.free:  # to learn when the next one is due
-            self._duty.wake()
 
-    def _nothing_to_claim(self, batch: Batch) -> float | None:
-        is_due = batch.next_in is not None and batch.next_in <= 0
-        if self._drain and not self._held and not is_due:
-            if not batch.others_running:
-                self.daemon.on_stop()
-            return _SOON_SECONDS  # those may fail, or queue more
-        return _SOON_SECONDS if is_due else batch.next_in
+    def _accept(self, batch: Batch) -> None:
+        self._alone, self._claimed_at = batch.claims[0].alone, self.daemon.engine.monotonic()
+        self._claims.ready.extend(batch.claims)
+        work, handler, work_one = self.daemon.work, self.handler, self._work_one
+        for _ in batch.claims:
+            work(handler, work_one)

@@ -1,0 +1,178 @@
+"""Moving what matters from one store to another, as JSON Lines.
+
+The first line is a header, and the last counts those between, so that a file cut short is noticed.
+Each of the others is `{"job": ...}`, `{"slot": ...}` or `{"note": ...}`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from runner import options
+from runner.daemon import bulletin
+from runner.errors import UsageError
+from runner.jobs import codec
+from runner.stores.protocol import Store
+from runner.stores.records import JobRecord
+
+FORMAT, VERSION = "runner-jobs", 1
+#: The notes that say which exports a store has taken in.
+_IMPORTED = "imported"
+_LONGEST_LINE = 32 * 1024 * 1024
+
+Count = Annotated[int, Meta(ge=0, le=options.LARGEST)]
+Instant = Annotated[float, Meta(ge=-62_135_596_800, le=253_402_300_799)]  # the years 1 to 9999
+
+
+class _Header(Struct):
+    format: str
+    version: int
+    id: str = ""
+
+
+class _Job(Struct, forbid_unknown_fields=True):
+    id: int
+    handler: str
+    arguments: str
+    max_attempts: Annotated[int, Meta(ge=1, le=options.LARGEST)]
+    queue: str
+    priority: Annotated[int, Meta(ge=-options.LARGEST, le=options.LARGEST)]
+    key: str | None
+    label: str | None
+    state: Literal["queued", "running", "failed"]
+    attempts: Count
+    crashes: Count
+    result: str | None
+    error: str | None
+    enqueued_at: Instant
+    run_at: Instant
+    started_at: Instant | None
+    finished_at: Instant | None
+
+    def __post_init__(self) -> None:
+        options.text(self.handler, "handler")
+        options.text(self.queue, "queue")
+        codec.load(self.arguments)
+
+
+class _Line(Struct, forbid_unknown_fields=True):
+    job: _Job | None = None
+    slot: tuple[str, Instant] | None = None  # key, newest
+    note: tuple[str, str, str] | None = None  # topic, key, value
+    end: int | None = None
+
+
+def export_jobs(store: Store, text_file: IO[str]) -> int:
+    """Write unfinished and failed jobs, newest slots, pauses and remembered files; count the jobs."""
+    write = partial(_write, text_file)
+    slots = store.memory.slots({})  # first, so that a store that cannot be read leaves no header
+    write({"format": FORMAT, "version": VERSION, "id": os.urandom(16).hex()})
+    jobs = sum(write({"job": job._asdict()}) for job in store.queue.dump())
+    others = sum(write({"slot": slot}) for slot in slots.items())
+    others += sum(write({"note": note}) for note in _lasting_notes(store))
+    write({"end": jobs + others})
+    return jobs
+
+
+def _write(text_file: IO[str], line: object) -> int:
+    text_file.write(json.dumps(line) + "\n")  # unlike msgspec, it keeps a traceback's lone surrogates
+    return 1
+
+
+def _lasting_notes(store: Store) -> Iterator[tuple[str, str, str]]:
+    notes = store.memory.notes
+    for key, order in notes(bulletin.CONTROL).items():
+        if key.startswith(bulletin.HOLD):
+            yield bulletin.CONTROL, key, order
+    for topic in (bulletin.HANDLERS, bulletin.TOPICS, *notes(bulletin.TOPICS)):
+        for key, value in notes(topic).items():
+            yield topic, key, value
+
+
+def import_jobs(store: Store, text_file: IO[str]) -> int:
+    """Add all that `export_jobs` wrote, or nothing; count the jobs added, which get new ids."""
+    lines = _numbered(text_file)
+    export = _export_id(lines)
+    if export in store.memory.notes(_IMPORTED):
+        raise UsageError(
+            f"This export has already been imported into {store.location}, and its jobs would run twice. "
+            "Nothing was imported."
+        )
+    slots: dict[str, float] = {}
+    notes: dict[str, dict[str, str]] = {_IMPORTED: {export: ""}}
+
+    def jobs() -> Iterator[JobRecord]:
+        for line in _body(lines):
+            if line.job is not None:
+                yield JobRecord(*msgspec.structs.astuple(line.job))
+            if line.slot is not None:
+                slots[line.slot[0]] = line.slot[1]
+            if line.note is not None:
+                notes.setdefault(line.note[0], {})[line.note[1]] = line.note[2]
+
+    added = store.queue.restore(jobs())
+    for topic, changes in notes.items():
+        store.memory.note(topic, changes)
+    store.memory.slots(slots)
+    return added
+
+
+def _numbered(text_file: IO[str]) -> Iterator[tuple[int, str]]:
+    try:
+        for number, line in enumerate(iter(partial(text_file.readline, _LONGEST_LINE), ""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise _bad_line(number, "it is over 32 MiB long")
+            if text := line.removeprefix("\ufeff").strip():
+                yield number, text
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The export is not {error.encoding} text. Nothing was imported.") from None
+
+
+def _export_id(lines: Iterator[tuple[int, str]]) -> str:
+    number, text = next(lines, (1, ""))
+    wanted = "expected the header that `runner jobs export` writes"
+    try:
+        header: _Header = _parse(number, text, _Header)
+    except UsageError:
+        raise _bad_line(number, wanted if text else "the file is empty") from None
+    if header.format == FORMAT and header.version > VERSION:
+        raise _bad_line(number, f"expected version {VERSION}, got {header.version}. Upgrade runner")
+    if (header.format, header.version) != (FORMAT, VERSION) or not header.id:
+        raise _bad_line(number, wanted)
+    return header.id
+
+
+def _body(lines: Iterator[tuple[int, str]]) -> Iterator[_Line]:
+    for count, (number, text) in enumerate(lines):
+        line: _Line = _parse(number, text, _Line)
+        if msgspec.structs.astuple(line).count(None) != 3:
+            raise _bad_line(number, "expected one job, slot or note")
+        if line.end is None:
+            yield line
+        elif line.end != count:
+            raise _bad_line(number, f"it counts {line.end:,} records, but {count:,} came before it")
+        elif extra := next(lines, None):
+            raise _bad_line(extra[0], "it follows the export's last line")
+        else:
+            return
+    raise UsageError("The export is truncated: its last line is missing. Nothing was imported.")
+
+
+def _parse(number: int, text: str, kind: type) -> Any:
+    try:
+        return msgspec.convert(json.loads(text), kind)
+    except json.JSONDecodeError as error:
+        raise _bad_line(number, f"it is truncated, or is not JSON (column {error.colno})") from None
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+        raise _bad_line(number, str(error).rstrip(".")) from None
+
+
+def _bad_line(number: int, fault: str) -> UsageError:
+    return UsageError(f"The export cannot be read at line {number}: {fault}. Nothing was imported.")
