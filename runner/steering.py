@@ -28,7 +28,7 @@ def select(store: Store, which: str) -> list[str]:
 def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Process]]:
     """Have one daemon fire these handlers now; with None, every scheduled one. Not kept for later."""
     known = monitor.listings(store)
-    names = select(store, which) if which else sorted(name for name, each in known.items() if each["zone"])
+    names = [name for name, each in known.items() if each["zone"]] if which is None else select(store, which)
     for name in names:
         if needs := known[name]["needs"]:
             raise UsageError(f"{name} cannot be poked: it needs the argument {needs[0]!r}. Use `runner run`.")

@@ -57,7 +57,7 @@ class Gate:
         if request.method not in ("GET", "HEAD"):
             if not _is_from_our_page(if_unknown=has_bearer):
                 abort(403, "A change must come from this page, or carry the token in a bearer header.")
-            if request.endpoint == "sign_in":
+            if (request.endpoint, request.method) == ("sign_in", "POST"):
                 return self._sign_in(request.form.get("token", ""), url_for("pages.overview"))
             if not g.trusted:
                 abort(401, "A change needs the token.")

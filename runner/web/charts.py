@@ -11,7 +11,7 @@ from typing import NamedTuple
 from runner.monitor import HandlerView
 from runner.stores.protocol import Store
 from runner.stores.records import Retention, RunRecord
-from runner.web.wording import local, took
+from runner.web.wording import local, placed_at, took
 
 _HOUR, _DAY = 3600, 86400
 #: Name to how far back it looks, and the step between labels. It looks a third as far ahead.
@@ -75,13 +75,14 @@ class Timeline(NamedTuple):
     marks: list[Mark]
     coming: list[tuple[float, float]]  # x and instant
     known_from: float  # left of this x there may be runs that are pruned or were not read
+    known_until: float  # right of this x there may be slots that the daemon has not published
     tally: dict[str, int]
 
 
 def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool) -> Timeline:
     runs = store.memory.history(handler.name, since=window.start, limit=_MOST_RUNS)
     jobs = store.queue.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
-    events = [Event(run.state, run.started_at, run.finished_at or window.now, run.id) for run in runs]
+    events = [event for run in runs if (event := _event(run, window.now)).end >= window.start]
     events += [
         Event(job.state, job.started_at, job.finished_at or window.now, job_id=job.id)
         for job in jobs
@@ -93,13 +94,20 @@ def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool)
         runs[-1].started_at if len(runs) == _MOST_RUNS else 0,
         jobs[-1].enqueued_at if len(jobs) == _MOST_JOBS else 0,
     )
+    held = handler.paused or handler.given_up
     slots = [
-        *([] if handler.paused else handler.upcoming),
+        *([] if held else handler.upcoming),
         *(job.run_at for job in jobs if job.state == "queued"),
     ]
     coming = {window.x(slot): slot for slot in sorted(slots, reverse=True) if window.now < slot < window.end}
     tally = Counter(event.state for event in events)
-    return Timeline(_marks(events, window), sorted(coming.items()), window.x(known_from), tally)
+    known_until = window.x(handler.upcoming[-1]) if handler.upcoming and not held else 100
+    return Timeline(_marks(events, window), sorted(coming.items()), window.x(known_from), known_until, tally)
+
+
+def _event(run: RunRecord, now: float) -> Event:
+    start = placed_at(run)
+    return Event(run.state, start, start + (run.finished_at or now) - run.started_at, run.id)
 
 
 def _marks(events: Iterable[Event], window: Window) -> list[Mark]:

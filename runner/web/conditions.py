@@ -35,6 +35,15 @@ def matching(handlers: Iterable[HandlerView], words: str) -> list[HandlerView]:
     return sorted(found, key=lambda each: (not is_troubled(each), not each.loaded, each.name.casefold()))
 
 
+def leaders(handlers: Iterable[HandlerView]) -> dict[str, list[str]]:
+    """For each handler that follows others in a chain, those others."""
+    found: dict[str, list[str]] = {}
+    for handler in handlers:
+        for follower in handler.listing["then"] if handler.listing else ():
+            found.setdefault(follower, []).append(handler.name)
+    return found
+
+
 def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:
     """For each "queue" or each "handler", how many jobs are in each state."""
     totals = defaultdict[str, Counter[str]](Counter)

@@ -34,6 +34,7 @@ def overview() -> str:
         problems=monitor.problems(store()),
         troubled=list(filter(conditions.is_troubled, seen.handlers)),
         location=store().location,
+        leaders=conditions.leaders(seen.handlers),
         show=show,
         groups=groups,
         page=page,
@@ -56,7 +57,7 @@ def handler() -> str:
     return render_template(
         "handler.html",
         handler=view,
-        after=[each.name for each in seen.handlers if each.listing and name in each.listing["then"]],
+        after=conditions.leaders(seen.handlers).get(name, []),
         window=window,
         timeline=charts.timeline(store(), view, window, jobs is not None),
         durations=charts.durations(store().memory.history(name, limit=_MOST_BARS)),

@@ -66,6 +66,11 @@ def relative(instant: float) -> str:
     return f"in {roughly(ahead)}" if ahead > 0 else f"{roughly(-ahead)} ago"
 
 
+def placed_at(run: RunRecord) -> float:
+    """A slot that did not run is looked for when it was due, however much later that was found out."""
+    return (run.scheduled_at if run.state in ("missed", "skipped") else None) or run.started_at
+
+
 def took(record: RunRecord | JobRecord) -> float | None:
     """None unless it really ran, to an end that was seen."""
     if record.state not in ("succeeded", "failed") or not (record.started_at and record.finished_at):
@@ -102,7 +107,7 @@ def grouped(number: int) -> str:
 
 
 _ALL: list[Callable[..., object]] = [
-    *(clock, stamp, roughly, relative, took, duration),
+    *(clock, stamp, roughly, relative, placed_at, took, duration),
     *(cause, stored_json, counted, grouped, zone_name),
 ]
 FILTERS = {function.__name__: function for function in _ALL}

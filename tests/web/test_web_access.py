@@ -1,0 +1,166 @@
+import pytest
+from web_support import BEARER, JSON, TOKEN, scene_fixture  # noqa: F401
+
+from runner import UsageError
+from runner.web import create_app
+
+OURS = {"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}
+PAUSE = "/handler/pause?name=Shop.backup"
+
+
+def client(store, loopback=True, signed_in=False):
+    made = create_app(store, TOKEN, loopback=loopback).test_client()
+    if signed_in:
+        made.get(f"/?token={TOKEN}")
+    return made
+
+
+def test_loopback_shows_outcomes_but_nothing_private_without_the_token(scene):
+    stranger, owner = client(scene.store), client(scene.store, signed_in=True)
+    for path in [*scene.paths, "/metrics", "/healthz"]:
+        response = stranger.get(path)
+        assert response.status_code == 200, path
+        assert "private-" not in response.text and "OSError" not in response.text, path
+    shown = "".join(owner.get(path).text for path in scene.paths)
+    for word in ("argument", "result", "error", "key", "label"):
+        assert f"private-{word}" in shown
+    assert TOKEN not in shown
+
+
+def test_every_route_needs_the_token_elsewhere_and_every_change_on_loopback(scene):
+    for loopback in (True, False):
+        stranger = client(scene.store, loopback)
+        urls = stranger.application.url_map
+        values = {"number": scene.waiting.id, "order": "pause", "filename": "live.js"}
+        for rule in urls.iter_rules():
+            path = urls.bind("localhost").build(
+                rule.endpoint, {name: values[name] for name in rule.arguments}
+            )
+            for method in rule.methods & ({"POST"} if loopback else {"GET", "HEAD", "POST", "OPTIONS"}):
+                response = stranger.open(f"{path}?name=Shop.backup", method=method, headers=OURS)
+                assert response.status_code == (200 if path == "/healthz" else 401), (method, path)
+                assert "Shop" not in response.text
+    assert not scene.view("Shop.backup").paused
+    assert scene.waiting.refresh().state == "queued"
+
+
+def test_elsewhere_the_token_opens_everything_under_any_name(scene):
+    remote = client(scene.store, loopback=False)
+    for path in [*scene.paths, "/metrics"]:
+        assert remote.get(path, base_url="http://ops.example", headers=BEARER).status_code == 200
+    refused = remote.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}x"})
+    assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+
+
+def test_an_application_is_closed_unless_told_that_it_is_on_loopback():
+    assert create_app(":memory:", TOKEN).test_client().get("/").status_code == 401
+
+
+def test_health_gives_its_reasons_only_to_those_who_may_see_the_page():
+    remote = client(":memory:", loopback=False)
+    assert (remote.get("/healthz").status_code, remote.get("/healthz").text) == (503, "unhealthy\n")
+    assert "No daemon is alive" in remote.get("/healthz", headers=BEARER).text
+    assert "No daemon is alive" in client(":memory:").get("/healthz").text
+
+
+@pytest.mark.parametrize(
+    "arrival", [{"headers": {"X-Forwarded-For": "192.0.2.7"}}, {"environ_base": {"REMOTE_ADDR": "192.0.2.7"}}]
+)
+def test_a_request_passed_on_to_loopback_from_elsewhere_needs_the_token(arrival):
+    assert client(":memory:").get("/", **arrival).status_code == 401
+
+
+def test_loopback_refuses_a_foreign_host_even_with_the_token():
+    local = client(":memory:")
+    for host in ("other.example", "localhost.example:80", "127.0.0.1.example", "a@localhost", "192.0.2.7"):
+        for path in ("/", "/healthz", "/static/live.js", f"/?token={TOKEN}"):
+            assert local.get(path, headers={"Host": host, **BEARER}).status_code == 403, host
+    for host in ("localhost", "LocalHost:9000", "127.0.0.1:8642", "[::1]:8642"):
+        assert local.get("/", headers={"Host": host}).status_code == 200, host
+
+
+def test_a_post_from_any_other_origin_is_refused(scene):
+    owner = client(scene.store, signed_in=True)
+    for headers in (
+        {},
+        {"Origin": "null"},
+        {"Origin": "http://other.example"},
+        {"Origin": "http://localhost:9000"},
+        {"Origin": "https://localhost"},
+        {"Origin": "http://localhost:9000", "Sec-Fetch-Site": "same-site"},
+        {"Sec-Fetch-Site": "cross-site", **BEARER},
+    ):
+        assert owner.post(PAUSE, headers=headers).status_code == 403, headers
+    assert owner.get(PAUSE).status_code == 405
+    assert not scene.view("Shop.backup").paused
+    for headers in (OURS, {"Origin": "http://localhost"}, BEARER):
+        assert owner.post(PAUSE, headers=headers).status_code == 200, headers
+    assert scene.view("Shop.backup").paused
+
+
+def test_the_link_trades_its_token_for_a_cookie():
+    response = client(":memory:", loopback=False).get(f"/jobs?state=failed&token={TOKEN}")
+    assert (response.status_code, response.location) == (303, "/jobs?state=failed")
+    cookie = response.headers["Set-Cookie"]
+    assert TOKEN not in cookie + response.text and "HttpOnly" in cookie and "SameSite=Lax" in cookie
+
+
+def test_a_cookie_is_good_for_one_token_only():
+    cookie = client(":memory:").get(f"/?token={TOKEN}").headers["Set-Cookie"].partition(";")[0]
+    for token, status in ((TOKEN, 200), (TOKEN[::-1], 401)):
+        server = create_app(":memory:", token).test_client(use_cookies=False)
+        assert server.get("/", headers={"Cookie": cookie}).status_code == status
+
+
+@pytest.mark.parametrize("wrong", ["", "nonsense", "ключ", TOKEN[:-1]])
+def test_a_wrong_token_leads_to_the_form(wrong):
+    remote = client(":memory:", loopback=False)
+    response = remote.get("/", query_string={"token": wrong})
+    assert response.location == "/sign-in" and "Set-Cookie" not in response.headers
+    assert "not this server" in remote.post("/sign-in", data={"token": wrong}, headers=OURS).text
+    assert remote.get("/").status_code == 401
+    remote.post("/sign-in", data={"token": f" {TOKEN}\r\n"}, headers=OURS)
+    assert remote.get("/").status_code == 200
+
+
+def test_signing_in_never_leads_to_another_host():
+    response = client(":memory:").get(f"/?token={TOKEN}", environ_overrides={"PATH_INFO": "//other.example/"})
+    assert response.location == "/"
+
+
+def test_behind_tls_and_under_a_prefix_the_cookie_and_links_keep_to_both():
+    remote, base = client(":memory:", loopback=False), "https://ops.example/runner"
+    response = remote.get(f"/?token={TOKEN}", base_url=base)
+    assert response.location == "/runner/"
+    assert {"Secure", "Path=/runner"} <= set(response.headers["Set-Cookie"].split("; "))
+    assert 'href="/runner/jobs"' in remote.get("/", base_url=base).text
+
+
+@pytest.mark.parametrize("weak", ["", "hunter2", "z" * 40, "has a space in the middle", "ü" + TOKEN, None])
+def test_a_weak_token_is_refused_without_being_repeated(weak):
+    with pytest.raises(UsageError, match="token: expected 16 to 512") as caught:
+        create_app(":memory:", weak)
+    assert not weak or weak not in str(caught.value)
+
+
+def test_every_answer_has_the_policy_and_no_page_is_cached():
+    local = client(":memory:")
+    for path in ("/", "/nowhere", "/sign-in", "/healthz", f"/?token={TOKEN}"):
+        headers = local.get(path).headers
+        policy = headers["Content-Security-Policy"]
+        assert (
+            "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        )
+        assert headers["Cache-Control"] == "no-store"
+
+
+def test_no_store_password_reaches_the_page(postgres_url):
+    working = f"{postgres_url}{'&' if '?' in postgres_url else '?'}sslpassword=sesame"
+    refused = f"{working}&user=nobody&password=sesame"
+    for url, status in ((working, 200), (refused, 503)):
+        owner = client(url, signed_in=True)
+        assert owner.get("/").status_code == status
+        assert "postgresql://" in owner.get("/").text
+        for path in ("/", "/jobs", "/jobs/1", "/healthz", "/metrics"):
+            assert "sesame" not in owner.get(path).text
+        assert "sesame" not in owner.post("/jobs/1/retry", headers=OURS | JSON).text
