@@ -82,9 +82,10 @@ def burst_apscheduler():
 def burst_schedule():
     """It has no loop of its own, so it is asked at the very moment: its best case."""
     arrivals, scheduler = Arrivals(MANY), schedule.Scheduler()
+    due = math.ceil(time.time()) + LEAD_SECONDS
     for _ in range(MANY):
-        scheduler.every().hour.do(arrivals.note).next_run = datetime.now()
-    due = time.time()
+        scheduler.every().hour.at(f"{datetime.fromtimestamp(due):%M:%S}").do(arrivals.note)
+    time.sleep(due - time.time())
     scheduler.run_pending()
     arrivals.wait()
     return arrivals.p99_after(due)
