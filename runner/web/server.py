@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -38,6 +39,7 @@ def run(store: Store, host: str, port: int, token: str, announce: Callable[[str]
         try:
             with _until_signal():
                 announce(link(host, address, port, token))
+                sys.stdout.flush()  # a pipe would hold a printed link back until the end
                 server.run()
         finally:
             server.task_dispatcher.shutdown()

@@ -2,6 +2,7 @@
 import { patch } from "./patch.js";
 
 const EVERY_MS = 3000;
+const SLOWEST_MS = 10000;
 const PATIENCE_MS = 15000;
 const SAID_MS = 7000;
 const [main, away, said, live] = ["main", "away", "said", "live"].map((id) => document.getElementById(id));
@@ -27,7 +28,7 @@ async function load() {
 
 async function refresh(nextMs = EVERY_MS) {
   clearTimeout(timer);
-  const turn = ++newest;
+  const turn = ++newest, began = performance.now();
   const { page, reason } = await load();
   if (turn !== newest) return;
   if (page) {
@@ -36,7 +37,8 @@ async function refresh(nextMs = EVERY_MS) {
     updatedAt = new Date();
   }
   showAway(reason ?? "");
-  timer = setTimeout(poll, nextMs);
+  // A page that is costly to make is asked for less often.
+  timer = setTimeout(poll, Math.max(nextMs, Math.min(10 * (performance.now() - began), SLOWEST_MS)));
 }
 
 function poll() {
