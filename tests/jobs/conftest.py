@@ -1,0 +1,1 @@
+from job_support import new_caller, store  # noqa: F401
