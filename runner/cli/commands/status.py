@@ -26,7 +26,7 @@ _STATES: tuple[JobState, ...] = get_args(JobState)
 def status_command(
     which: str | None, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool
 ) -> None:
-    """Show what is alive, what ran last and why it failed, and the queues.
+    """Show what is alive, what ran, what failed and what is next.
 
     WHICH, a tag or a handler's name, narrows it to those handlers.
     """

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TextIO, cast
+from typing import TextIO
 
 import click
 
@@ -35,7 +35,7 @@ def export_command(file: str, force: bool, dirs: Sequence[str], store: str | Non
     source = storage.existing(store, dirs)
     if file == "-":
         with click.open_file("-", "w", encoding="utf-8") as stream:
-            count = export_jobs(source, cast(TextIO, stream))
+            count = export_jobs(source, stream)
             stream.flush()
     else:
         path = os.path.realpath(file)
@@ -80,14 +80,11 @@ def _private_file(path: str, may_replace: bool) -> Iterator[TextIO]:
 def import_command(file: str, dirs: Sequence[str], store: str | None) -> None:
     """Add exported jobs under new ids, all or none.
 
-    FILE may be - for standard input. Importing a file twice adds its jobs twice.
+    FILE may be - for standard input. A store refuses an export that it has imported before.
     """
     from runner.jobs.transfer import import_jobs
 
     with json_input.opened(file, errors="strict") as stream:
         target = storage.for_others(store, dirs)
-        try:
-            count = import_jobs(target, cast(TextIO, stream))
-        except UnicodeError:
-            raise UsageError(f"{json_input.name_of(file)} is not UTF-8 text. Nothing was imported.") from None
+        count = import_jobs(target, stream)
     text.say(f"Imported {text.counted(count, 'job')} into {target.location}.")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
-from contextlib import suppress
 
 import click
 
 from runner.cli import flags, logs, storage, text
+from runner.web import DEFAULT_PORT, serve
 
 
 @click.command(
@@ -16,7 +15,9 @@ from runner.cli import flags, logs, storage, text
     epilog="\b\nExamples:\n  runner ui\n  RUNNER_TOKEN=$(cat token.txt) runner ui --host 0.0.0.0 --port 9000",
 )
 @flags.setting("--host", default="127.0.0.1", show_default=True, type=flags.NAME, help="Where to listen.")
-@flags.setting("--port", default=8765, show_default=True, type=click.IntRange(0, 65535), help="0: any free.")
+@flags.setting(
+    "--port", default=DEFAULT_PORT, show_default=True, type=click.IntRange(0, 65535), help="0 is any."
+)
 @flags.setting("--token", help="The secret that the page asks for; by default a new one each time.")
 @flags.stored
 @flags.logging
@@ -33,9 +34,5 @@ def ui_command(
 
     It needs the `web` extra, and also serves /healthz and /metrics. Open the link that it prints.
     """
-    from runner.web import serve
-
     logs.configure(log_format, log_level)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        serve(storage.existing(store, dirs), host=host, port=port, token=token, announce=text.say)
+    serve(storage.existing(store, dirs), host=host, port=port, token=token, announce=text.say)
