@@ -17,6 +17,7 @@ from runner.execution.engine import Engine, Middleware
 from runner.execution.state import HandlerStatus
 from runner.handler import Handler
 from runner.registry import Registry
+from runner.signatures import is_plain_function_of
 
 if TYPE_CHECKING:
     import logging
@@ -50,6 +51,11 @@ class Caller:
         clock: Clock | None = None,
     ) -> None:
         self._max_attempts = options.whole_number(max_attempts, "max_attempts", 1)
+        options.flag(graceful, "graceful")
+        if naming is not None and not callable(naming):
+            raise expected("naming", "a function that gives a runner's name", naming)
+        if logger is not None and not hasattr(logger, "getEffectiveLevel"):
+            raise expected("logger", "a logging.Logger", logger, "Try logging.getLogger(name).")
         self._store_given = store
         self.registry = Registry(self, naming, unique_names=store is not None)
         self.engine = Engine(self.registry, clock or Clock(), _workers(workers), graceful, logger)
@@ -141,9 +147,7 @@ class Caller:
 
     def use(self, middleware: Callback) -> Callback:
         """Wrap every attempt in `middleware(ctx, call)`. The first added is outermost."""
-        from inspect import iscoroutinefunction
-
-        if not callable(middleware) or iscoroutinefunction(middleware):
+        if not is_plain_function_of(middleware, count=2):
             fix = "`call()` returns the result of a coroutine handler too."
             raise expected("use(middleware)", "a plain function of (ctx, call)", middleware, fix)
         layer: Middleware = middleware
@@ -175,11 +179,9 @@ class Caller:
                 'Jobs need a store. Give the caller store="state.db" (a SQLite file), '
                 'store=":memory:", or store="postgresql://...".'
             )
-        return (
-            given()
-            if callable(given) and not isinstance(given, type)
-            else open_store(given, self.engine.clock)
-        )  # type: ignore[arg-type]
+        if callable(given) and not isinstance(given, type):
+            return given()
+        return open_store(given, self.engine.clock)  # type: ignore[arg-type]  # it refuses a class
 
     @cached_property
     def jobs(self) -> Jobs:

@@ -49,6 +49,8 @@ class _Switch:
     def __call__(self, given: Any = True, /) -> Any:
         if isinstance(given, bool):
             return setting(f"@{self._field}", self._field, given)
+        if isinstance(given, int | float | str | None):
+            raise expected(f"@{self._field}(enabled)", "True or False", given)
         return setting(f"@{self._field}", self._field, True)(given)
 
 
@@ -84,6 +86,8 @@ def retry(
 
 def timeout(duration: Duration) -> Decorator:
     """Fail an attempt with `HandlerTimeout` once it has taken this long."""
+    if callable(duration):
+        raise expected("@timeout(duration)", "a duration", duration, options.NEEDS_PARENTHESES)
     return setting("@timeout", "timeout", seconds(duration, "@timeout(duration)", allow_zero=False))
 
 

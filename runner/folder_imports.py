@@ -99,7 +99,14 @@ def _belongs_outside(name: str, inside: ModuleSpec) -> bool:
         outside = find_spec(name)
     except ValueError:  # imported, but with no spec
         return True
-    if outside is None or outside.origin is None:
+    if outside is None:
+        return False
+    places = outside.submodule_search_locations or [outside.origin or ""]
+    homes = {os.path.realpath(os.path.dirname(place)) for place in places}
+    if any(os.path.basename(home) in ("site-packages", "dist-packages") for home in homes):
+        return True
+    # A plain directory, a private helper or a runner file is found only because it lies on `sys.path`.
+    if outside.origin is None or name.startswith("_") or homes & set(map(os.path.realpath, folders.values())):
         return False
     return inside.origin is None or os.path.realpath(outside.origin) != os.path.realpath(inside.origin)
 

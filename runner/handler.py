@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
@@ -39,6 +40,8 @@ class Handler:
         #: Sorts by priority, then by the order of adding and definition.
         self.rank = position - (marks.priority << 32)
         self.function: Callable[..., Any] = getattr(runner, method)
+        if not callable(self.function):
+            raise UsageError(f"{self.name} is hidden by the attribute `self.{method}`. Rename one of them.")
         inner = getattr(self.function, "__func__", self.function)
         is_function = type(inner) is FunctionType
         self._flags: int = inner.__code__.co_flags if is_function else 0
@@ -122,6 +125,12 @@ class Handler:
         return f"<Handler {self.name}>"
 
 
+def _getter_of(member: Any) -> object:
+    if issubclass(type(member), property):
+        return member.fget
+    return member.func if issubclass(type(member), cached_property) else None
+
+
 def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
     """The names and marks of a class's handlers, inherited ones first. Runs no property."""
     found: dict[str, Marks] = {}
@@ -131,7 +140,7 @@ def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
                 found.pop(name, None)
             elif (marks := marks_of(member)) is not None:
                 found[name] = marks
-            elif issubclass(type(member), property) and marks_of(member.fget) is not None:
+            elif (getter := _getter_of(member)) is not None and marks_of(getter) is not None:
                 raise UsageError(
                     f"{owner.__name__}.{name}: a property cannot be a handler. Remove @property."
                 )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from runner import folder_imports
 from runner.base import Runner
-from runner.errors import LoadError, RunnerError
+from runner.errors import LoadError, RunnerError, expected
+
+_METHODS = (FunctionType, property, classmethod, staticmethod)
 
 
 def load_dir(
@@ -28,6 +30,8 @@ class Folder:
     """One import of a folder."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise expected("load_dir(path)", "a folder's path", path)
         self.path = os.path.abspath(os.path.expanduser(path))
         if not os.path.isdir(self.path):
             what = "is a file, not a folder" if os.path.exists(self.path) else "does not exist"
@@ -37,6 +41,8 @@ class Folder:
     def load(
         self, recursive: bool = False, on_error: Callable[[LoadError], object] | None = None
     ) -> list[type[Runner]]:
+        if on_error is not None and not callable(on_error):
+            raise expected("load_dir(on_error)", "a function of the error", on_error)
         found: dict[str, tuple[type[Runner], str]] = {}
         for package, file in _files(self.path, self._package, recursive):
             try:
@@ -87,7 +93,11 @@ def _is_source_folder(entry: os.DirEntry[str]) -> bool:
 
 def _import(package: str, file: str) -> ModuleType:
     stem = os.path.basename(file).removesuffix(".py")
-    return import_module(f"{package}.{stem.replace('.', folder_imports.DOT)}")
+    os.stat(file)  # for a broken link, says more than the import would
+    module = import_module(f"{package}.{stem.replace('.', folder_imports.DOT)}")
+    if hasattr(module, "__path__"):
+        raise LoadError(f"the package {stem}{os.sep} beside it has the same name, and hides it. Rename one.")
+    return module
 
 
 def _runners(module: ModuleType) -> list[type[Runner]]:
@@ -98,8 +108,17 @@ def _runners(module: ModuleType) -> list[type[Runner]]:
         if issubclass(value, Runner)
         and value.__module__ == module.__name__
         and not value.__name__.startswith("_")
-        and not getattr(value, "__abstractmethods__", None)
+        and not _is_abstract(value)
     ]
+
+
+def _is_abstract(runner_class: type) -> bool:
+    """Whether it has an `@abstractmethod` left. Python itself checks that only in subclasses of `ABC`."""
+    members = {name: each for owner in runner_class.__mro__[-2::-1] for name, each in vars(owner).items()}
+    return any(
+        issubclass(type(member), _METHODS) and getattr(member, "__isabstractmethod__", False)
+        for member in members.values()
+    )
 
 
 def load_error(error: BaseException, file: str, folder: str) -> LoadError:

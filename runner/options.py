@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 #: Whole numbers must fit the 32-bit columns of every store.
 LARGEST = 2**31 - 1
 LONGEST_NAME = 1000
+NEEDS_PARENTHESES = "The decorator needs parentheses and a value."
 
 
 def whole_number(value: object, where: str, least: int = -LARGEST, most: int = LARGEST) -> int:
@@ -49,7 +50,7 @@ def tag_names(values: Iterable[object], where: str) -> tuple[str, ...]:
 
 
 def _parentheses(value: object) -> str:
-    return "The decorator needs parentheses and a value." if callable(value) else ""
+    return NEEDS_PARENTHESES if callable(value) else ""
 
 
 def queue_names(queues: str | Collection[str] | None) -> frozenset[str] | None:

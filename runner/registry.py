@@ -22,6 +22,8 @@ class Registry:
         self.lock = threading.RLock()
         self.runners: dict[str, Runner] = {}
         self._added: set[int] = set()
+        self._last_number: dict[str, int] = {}
+        self.uses_processes = False
         self.by_name: dict[str, Handler] = {}
         self.by_tag: dict[str, list[Handler]] = {}
         self.failure_handlers: tuple[Handler, ...] = ()
@@ -50,6 +52,7 @@ class Registry:
             for handler in handlers.values():
                 for tag in handler.tags:
                     self.by_tag.setdefault(tag, []).append(handler)
+                self.uses_processes |= handler.marks.process
                 if handler.marks.on_failure:
                     self.failure_handlers = tuple(sorted((*self.failure_handlers, handler), key=by_rank))
             self._followers = {}
@@ -82,9 +85,10 @@ class Registry:
                 f"Two runners are named {name!r}, and stored jobs go by name. "
                 'Give each its own: caller.add(runner, name="...").'
             )
-        number = 2
+        number = self._last_number.get(name, 2)
         while f"{name}#{number}" in self.runners:
             number += 1
+        self._last_number[name] = number
         return f"{name}#{number}"
 
     def tagged(self, tags: Iterable[object]) -> tuple[Handler, ...]:

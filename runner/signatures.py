@@ -158,6 +158,19 @@ class _WithoutInstanceName(Signature):
         return super().call(function, arguments)
 
 
+def is_plain_function_of(function: Any, count: int) -> bool:
+    """Whether it can be called with that many arguments, and needs no awaiting."""
+    import inspect
+
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that has no signature
+        return True
+    return not inspect.iscoroutinefunction(function)
+
+
 def annotation_of(parameter: Parameter, signature: Signature) -> Any:
     """The type of a parameter's value. None if it has none, or names something that is not imported."""
     from types import SimpleNamespace

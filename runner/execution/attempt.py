@@ -9,7 +9,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from runner.durations import in_words
-from runner.errors import HandlerTimeout, ProcessError
+from runner.errors import CommandError, HandlerTimeout, ProcessError
 from runner.execution.run import Run
 from runner.execution.waiting import Latch
 
@@ -37,7 +37,8 @@ class Body:
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         self._result, self._error = result, error
-        if self._given_up and isinstance(error, Exception) and not isinstance(error, ProcessError):
+        killed = isinstance(error, ProcessError | CommandError)
+        if self._given_up and isinstance(error, Exception) and not killed:
             self.run.chain.engine.errors.log_late(self.run, error)
         self.done.open()
 

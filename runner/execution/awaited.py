@@ -62,7 +62,7 @@ class AwaitedPlan:
                     raise
                 finally:
                     stage.executed += 1
-                    del engine.running[run]
+                    engine.running.pop(run, None)
         return results
 
 
@@ -121,7 +121,14 @@ class _Awaited(Foreground):
             if not run.waiting:
                 call_on_loop(self.loop, self._finish, run)
 
+    def dropped(self, run: Run) -> None:
+        run.waiting = None
+
     def _finish(self, last: Run) -> None:
+        # Its thread may be a few steps behind, but whoever awaited it must see it as over.
+        self.engine.background.discard(last)
+        if last.lingering is None:
+            self.engine.running.pop(last, None)
         if not self._finished.cancelled():
             self._finished.set_result(None)
         elif isinstance(self.error, Exception):

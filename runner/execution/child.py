@@ -13,6 +13,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable
 from functools import cache
 from multiprocessing.context import SpawnProcess
+from multiprocessing.spawn import import_main_path
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,11 +65,16 @@ def facts_of(context: Context) -> dict[str, Any]:
     return {name: getattr(context, name) for name in _FACTS}
 
 
-def prepare() -> None:
+def prepare(script: str | None) -> None:
     if hasattr(os, "setsid"):
         os.setsid()  # out of Ctrl-C's reach, and killable together with its own children
         signal.signal(signal.SIGTERM, _on_sigterm)
     threading.Thread(target=_die_with_parent, name="runner-parent-watch", daemon=True).start()
+    if script and not hasattr(sys.modules["__main__"], "__file__"):
+        flags = vars(multiprocessing.current_process())
+        flags["_inheriting"] = True  # as when multiprocessing imports it
+        import_main_path(script)
+        del flags["_inheriting"]
 
 
 def _on_sigterm(number: int, frame: object) -> None:
@@ -87,17 +93,13 @@ def _die_with_parent() -> None:
     kill_group(os.getpid())
 
 
-def work(folders: dict[str, str], request: bytes) -> Reply:
+def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
     global _asked_to_end
     for package, folder in folders.items():
         if package not in folder_imports.folders:
             folder_imports.open_package(folder, package)
     try:
-        result = _call(pickle.loads(request))
-        try:
-            return Reply(pickle.dumps(result))
-        except Exception as error:
-            raise ProcessError(f"The result cannot be sent back from the child process: {error}.") from None
+        return _reply(handler, _call(_received(handler, request)))
     except BaseException as error:
         tracebacks.trim(error)
         return Reply(_portable(error), tracebacks.full_text(error))
@@ -106,6 +108,24 @@ def work(folders: dict[str, str], request: bytes) -> Reply:
         _asked_to_end = False
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
+
+
+def _received(handler: str, request: bytes) -> Request:
+    try:
+        received: Request = pickle.loads(request)
+    except Exception as error:
+        raise ProcessError(
+            f"{handler} cannot be rebuilt in its child process: {tracebacks.summary(error)}. Its class, and "
+            'those of its arguments, must stand at the top of a file, outside `if __name__ == "__main__":`.'
+        ) from error
+    return received
+
+
+def _reply(handler: str, result: object) -> Reply:
+    try:
+        return Reply(pickle.dumps(result))
+    except Exception as error:
+        raise ProcessError(f"{handler}: its result cannot be sent back from its child: {error}.") from None
 
 
 def unpack(reply: Reply, handler: str) -> Any:

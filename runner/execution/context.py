@@ -42,6 +42,8 @@ class Context:
         #: From 1.
         self.attempt = attempt
         self._clock = clock
+        # A plain handler that a coroutine calls is inside a loop, but can await nothing.
+        self._blocked_loop = running_loop()
         self._wakers: list[Hook] = []
         self._killers: list[Hook] = []
 
@@ -65,7 +67,7 @@ class Context:
     def sleep(self, duration: Duration) -> Any:
         """Sleep, but wake when cancelled; answer True if the whole time passed. Await it in a coroutine."""
         length = seconds(duration, "ctx.sleep(duration)")
-        return self._sleep_on_loop(length) if running_loop() else self._sleep(length)
+        return self._sleep_on_loop(length) if self._in_coroutine() else self._sleep(length)
 
     def sh(
         self,
@@ -84,7 +86,7 @@ class Context:
 
         limit = None if timeout is None else seconds(timeout, "ctx.sh(timeout)", allow_zero=False)
         prepared = Command(self, command, limit, cwd, env, input)
-        return prepared.run_off_loop() if running_loop() else prepared.run()
+        return prepared.run_off_loop() if self._in_coroutine() else prepared.run()
 
     def cancel(self) -> None:
         """Ask the handler to end."""
@@ -121,6 +123,9 @@ class Context:
         finally:
             for hook, registered in hooks:
                 registered.remove(hook)
+
+    def _in_coroutine(self) -> bool:
+        return running_loop() not in (None, self._blocked_loop)
 
     def _sleep(self, length: float) -> bool:
         event = threading.Event()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import Any
 
 from runner.errors import InterruptedRun, UsageError
 from runner.execution import shutdown
 from runner.execution.attempt import Body
 from runner.execution.context import call_on_loop, running_loop
+from runner.execution.run import Run
 
 _CLOSING_SECONDS = 2.0
 
@@ -30,7 +32,7 @@ class Coroutines:
             return self.lent
         with self._lock:
             if self._own is None:
-                loop = asyncio.new_event_loop()
+                loop = Context().run(asyncio.new_event_loop)  # it would keep this run's variables for good
                 thread = threading.Thread(target=_serve, args=(loop,), name="runner-loop", daemon=True)
                 thread.start()
                 self._own = loop, thread
@@ -38,6 +40,10 @@ class Coroutines:
 
     def is_serving(self, loop: object) -> bool:
         return loop is self.lent or (self._own is not None and loop is self._own[0])
+
+    def runs_on(self, loop: object) -> list[Run]:
+        """The runs that cannot end unless that loop turns."""
+        return [body.run for body, its_loop in self._bodies.copy().items() if its_loop is loop]
 
     def start(self, body: Body, awaitable: Awaitable[Any]) -> None:
         name = body.run.state.handler.name
@@ -47,7 +53,10 @@ class Coroutines:
             raise UsageError(
                 f"{name} needs the event loop that this call would block. Use `await arun(...)`."
             )
+        engine = body.run.chain.engine
+        engine.context(body.run)  # before another thread can ask for it
         self._bodies[body] = loop
+        engine.changes.notify()  # a `join` on that loop must give up
         if not call_on_loop(loop, self._begin, body, awaitable):
             _discard(awaitable)
             self.end_stranded()
@@ -66,13 +75,12 @@ class Coroutines:
 
     def end_stranded(self) -> None:
         """Fail the runs whose loop stopped under them, which would otherwise be waited for in vain."""
-        for body, loop in list(self._bodies.items()):
+        for body, loop in self._bodies.copy().items():
             gone = loop.is_closed() or (
                 shutdown.exiting and not loop.is_running() and not self.is_serving(loop)
             )
             if gone and self._bodies.pop(body, None) is not None:
-                name = body.run.state.handler.name
-                body.finish(error=InterruptedRun(f"The event loop stopped before {name} had ended."))
+                body.finish(error=_interrupted(body))
 
     def close(self) -> None:
         with self._lock:
@@ -89,24 +97,34 @@ class Coroutines:
 
     def _ended(self, task: asyncio.Task[None], body: Body, awaitable: Awaitable[Any]) -> None:
         self._tasks.discard(task)
-        self._bodies.pop(body, None)
-        if not body.done.is_open:  # cancelled before its first step
+        if self._bodies.pop(body, None) and not body.done.is_open:  # cancelled before its first step
             _discard(awaitable)
-            body.finish(error=asyncio.CancelledError())
+            body.finish(error=_interrupted(body))
 
     @staticmethod
     async def await_body(body: Body, awaitable: Awaitable[Any]) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task is not None
-        try:
-            with body.run.chain.engine.context(body.run).hooked(kill=lambda: call_on_loop(loop, task.cancel)):
+        context = body.run.chain.engine.context(body.run)
+        with context.hooked(kill=lambda: call_on_loop(loop, task.cancel)):
+            try:
                 result = await awaitable
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            body.finish(error=error)
-        else:
-            body.finish(result)
+            except GeneratorExit:
+                raise
+            except asyncio.CancelledError as error:
+                by_the_loop = task.cancelling() and not context.aborted  # as at the end of `asyncio.run`
+                body.finish(error=_interrupted(body) if by_the_loop else error)
+            except BaseException as error:
+                body.finish(error=error)
+            else:
+                body.finish(result)
+
+
+def _interrupted(body: Body) -> InterruptedRun:
+    return InterruptedRun(
+        f"The event loop stopped before {body.run.state.handler.name} had ended. "
+        "To wait for background runs, use `async with caller`."
+    )
 
 
 def _outcome(task: asyncio.Future[Any]) -> tuple[Any, BaseException | None]:

@@ -27,6 +27,7 @@ Dispatch = Callable[[Mapping[str, Any]], list[Any]]
 Made = TypeVar("Made")
 
 # `status()` is worked out from `calls` and `live`: counting for each handler would halve the speed.
+# CPython switches threads only at calls and loops, so it sees the two change together.
 _TEMPLATE = """\
 def dispatch(arguments):
     global calls
@@ -35,13 +36,14 @@ def dispatch(arguments):
     except KeyError:
         raise missing(arguments) from None
     results = []
+    record = results, now()
     calls = call = calls + 1
-    live[call] = results, now()
+    live[call] = record
     try:
         {body}
         return results
     except BaseException as error:
-        failed(error, len(results))
+        failed(error, call)
         raise
     finally:
         del live[call]
@@ -66,7 +68,6 @@ class Plan:
     """The function for one selection, and the record of its calls."""
 
     def __init__(self, engine: Engine, handlers: tuple[Handler, ...]) -> None:
-        engine.registry.reachable(handlers)
         self._engine = engine
         self._handlers = handlers
         #: Those that need nothing from `step`, and are called right in the generated code.
@@ -101,11 +102,10 @@ class Plan:
             self._names[f"launch_{index}"] = launcher(self._engine, handler)
             return f"results.append(launch_{index}(arguments))"
         parameters = handler.signature.parameters
+        self._names[f"handler_{index}"] = handler.function
         if handler.signature.takes_any or any(kind in ("rest", "keyword") for _, kind, *_ in parameters):
-            self._names[f"handler_{index}"] = handler.function
             self._names[f"bind_{index}"] = handler.signature.call
             return _CALL.format(call=f"bind_{index}(handler_{index}, arguments)")
-        self._names[f"handler_{index}"] = handler.function
         values = []
         for number, (name, _, default, _) in enumerate(parameters):
             if default is REQUIRED or name in variables:
@@ -115,22 +115,28 @@ class Plan:
                 values.append(f"arguments.get(name_{index}_{number}, default_{index}_{number})")
         return _CALL.format(call=f"handler_{index}({', '.join(values)})")
 
-    def _failed(self, error: BaseException, index: int) -> None:
+    def _failed(self, error: BaseException, call: int) -> None:
+        results, began = self.live[call]
+        between_handlers = tracebacks.raiser(error) is shutdown.settle.__code__
+        index = len(results) - between_handlers
         if index == len(self._handlers):
             return
         self._cut_short[index] += 1
-        if self._inline[index]:
+        self.live[call] = [None] * len(self._handlers), began  # past the last handler, so counted once
+        if self._inline[index] and not between_handlers:
             note_failure(self._engine, self._handlers[index], error)
+        if shutdown.is_terminating():  # the process ends before anyone can catch it
+            self._engine.errors.log.error("%s failed", self._handlers[index].name, exc_info=error)
 
     def running(self) -> dict[int, tuple[list[Any], float]]:
         return {call: record for call, record in self.live.copy().items() if call not in self._inherited}
 
     def tally(self) -> tuple[list[tuple[Handler, int]], list[tuple[Handler, float]]]:
         """For the inline handlers: how many runs have ended, and when each one under way was asked for."""
-        reached: int = self._names["calls"]
+        reached, live, cut_short = self._names["calls"], {**self.live}, [*self._cut_short]  # at one instant
         at: dict[int, list[float]] = {}
-        for call, (results, began) in self.running().items():
-            if call <= reached:
+        for call, (results, began) in live.items():
+            if call not in self._inherited:
                 at.setdefault(len(results), []).append(began)
         finished, running = [], []
         for index, handler in enumerate(self._handlers):
@@ -138,7 +144,7 @@ class Plan:
             if self._inline[index]:
                 finished.append((handler, reached))
                 running += [(handler, began) for began in at.get(index, ())]
-            reached -= self._cut_short[index]
+            reached -= cut_short[index]
         return finished, running
 
     def after_fork(self) -> None:
@@ -197,6 +203,7 @@ class Plans:
         engine = self._engine
         key = handlers, bool(engine.middleware)
         with engine.registry.lock:
+            engine.registry.reachable(handlers)  # each time: a runner added since may close a cycle
             shutdown.before_running(engine)
             if key not in self._plans:
                 if len(handlers) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(engine.registry.by_name):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +22,7 @@ from runner.execution.pool import Pool
 from runner.execution.reporting import Errors
 from runner.execution.run import Chain, Run, current
 from runner.execution.state import HandlerStatus, States
-from runner.execution.step import advance, holds_every_place
+from runner.execution.step import advance
 from runner.execution.timer import Timer
 from runner.execution.waiting import Changes, Latch
 from runner.registry import Registry
@@ -78,6 +80,9 @@ class Engine:
 
     def after_fork(self) -> None:
         """Only the forking thread came along, so nothing is running here and no lock can be trusted."""
+        if self.has_children:
+            self._started["processes"].disown()
+        self._inherited = vars(self).copy()  # collecting a waiting run would set off those behind it
         self._fresh_start(self.workers.size)
         self.registry.lock = threading.RLock()
         self.errors.forget_unseen()
@@ -115,6 +120,15 @@ class Engine:
         processes: Processes = self._start("processes", Processes)
         return processes
 
+    @property
+    def has_children(self) -> bool:
+        return "processes" in self._started
+
+    def end_children(self) -> None:
+        """End the idle `@process` children now, and the busy ones when their runs end."""
+        if processes := self._started.pop("processes", None):
+            processes.close()
+
     def provide(self, **parts: Any) -> None:
         """Use this `timer` or these `coroutines` instead of starting its own."""
         self._started.update(parts)
@@ -128,7 +142,7 @@ class Engine:
     def _new_timer(self) -> Timer:
         log = self.errors.log
         timer = Timer(self.clock, lambda error: log.critical("The retry timer died", exc_info=error))
-        timer.duty.start()
+        contextvars.Context().run(timer.duty.start)  # this run's variables would keep the caller alive
         weakref.finalize(self, timer.duty.stop, 0).atexit = False
         return timer
 
@@ -149,14 +163,16 @@ class Engine:
             if chain.since is not None:
                 context.slot, context.period_start = chain.scheduled_at, chain.since
                 context.zone = chain.zone or self.zone
-            if self.stopping or chain.cancelled:
-                context.cancelled = True
+            if chain.is_cancelled:
+                context.cancelled, context.aborted = True, chain.aborted
         return context
 
     def wait_on_loop(self, awaitable: Awaitable[Any], run: Run) -> None:
         """Await a callback's coroutine where the run's own would be."""
         body = Body(Run(run.state, {}, Chain(self)), timed=False)
-        body.run.chain.loop = run.chain.loop
+        body.run.outer = run
+        if run.chain.loop is not None and run.chain.loop.is_running():
+            body.run.chain.loop = run.chain.loop
         self.coroutines.start(body, awaitable)
         body.collect()
 
@@ -166,7 +182,11 @@ class Engine:
             self.stopping = True
         else:
             chain.cancelled = True
-        for run, over in list(self.waits.items()):
+        self.wake(chain)
+
+    def wake(self, chain: Chain | None = None) -> None:
+        """Tell the runs that are under way or waiting that they have been cancelled."""
+        for run, over in self.waits.copy().items():
             if chain in (None, run.chain):
                 over.open()
         for run in list(self.running):
@@ -175,6 +195,8 @@ class Engine:
 
     def abort(self, chain: Chain | None = None) -> None:
         """Cancel, and kill the coroutines, children and commands."""
+        if chain is not None:
+            chain.aborted = True
         self.cancel(chain)
         for run in list(self.running):
             if chain in (None, run.chain) and (context := run.context):
@@ -182,13 +204,8 @@ class Engine:
 
     def own_runs(self) -> list[Run]:
         """The runs that this code is executing inside, innermost first."""
-        runs = []
         run = current.get()
-        while run is not None:
-            if run in self.running:
-                runs.append(run)
-            run = run.outer
-        return runs
+        return [] if run is None else [each for each in run.and_outer() if each in self.running]
 
     def join(self, timeout: float | None = None) -> bool:
         """Wait for the background runs, but for those that are themselves waiting here."""
@@ -201,8 +218,10 @@ class Engine:
             if not own and loop is None:
                 return not self.background
             others = self.background - self.joining if own else self.background.copy()
-            for other in others:
-                self._refuse_deadlock(other, own, loop)
+            if others and own:
+                self._refuse_held_places(others)
+            if others and loop is not None and "coroutines" in self._started and not self.clock.virtual:
+                self._refuse_held_loop(others, loop)
             return not others
 
         self.joining.update(own)
@@ -212,19 +231,29 @@ class Engine:
         finally:
             self.joining.difference_update(own)
 
-    def _refuse_deadlock(self, other: Run, own: list[Run], loop: object) -> None:
-        handler, gate = other.state.handler, other.state.gate
-        if own and gate and holds_every_place(own[0], gate):
-            raise UsageError(f"join() would never end: a run of {handler.name} waits for this one's @limit.")
-        if loop is None or not handler.may_await or handler.process:
-            return
-        if other.chain.loop is loop or (other.chain.loop is None and self.coroutines.is_serving(loop)):
-            raise UsageError(
-                f"join() would block the event loop that {handler.name} needs. "
-                "Use `await asyncio.to_thread(caller.join)`, or `async with caller`."
-            )
+    def _refuse_held_places(self, others: set[Run]) -> None:
+        """Refuse to wait for a run that needs a place or a thread, if runs that are joining hold them all."""
+        joining = self.joining.copy()
+        held = Counter(run.state.gate for run in joining if run.in_gate)
+        for other in others:
+            if other.at_gate and (gate := other.state.gate) and held[gate] == gate.concurrency:
+                name = other.state.handler.name
+                raise UsageError(f"join() would never end: a run of {name} waits for this one's @limit.")
+        if sum(run.state.marks.timeout is None for run in joining & self.background) >= self.threads.size:
+            raise UsageError(f"join() would never end: all {self.threads.size} threads are waiting in it.")
+
+    def _refuse_held_loop(self, others: set[Run], loop: object) -> None:
+        for run in self.coroutines.runs_on(loop):
+            if run not in self.joining and not others.isdisjoint(run.and_outer()):
+                raise UsageError(
+                    f"join() would block the event loop that {run.state.handler.name} needs. "
+                    "Use `await asyncio.to_thread(caller.join)`, or `async with caller`."
+                )
 
     def status(self) -> dict[str, HandlerStatus]:
+        # Before the handlers are listed, since another thread may add a runner and run it meanwhile.
+        under_way = [(run.state.handler, began) for run, began in self.running.copy().items()]
+        plans = self.plans.all()
         table = {}
         for handler in self.registry.handlers:
             state = self.states[handler]
@@ -237,8 +266,7 @@ class Engine:
                 last_error=state.last_error,
                 next_at=None,
             )
-        under_way = [(run.state.handler, began) for run, began in list(self.running.items())]
-        for plan in self.plans.all():
+        for plan in plans:
             finished, running = plan.tally()
             under_way += running
             for handler, count in finished:
@@ -251,12 +279,12 @@ class Engine:
 
     def close(self) -> None:
         """Let go of threads, the loop and children. Whatever is needed later starts again."""
-        if "processes" in self._started:
-            self.processes.close()
+        self.end_children()
         if not self.background and all(run.lingering for run in list(self.running)):
             if "coroutines" in self._started:
                 self.coroutines.close()
             if timer := self._started.pop("timer", None):
                 timer.duty.stop()
-        for pool in (self.threads, self.helpers, self.workers):
-            pool.rest()
+        self.helpers.rest(all_done=not self.running)
+        for pool in (self.threads, self.workers):
+            pool.rest(all_done=not self.background)

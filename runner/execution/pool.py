@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ Task = Callable[[], object]
 
 #: A thread with nothing to do ends after this many seconds.
 IDLE_SECONDS = 20.0
+_LEAVING_SECONDS = 2.0
 
 
 class Pool:
@@ -30,6 +32,8 @@ class Pool:
         self._queues: list[deque[Task]] = []
         self._threads: set[threading.Thread] = set()
         self._idle: dict[threading.Thread, threading.Lock] = {}
+        #: Threads that end as soon as they have nothing to do.
+        self._leaving: set[threading.Thread] = set()
         self._waking = False
 
     def submit(self, task: Task, priority: int = 0) -> None:
@@ -45,14 +49,19 @@ class Pool:
         if any(self._queues):
             self._wake()
 
-    def rest(self) -> None:
-        """End the idle threads. Later tasks start new ones."""
+    def rest(self, all_done: bool = False) -> None:
+        """End each thread once it is idle. With `all_done` the tasks are all but over, so wait for that."""
         with self._lock:
             idle, self._idle = self._idle, {}
             self._threads.difference_update(idle)
-        for thread, bell in idle.items():
+            self._leaving = self._threads.copy()
+            busy = self._threads - {threading.current_thread()} if all_done else set()
+        for bell in idle.values():
             bell.release()
-            thread.join()
+        deadline = time.monotonic() + _LEAVING_SECONDS  # another thread may have brought new work
+        for thread in (*idle, *busy):
+            if thread.is_alive():
+                thread.join(deadline - time.monotonic())
 
     def _new_queue(self, priority: int) -> deque[Task]:
         with self._lock:
@@ -99,6 +108,9 @@ class Pool:
             with self._lock:
                 if len(self._threads) - len(self._idle) <= self.size and any(self._queues):
                     continue
+                if thread in self._leaving:
+                    self._threads.remove(thread)
+                    return
                 self._idle[thread] = bell
             if not bell.acquire(timeout=IDLE_SECONDS):
                 with self._lock:

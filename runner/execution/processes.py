@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import multiprocessing.process
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -14,13 +16,17 @@ from typing import Any
 
 from runner import folder_imports
 from runner.base import built_with
-from runner.errors import ProcessError
+from runner.errors import ProcessError, UsageError
 from runner.execution import child, shutdown
 from runner.execution.context import Context
 from runner.execution.run import Run
 from runner.execution.shell import describe_exit, kill_group
 
 shutdown.hook_exit()  # again, so that it comes before the executor's own hook, which waits for children
+
+# Python forgets the script's path when its last line has run, and a child may start after that.
+_main = sys.modules["__main__"]
+_SCRIPT = None if getattr(_main, "__spec__", None) else getattr(_main, "__file__", None)
 
 
 class _Spawner(SpawnContext):
@@ -40,9 +46,11 @@ class _Child:
         spawner = _Spawner()
         self.executor = ProcessPoolExecutor(1, spawner)
         try:
-            self.executor.submit(child.prepare).result()
-        except BrokenExecutor:
-            self.executor.shutdown()
+            self.executor.submit(child.prepare, _SCRIPT).result()
+        except BaseException as error:
+            self.executor.shutdown(wait=isinstance(error, Exception))
+            if not isinstance(error, BrokenExecutor | UsageError):
+                raise
             raise ProcessError(
                 f"{handler}: its child process could not start. A script with @process handlers must be "
                 'a file, and do its work under `if __name__ == "__main__":`.'
@@ -60,6 +68,10 @@ class _Child:
         if self.process.pid:
             kill_group(self.process.pid)
 
+    def end(self) -> None:
+        self.kill()  # a thread that the handler left would hold up a polite exit
+        self.executor.shutdown()
+
 
 class Processes:
     """As many children as there are runs at once, up to the number of cores, or 4 if that is more."""
@@ -67,31 +79,47 @@ class Processes:
     def __init__(self) -> None:
         self._places = threading.Semaphore(max(4, os.cpu_count() or 1))
         self._idle: list[_Child] = []
+        self._closed = False
 
     def call(self, run: Run, arguments: Mapping[str, Any]) -> Any:
         context = run.chain.engine.context(run)
         request = _request(run, arguments, context)
         with self._places:
             worker = self._take(context.handler)
+            if context.aborted:  # the next run can use the child that this one waited for
+                self._put_back(worker)
+                raise ProcessError(f"{context.handler} was given up before its child process was ready.")
             try:
                 with context.hooked(wake=worker.ask_to_end, kill=worker.kill):
-                    work = worker.executor.submit(child.work, folder_imports.folders.copy(), request)
+                    work = worker.executor.submit(
+                        child.work, context.handler, folder_imports.folders.copy(), request
+                    )
                     reply = work.result()
             except BaseException as error:
-                worker.kill()  # and whatever it had started
-                worker.executor.shutdown()
+                worker.end()
                 if not isinstance(error, BrokenExecutor):
                     raise
                 ending = describe_exit(worker.process.exitcode or 0)
                 raise ProcessError(f"{context.handler}: its child process {ending}.") from None
-            self._idle.append(worker)
+            self._put_back(worker)
         return child.unpack(reply, context.handler)
 
     def close(self) -> None:
-        while self._idle:
-            worker = self._idle.pop()
-            worker.kill()  # a thread that the handler left would hold up a polite exit
-            worker.executor.shutdown()
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().end()
+
+    @staticmethod
+    def disown() -> None:
+        """After a fork the children are another process's, and this one must not wait for them at exit."""
+        children = multiprocessing.process._children  # type: ignore[attr-defined]
+        children -= {each for each in children if isinstance(each, child.RunnerChild)}
+
+    def _put_back(self, worker: _Child) -> None:
+        self._idle.append(worker)
+        if self._closed:
+            self.close()
 
     def _take(self, handler: str) -> _Child:
         while True:

@@ -11,7 +11,7 @@ from runner.errors import expected
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run
 from runner.execution.step import finish_here
-from runner.signatures import read_signature
+from runner.signatures import NO_PARAMETERS, REQUIRED, Parameter, Signature, read_signature
 
 if TYPE_CHECKING:
     import logging
@@ -27,7 +27,7 @@ class Errors:
     def __init__(self, engine: Engine, logger: logging.Logger | None) -> None:
         self._engine = engine
         self.logger = logger
-        self._callbacks: tuple[tuple[Callable[..., object], bool], ...] = ()
+        self._callbacks: list[tuple[Callable[..., object], Signature, str]] = []
         self._unseen: list[BaseException] = []
         self._more_unseen = 0
 
@@ -38,10 +38,14 @@ class Errors:
         return self.logger or logging.getLogger("runner")
 
     def add(self, callback: Callable[..., object]) -> None:
-        signature = read_signature(callback) if callable(callback) else None
-        if signature is None or not signature.parameters or len(signature.required) > 1:
+        try:
+            signature = read_signature(callback) if callable(callback) else NO_PARAMETERS
+        except ValueError:  # a built-in that has no signature, such as `deque.append`
+            signature = Signature((Parameter("error", "positional", REQUIRED, None),))
+        names = signature.required or [each.name for each in signature.parameters if each.name != "ctx"][:1]
+        if len(names) != 1:
             raise expected("on_error(callback)", "a function of the error, and perhaps `ctx`", callback)
-        self._callbacks = (*self._callbacks, (callback, "ctx" in signature.names))
+        self._callbacks.append((callback, signature, names[0]))
 
     def offer(self, error: BaseException, run: Run) -> bool:
         """Give the error to the callbacks, and answer whether they took it."""
@@ -94,9 +98,10 @@ class Errors:
     def _tell_callbacks(self, error: BaseException, run: Run) -> bool:
         engine = self._engine
         taken = []
-        for callback, wants_context in self._callbacks:
+        for callback, signature, name in tuple(self._callbacks):
             try:
-                answer = callback(error, ctx=engine.context(run)) if wants_context else callback(error)
+                context = {"ctx": engine.context(run)} if "ctx" in signature.names else {}
+                answer = signature.call(callback, {name: error, **context})
                 if isinstance(answer, Awaitable):
                     engine.wait_on_loop(answer, run)
                 taken.append(True)

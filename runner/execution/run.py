@@ -65,7 +65,8 @@ class Run:
     waiting: list[Run] | None = None
     variables: Variables | None = None
     life: Generator[Latch, None, None] | None = None
-    at_gate = False
+    #: Whether it is waiting for a place under its `@limit`, and whether it holds one.
+    at_gate = in_gate = False
     _id: str | None = None
 
     def __init__(self, state: HandlerState, arguments: Mapping[str, Any], chain: Chain) -> None:
@@ -82,6 +83,13 @@ class Run:
     @id.setter
     def id(self, run_id: str) -> None:
         self._id = run_id
+
+    def and_outer(self) -> Iterator[Run]:
+        """This run and those that are waiting for it, innermost first."""
+        run: Run | None = self
+        while run is not None:
+            yield run
+            run = run.outer
 
     def __call__(self) -> None:
         """Go on in the background, until the run ends or has to wait."""
@@ -101,7 +109,7 @@ class Chain:
     #: None: true for a scheduled handler, since this call is off its schedule.
     partial: bool | None = None
     job_id: int | None = None
-    cancelled = False
+    cancelled = aborted = False
     #: The event loop for coroutines, if it is not the caller's.
     loop: Any = None
 
@@ -111,6 +119,11 @@ class Chain:
     @property
     def timer(self) -> Timer:
         return self.engine.timer
+
+    @property
+    def is_cancelled(self) -> bool:
+        """By itself, or by shutdown."""
+        return self.cancelled or self.engine.stopping
 
     def start(self, run: Run) -> None:
         """Begin a run in the background, with the context variables of this moment."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -43,6 +44,11 @@ class Command:
         words = [command] if isinstance(command, str) else command
         if not isinstance(words, list | tuple) or not words or not all(map(_is_word, words)):
             raise expected(f"{context.handler}, ctx.sh(command)", "a string or a list of strings", command)
+        if not isinstance(stdin, str | None):
+            raise expected(f"{context.handler}, ctx.sh(input)", "text", type(stdin))
+        for name, value in (env or {}).items():
+            if not _is_word(value):
+                raise expected(f"{context.handler}, ctx.sh(env)", f"text for {name!r}", type(value))
         self._context = context
         self._command = command
         self._timeout = timeout
@@ -50,7 +56,7 @@ class Command:
         self._env = None if env is None else {**os.environ, **env}
         self._stdin = None if stdin is None else stdin.encode()
         # Only the program is named: the rest may hold secrets, and errors reach logs.
-        program = next((word for word in os.fspath(words[0]).split() if "=" not in word), "")
+        program = _program(command) if isinstance(command, str) else os.fspath(command[0])
         self._name = f"{context.handler}: the command {program!r}"
         self._child: subprocess.Popen[bytes] | None = None
         self._abandoned = False
@@ -91,7 +97,7 @@ class Command:
                 env=self._env,
                 start_new_session=self._context.groups_commands,
             )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise CommandError(f"{self._name} cannot start: {error}.") from None
         if self._abandoned:
             self._kill()
@@ -112,6 +118,15 @@ class Command:
         self._abandoned = True
         if self._child is not None and self._child.returncode is None:
             kill_group(self._child.pid)
+
+
+def _program(line: str) -> str:
+    """The first word of a shell line that sets no variable."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split = True
+    with suppress(ValueError):  # an open quote, which the shell will report
+        return next((word for word in words if "=" not in word), "")
+    return ""
 
 
 def _is_word(word: object) -> bool:

@@ -43,12 +43,15 @@ signals: list[int] = []
 exiting = False
 
 _DEFAULTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_EXECUTORS = "concurrent.futures.process"
 _POLL_SECONDS = 0.005
 #: An exit this soon after a second Ctrl-C is taken to be its result, and waits for nothing.
 _FORCED_SECONDS = 5.0
 
 _engines: list[weakref.ref[Engine]] = []
 _reminders: list[int] = []
+#: Whether the wait is over, but the main thread had gone into another handler by then.
+_overdue = False
 _forced_at: float | None = None
 _inherited_depth = 0
 
@@ -67,8 +70,15 @@ def before_running(engine: Engine) -> None:
                 "The child of a @process handler imports the main script, and must not run it again. "
                 'Put what the script does under `if __name__ == "__main__":`.'
             )
+    if engine.registry.uses_processes:
+        import runner.execution.processes  # noqa: F401  # too late once the exit has begun
     if engine.graceful:
         _hook_signals()
+
+
+def is_terminating() -> bool:
+    """Whether SIGTERM will end the process when this thread comes out of its handlers."""
+    return signal.SIGTERM in signals and threading.current_thread() is threading.main_thread()
 
 
 def was_forced() -> bool:
@@ -91,18 +101,25 @@ def settle(call: tuple[object, int] | None = None) -> None:
 
     `call` is the record of a dispatch that has handlers left, which is not to be waited for.
     """
-    if not signals or threading.current_thread() is not threading.main_thread() or running_loop():
+    if not signals or threading.current_thread() is not threading.main_thread():
         return
     asking = sys._getframe(1)
     if _inside_handler(asking.f_back if asking.f_code.co_filename == GENERATED else asking):
         return
     number = signals[0]
-    _wait_for_handlers(call)
+    if not running_loop():
+        _wait_for_handlers(call)
+    elif not _overdue:  # other handlers may need this loop, so the wait is left to `_drain`
+        return
     _act(number)
 
 
+def _all_engines() -> list[Engine]:
+    return [engine for reference in tuple(_engines) if (engine := reference())]
+
+
 def _graceful_engines() -> list[Engine]:
-    return [engine for reference in tuple(_engines) if (engine := reference()) and engine.graceful]
+    return [engine for engine in _all_engines() if engine.graceful]
 
 
 def _hook_signals() -> None:
@@ -113,18 +130,20 @@ def _hook_signals() -> None:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    global _forced_at
+    global _forced_at, _overdue
     if number in _reminders:
         _reminders.remove(number)
         if signals and not _inside_handler(frame):
             _act(number)
+        _overdue = True
         return
     engines = _graceful_engines()
     if signals:
         _forced_at = time.monotonic()
         _act(number)
-    if not any(engine.daemon or engine.background or _calls(engine) for engine in engines):
+    if not any(each.daemon or each.background or _calls(each) or each.has_children for each in engines):
         _act(number)
+    _overdue = False
     signals.append(number)
     for engine in engines:
         engine.stopping = True
@@ -137,7 +156,8 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 def _drain(number: int) -> None:
     """Wait beside the main thread, which may be anywhere, and then have it act."""
     for engine in _graceful_engines():
-        engine.cancel()
+        if engine.stopping:  # not if the main thread has acted already, and the program has carried on
+            engine.wake()
     _wait_for_handlers()
     if signals:
         _reminders.append(number)
@@ -160,6 +180,9 @@ def _wait_for_handlers(own_call: tuple[object, int] | None = None) -> None:
     while signals and (calls or any(engine.daemon or not engine.join(0) for engine in engines)):
         time.sleep(_POLL_SECONDS)
         calls &= set().union(*map(_calls, engines))
+    if signal.SIGTERM in signals:
+        for engine in engines:
+            engine.end_children()  # or multiprocessing would warn of leaked semaphores
 
 
 def _depth(frame: FrameType | None) -> int:
@@ -196,7 +219,7 @@ def _act(number: int) -> None:
 
 
 def _kill_children() -> None:
-    for engine in _graceful_engines():
+    for engine in _all_engines():
         for run in list(engine.running):
             if context := run.context:
                 context.kill()
@@ -207,26 +230,24 @@ def _at_exit(last_chance: bool = False) -> None:
     global exiting
     exiting = True
     others = set(threading.enumerate()) - {threading.current_thread()}
-    if not last_chance and any(
+    program_goes_on = not last_chance and any(
         not thread.daemon and type(thread).__module__ != _EXECUTORS for thread in others
-    ):
-        engines = [engine for reference in tuple(_engines) if (engine := reference()) and not engine.daemon]
-    else:
-        engines = [engine for reference in tuple(_engines) if (engine := reference())]
+    )
+    engines = [engine for engine in _all_engines() if not (program_goes_on and engine.daemon)]
     try:
         for engine in engines:
-            if not was_forced():
-                if engine.daemon:
-                    engine.daemon.stop()
-                engine.join()
+            if engine.daemon and not was_forced():
+                engine.daemon.stop()
+        # One caller's runs may start another's.
+        while not was_forced() and (busy := [engine for engine in engines if engine.background]):
+            busy[0].join()
+        for engine in engines:
+            engine.end_children()
     finally:
         if was_forced() or last_chance:
             _kill_children()
     if signals and signals[0] == signal.SIGTERM:
         _act(signal.SIGTERM)
-
-
-_EXECUTORS = "concurrent.futures.process"
 
 
 def hook_exit() -> None:
@@ -244,9 +265,8 @@ def _after_fork() -> None:
     for number, default in _DEFAULTS.items():
         if signal.getsignal(number) is _on_signal:
             signal.signal(number, default)
-    for reference in tuple(_engines):
-        if engine := reference():
-            engine.after_fork()
+    for engine in _all_engines():
+        engine.after_fork()
 
 
 hook_exit()

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from contextvars import copy_context
 from typing import Any
 
 from runner.errors import Fail, MissingArgumentError, Stop, UsageError
@@ -42,7 +41,12 @@ def advance(run: Run) -> None:
         assert variables is not None
         variables.run(current.set, run)
         life = run.life or live(run)
-        latch = variables.run(next, life, None)
+        try:
+            latch = variables.run(next, life, None)
+        except BaseException:  # such as from a Future's callback: `join` must not wait for this run in vain
+            engine.background.discard(run)
+            engine.changes.notify()
+            raise
         if latch is not None:
             run.life = life
             latch.then(lambda: run.chain.place(run))  # noqa: B023
@@ -51,7 +55,7 @@ def advance(run: Run) -> None:
         done = run
         if run.waiting:
             run = _next_in_line(run)
-            run.variables = variables.run(copy_context)
+            run.variables = variables.copy()
             engine.background.add(run)
         engine.background.discard(done)
         if engine.changes.listeners and (engine.joining or not engine.background):
@@ -80,7 +84,7 @@ def live(run: Run) -> Steps:
                 break
             try:
                 if not began:
-                    if run.future is not None and not run.future.set_running_or_notify_cancel():
+                    if chain.aborted or (run.future and not run.future.set_running_or_notify_cancel()):
                         break
                     began = True
                     engine.running[run] = engine.monotonic()
@@ -97,12 +101,13 @@ def live(run: Run) -> Steps:
             except Stop:
                 stopped = True
                 break
-            except GeneratorExit:
-                raise
             except BaseException as raised:
+                if type(raised) is GeneratorExit and tracebacks.raiser(raised) is None:
+                    raise  # this generator is being closed
                 error = raised
             finally:
                 if gate is not None:
+                    run.in_gate = False
                     run.lingering.then(gate.leave) if run.lingering else gate.leave()
             tracebacks.trim(error)
             delay = _retry_delay(run, error)
@@ -114,12 +119,16 @@ def live(run: Run) -> Steps:
             if deferred := chain.defers(run, error, delay):
                 break
             yield from _wait(run, chain.timer, delay, ends_at_shutdown=True)
-            if engine.stopping or chain.cancelled:
+            if chain.is_cancelled:
                 break
             run.lingering = None
+        if state.marks.then and began and error is None and not stopped:
+            chain.follow(run, result)
     except GeneratorExit:
         raise
-    except BaseException as raised:  # Ctrl-C during a wait, or a limit that could never be passed
+    except (
+        BaseException
+    ) as raised:  # Ctrl-C in a wait, a limit that can never be passed, an unreadable result
         error = raised
 
     try:
@@ -134,8 +143,6 @@ def live(run: Run) -> Steps:
             state.executed += 1
             if stopped:
                 chain.stopped(run)
-            elif state.marks.then:
-                chain.follow(run, result)
             chain.ended(run, result, None)
         else:
             chain.dropped(run)
@@ -167,41 +174,41 @@ def _retry_delay(run: Run, error: BaseException) -> float | None:
 
 
 def _pass_gate(run: Run, gate: Gate, began: bool) -> Generator[Latch, None, bool]:
-    """Wait for a place and a turn under `@limit`. False if shutdown ended the wait."""
-    chain, engine = run.chain, run.chain.engine
-    may_give_up = began or chain.expendable(run)
+    """Wait for a place and a turn under `@limit`. False if the run was given up meanwhile."""
+    engine = run.chain.engine
     ticket = gate.enter()
-    passed = False
-    run.at_gate = True
     try:
         if ticket is not None:
-            if holds_every_place(run.outer, gate):
+            if sum(each.in_gate and each.state.gate is gate for each in run.and_outer()) == gate.concurrency:
                 raise UsageError(f"{run.state.handler.name} would wait for itself: raise its @limit.")
-            yield from _wait(run, chain.timer, until=ticket, ends_at_shutdown=may_give_up)
-            if not ticket.is_open:
-                return False
+            run.at_gate = True
+            if engine.joining:
+                engine.changes.notify()
+            while not ticket.is_open:
+                if (yield from _gives_up_waiting(run, began, until=ticket)) and not ticket.is_open:
+                    return False
         if run.state.marks.limit and run.state.marks.limit.rate:
             delay = gate.book(engine.monotonic())
             while delay > 0 or (delay := gate.start(engine.monotonic())) > 0:
-                yield from _wait(run, chain.timer, delay, ends_at_shutdown=may_give_up)
-                if may_give_up and (engine.stopping or chain.cancelled):
+                if (yield from _gives_up_waiting(run, began, delay)):
                     return False
                 delay = 0
-        passed = True
+        run.in_gate = True
         return True
     finally:
         run.at_gate = False
-        if not passed:
+        if not run.in_gate:
             gate.leave(ticket)
 
 
-def holds_every_place(run: Run | None, gate: Gate) -> bool:
-    """Whether the run and those that called it fill the gate, so that waiting there could never end."""
-    held = 0
-    while run is not None:
-        held += run.state.gate is gate and not run.at_gate and run in run.chain.engine.running
-        run = run.outer
-    return held == gate.concurrency
+def _gives_up_waiting(
+    run: Run, began: bool, seconds: float | None = None, until: Latch | None = None
+) -> Generator[Latch, None, bool]:
+    """Wait at a gate. A cancel wakes any run, but one that must not be lost goes back to waiting."""
+    chain = run.chain
+    must_stay = chain.is_cancelled and not (began or chain.expendable(run))
+    yield from _wait(run, chain.timer, seconds, until, ends_at_shutdown=not must_stay)
+    return chain.is_cancelled and (began or chain.expendable(run))
 
 
 def _wait(
@@ -217,7 +224,7 @@ def _wait(
         until.then(over.open)
     if ends_at_shutdown:
         engine.waits[run] = over
-        if engine.stopping or run.chain.cancelled:
+        if run.chain.is_cancelled:
             over.open()
     try:
         if run.blocking:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 
 import runner
 
@@ -26,6 +26,12 @@ def trim(error: BaseException) -> None:
     while entry is not None and _is_ours(entry.tb_frame):
         entry = entry.tb_next
     BaseException.with_traceback(error, entry)
+
+
+def raiser(error: BaseException) -> CodeType | None:
+    """The code of the call out of which a caught error has just come; None if it came out of no call."""
+    inner = error.__traceback__ and error.__traceback__.tb_next
+    return inner.tb_frame.f_code if inner else None
 
 
 def name_handler(error: BaseException, handler: str) -> None:
@@ -67,6 +73,8 @@ def free_locals(error: BaseException) -> None:
             continue
         seen.add(id(each))
         errors += [each.__cause__, each.__context__]
+        if isinstance(each, BaseExceptionGroup):
+            errors += each.exceptions
         entry = each.__traceback__
         while entry is not None:
             # Clearing closes a suspended generator, and only the handler's own is known to have ended.
