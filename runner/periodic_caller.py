@@ -16,6 +16,7 @@ from runner.schedules import resolve_zone
 from runner.sources.schedule import ScheduleMark, coming_slots
 
 if TYPE_CHECKING:
+    from runner.daemon.daemon import Daemon
     from runner.daemon.lifecycle import Lifecycle
     from runner.durations import Duration
     from runner.schedules import Zone
@@ -54,19 +55,22 @@ class PeriodicCaller(Caller):
 
     async def serve(self, /, **kwargs: Any) -> None:
         """`run()` inside an asyncio program. Every coroutine handler runs on this loop."""
+        from runner.daemon.lifecycle import Lifecycle
         from runner.daemon.serving import serve
 
-        await serve(self.engine, lambda: self.prepare(kwargs))
+        lifecycle = Lifecycle(self._checked_daemon(kwargs))
+        lifecycle.claim()  # before the first `await`, so that a `stop()` or `poke()` right after finds it
+        self._lifecycle = lifecycle
+        await serve(lifecycle)
 
     def tick(self, /, **kwargs: Any) -> None:
         """One step, without sleeping: the first is start-up, and each later one runs what has come due."""
         lifecycle = self._current() if self.engine.daemon else None
         if lifecycle is None or not lifecycle.daemon.manual:
-            self.prepare(kwargs, manual=True).tick(is_first=True)
-            return
-        if kwargs and kwargs != lifecycle.daemon.arguments:
+            lifecycle = self.prepare(kwargs, manual=True)
+        elif kwargs and kwargs != lifecycle.daemon.arguments:
             raise UsageError("tick() got other arguments than at start-up. Pass them to the first tick only.")
-        lifecycle.tick(is_first=False)
+        lifecycle.tick()
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """Wait until stopped, or until no source can fire again; say whether that has come."""
@@ -126,6 +130,11 @@ class PeriodicCaller(Caller):
 
         `replacing` is an earlier caller's: it fires until this one's `@first_run` handlers have run.
         """
+        return self._begin(self._checked_daemon(arguments, manual, replacing))
+
+    def _checked_daemon(
+        self, arguments: dict[str, Any], manual: bool = False, replacing: Lifecycle | None = None
+    ) -> Daemon:
         from runner.daemon.checks import refuse_faults
 
         shutdown.before_running(self.engine)
@@ -136,7 +145,7 @@ class PeriodicCaller(Caller):
         daemon.open_sources()
         if store is not None and self._queues != frozenset() and daemon.handlers:
             self._add_worker(daemon)
-        return self._begin(daemon)
+        return daemon
 
     def _timetable(self) -> Timetable | None:
         if daemon := self._running_daemon():

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 #: A simulation that makes this many steps without time moving is taken to be endless.
 MOST_STEPS_AT_ONCE = 200_000
+#: Sums of floats drift, and a turn that is due at `until` must still be in.
+_DRIFT_SECONDS = 1e-4
 
 
 class _Sleeper:
@@ -50,6 +52,8 @@ class VirtualClock(Clock):
         self._lifecycle: Lifecycle | None = None
         self._end = math.inf
         self._steps_at_once = 0
+        #: Whether a handler has run since the sources last looked: it may have fed a queue or written a file.
+        self._has_news = True
 
     def now(self) -> float:
         return self.time
@@ -64,6 +68,7 @@ class VirtualClock(Clock):
         deadline = math.inf if seconds is None else self.time + seconds
         if not condition() and deadline > self.time:
             if threading.current_thread() is self._driver:
+                self._has_news = True
                 self._run_until(condition, deadline)
             else:
                 self._sleepers.append(sleeper := _Sleeper(condition, deadline))
@@ -84,13 +89,16 @@ class VirtualClock(Clock):
         daemon = lifecycle.daemon
         self._lifecycle, self._end = lifecycle, end
         self._due.update(dict.fromkeys(daemon.duties, self.time))
-        lifecycle.idle = lambda seconds: self.wait_for(lambda: daemon.lane or lifecycle.may_end(), None)
+        ending = lifecycle.ending
+        ending.idle = lambda seconds: self.wait_for(lambda: daemon.lane or ending.may_end(), None)
         try:
-            lifecycle.start_up()
+            lifecycle.start_up.step()
             while not daemon.stopping and daemon.interruption is None:
                 self._run_until(lambda: daemon.lane or daemon.stopping, math.inf)
                 self._count_step()
                 daemon.lane.take_round()
+                self._has_news = True
+                lifecycle.start_up.step()
         except BaseException as error:
             daemon.interruption = error
         lifecycle.wind_down()
@@ -109,7 +117,7 @@ class VirtualClock(Clock):
         outer, self._baton = self._baton, SimpleQueue()  # the asker need not be the driver
         self._threads.submit(run)
         self._baton.get()
-        self._baton = outer
+        self._baton, self._has_news = outer, True
 
     def _run_until(self, condition: Callable[[], object], deadline: float) -> None:
         while not condition():
@@ -118,10 +126,15 @@ class VirtualClock(Clock):
                 continue
             if self.time >= deadline:
                 return
+            if self._has_news and self._lifecycle is not None:
+                self._has_news = False
+                for source in self._lifecycle.daemon.looking:
+                    source.look()
+                continue
             following = min(deadline, *self._due.values(), *(each.deadline for each in self._sleepers))
-            if following > self._end:
+            if following > self._end + _DRIFT_SECONDS:
                 assert self._lifecycle is not None
-                self.time, self._end = self._end, math.inf
+                self.time, self._end = max(self.time, self._end), math.inf
                 self._lifecycle.request_stop()
             elif following == math.inf:
                 raise UsageError(
@@ -144,6 +157,7 @@ class VirtualClock(Clock):
                 self._sleepers.remove(sleeper)
                 sleeper.baton.put(None)
                 self._baton.get()
+                self._has_news = True
                 return True
         for pool in self._pools:
             if task := pool.take():

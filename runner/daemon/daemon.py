@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextvars import copy_context
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.daemon import bulletin
+from runner.daemon.failures import Failures
 from runner.daemon.holds import Holds
 from runner.daemon.lane import Lane
 from runner.daemon.outage import Outage
 from runner.daemon.overlap import Occasion, Turnstiles
 from runner.daemon.source import Source
-from runner.errors import UsageError
-from runner.execution import tracebacks
 from runner.execution.duty import Duty
 from runner.execution.engine import Engine
-from runner.execution.run import Chain, Run
+from runner.execution.run import Run
 from runner.execution.timer import Timer
-from runner.execution.waiting import Changes
+from runner.execution.waiting import Changes, Latch
 from runner.handler import Handler
 
 if TYPE_CHECKING:
@@ -32,6 +31,9 @@ Service = TypeVar("Service")
 
 #: One kind of warning about one handler is logged at most this often.
 _WARNING_SECONDS = 60.0
+
+#: The mark of the daemon on whose behalf this code is executing.
+_inside: ContextVar[object] = ContextVar("runner.daemon", default=None)
 
 
 class Daemon:
@@ -59,7 +61,12 @@ class Daemon:
         self.log = engine.errors.log
         self.started_at = engine.clock.now()
         self.lock = threading.RLock()
+        #: What runs off the lane start from. Copy it: nothing may change it.
         self.variables = copy_context()
+        self._mark = object()
+        self.variables.run(_inside.set, self._mark)
+        failures = Failures(self)
+        self.failed, self.report, self.crash = failures.failed, failures.report, failures.crash
         self.changes = Changes(engine.clock)
         self.lane = Lane(self)
         self.timer = Timer(engine.clock, self.crash)
@@ -68,6 +75,7 @@ class Daemon:
         self.outage = Outage(self)
         self.sources: list[Source] = []
         self.leasing: list[Source] = []
+        self.looking: list[Source] = []
         self.leases: set[str] = set()
         #: The runs that shutdown waits for.
         self.runs: set[Run] = set()
@@ -78,6 +86,8 @@ class Daemon:
         self.observer: Callable[[Run, Any, BaseException | None], object] | None = None
         #: The daemon that this one takes over from, until it has.
         self.predecessor: Daemon | None = None
+        #: Opens once the sources have started.
+        self.started = Latch()
         self.firing = self.stopping = self.retiring = False
         #: Whether the last run has ended. Set under the lock, after which nothing may be fired.
         self.drained = False
@@ -103,6 +113,18 @@ class Daemon:
         """Seconds by which the duties that keep time are overdue for a step."""
         return max(duty.lateness for duty in self.duties if duty.keeps_time)
 
+    @property
+    def is_inside(self) -> bool:
+        """Whether this code is a handler, callback or iterator that the daemon would wait for."""
+        return _inside.get() is self._mark
+
+    def predecessors(self) -> Iterator[Daemon]:
+        """The one that it replaces, and behind that any which that one had yet to replace."""
+        previous = self.predecessor
+        while previous is not None:
+            yield previous
+            previous = previous.predecessor
+
     def duty(self, name: str, step: Callable[[], float | None], **options: Any) -> Duty:
         """A loop that lives as long as the daemon. Make it before the source starts."""
         duty = Duty(name, step, self.crash, **options)
@@ -123,6 +145,8 @@ class Daemon:
         self.sources.append(source)
         if source.lease is not None:
             self.leasing.append(source)
+        if type(source).look is not Source.look:
+            self.looking.append(source)
 
     def open_sources(self) -> None:
         """Make the sources that the handlers' marks declare."""
@@ -138,6 +162,16 @@ class Daemon:
             self.lane.put(handler, task)
         else:
             self.engine.workers.submit(task)
+
+    def settle(self) -> None:
+        """Without threads: take turns, and step the duties that they wake, until nothing is left."""
+        while self.interruption is None:
+            woken = [duty for duty in self.duties if duty.woken and not duty.keeps_time]
+            if not woken and not self.lane:
+                return
+            for duty in woken:
+                duty.step()
+            self.lane.take_round()
 
     def is_shared(self, handler: Handler, per_process: bool | None) -> bool:
         """Whether callers on one store share a source between them, rather than each having its own."""
@@ -173,16 +207,21 @@ class Daemon:
 
     def poke(self, handlers: Collection[Handler], ordered_at: float | None = None) -> None:
         """Fire now. `ordered_at` marks an operator's order, which every daemon hears and one acts on."""
-        if self.stopping:
-            raise UsageError("poke() came too late: the caller is stopping.")
         for handler in handlers:
             if self.lacking(handler):
                 handler.require(self.arguments, "It cannot be poked: call it with run() instead.")
-        for handler in handlers:
-            if not any(source.poke() for source in self.sources if source.handler is handler):
-                turnstile = self.turnstiles[handler]
-                at, stream = (self.engine.clock.now(), None) if ordered_at is None else (ordered_at, "#poke")
-                turnstile.request(Occasion("poke", at, turnstile.overlap, turnstile.shared, stream))
+        self.started.then(partial(self._poke, handlers, ordered_at))  # never before the set-up
+
+    def _poke(self, handlers: Collection[Handler], ordered_at: float | None) -> None:
+        with self.lock:
+            for handler in handlers:
+                if self.stopping:  # no error, or a handler that pokes would fail whenever a stop came first
+                    self.log.warning("%s was poked too late: the caller is stopping", handler.name)
+                elif not any(source.poke() for source in self.sources if source.handler is handler):
+                    turnstile = self.turnstiles[handler]
+                    at = self.engine.clock.now() if ordered_at is None else ordered_at
+                    stream = None if ordered_at is None else "#poke"
+                    turnstile.request(Occasion("poke", at, turnstile.overlap, turnstile.shared, stream))
 
     def forget(self, run: Run) -> None:
         self.runs.discard(run)
@@ -192,77 +231,8 @@ class Daemon:
             if self.stopping:
                 self.lane.wake()
 
-    def failed(
-        self, run: Run, error: BaseException, origin: Handler, in_lane: bool, keep: bool = True
-    ) -> None:
-        """Report a sourced run's error, and act on what it means for its sources and for the daemon."""
-        errors, state = self.engine.errors, run.state
-        if isinstance(error, KeyboardInterrupt | SystemExit) and _on_main_thread():
-            self.interruption = error  # a signal, not the handler's doing
-            return
-        state.streak += 1
-        policy = state.marks.max_failures
-        if policy is None and in_lane and not origin.marks.max_failures:
-            self.crash(error, run) if not errors.offer(error, run) else tracebacks.free_locals(error)
-            return
-        errors.report(error, run, keep=keep and policy is None)
-        if policy is not None and state.streak >= policy.failures and not state.gave_up:
-            if policy.stop:
-                self.crash(error)
-            else:
-                self._give_up(
-                    {state.handler, origin}, f"{state.handler.name} failed {state.streak} times in a row"
-                )
-
-    def _give_up(self, handlers: Iterable[Handler], reason: str) -> None:
-        for handler in handlers:
-            self.holds.given_up.add(handler.name)
-            self.engine.states[handler].gave_up = True
-            self.log.error("%s, so the sources of %s have ended until it is resumed", reason, handler.name)
-        self.refresh()
-
-    def report(
-        self, handler: Handler, error: BaseException, keep: bool = False, scheduled_at: float | None = None
-    ) -> None:
-        """Report an error that belongs to no run, on a thread where a slow callback delays nothing."""
-        chain = _Report(self, error, keep)
-        chain.scheduled_at = chain.since = scheduled_at
-        run = Run(self.engine.states[handler], {}, chain)
-        tracebacks.trim(error)
-        run.state.last_error = tracebacks.summary(error)
-        self.runs.add(run)
-        task = partial(self.variables.copy().run, chain.deliver, run)
-        self.lane.put(handler, task) if self.manual else self.engine.threads.submit(task)
-
-    def crash(self, error: BaseException, unreported: Run | None = None) -> None:
-        """Stop, and have `run()` raise the error."""
-        with self.lock:
-            is_first = self.failure is None
-            self.failure = error if is_first else self.failure
-        if not is_first and unreported is not None:
-            self.engine.errors.log_failure(unreported, error)
-        elif not is_first and error is not self.failure:
-            self.log.error("Another error came while stopping", exc_info=error)
-        self.on_stop()
-
     def warn(self, subject: object, message: str, *details: object) -> None:
         now = self.engine.monotonic()
         if now - self._warned.get(subject, -_WARNING_SECONDS) >= _WARNING_SECONDS:
             self._warned[subject] = now
             self.log.warning(message, *details)
-
-
-class _Report(Chain):
-    def __init__(self, daemon: Daemon, error: BaseException, keep: bool) -> None:
-        super().__init__(daemon.engine)
-        self._daemon, self._error, self._keep = daemon, error, keep
-
-    def deliver(self, run: Run) -> None:
-        try:
-            self.engine.errors.report(self._error, run, self._keep)
-        finally:
-            self._daemon.forget(run)
-
-
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from runner.execution import tracebacks
@@ -62,11 +63,11 @@ class Firing(Chain):
         self._open += 1
         daemon.runs.add(run)
         if run.state.marks.thread:
-            run.variables = daemon.variables.copy()
+            run.variables = daemon.variables.copy() if run.parent is None else copy_context()
             self.engine.background.add(run)
             self.engine.threads.submit(run, run.state.marks.priority)
         else:
-            run.variables = daemon.variables
+            run.variables = daemon.lane.variables
             daemon.lane.put(run.state.handler, run)
 
     def place(self, run: Run) -> None:

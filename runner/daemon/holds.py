@@ -11,6 +11,8 @@ class Holds:
         self._exceptions: dict[str, bool] = {}
         #: Those whose `@max_failures` has been reached.
         self.given_up: set[str] = set()
+        #: For the head of a chain that has given up, the step that failed. Resuming either resumes both.
+        self.blamed: dict[str, str] = {}
 
     def pauses(self, name: str) -> bool:
         return self._exceptions.get(name, self._everything)
@@ -28,4 +30,8 @@ class Holds:
         else:
             self._exceptions.update(dict.fromkeys(names, paused))
         if not paused:
-            self.given_up = set() if names is None else self.given_up.difference(names)
+            resumed = set(self.given_up if names is None else names)
+            pairs = [pair for pair in list(self.blamed.items()) if resumed.intersection(pair)]
+            for head, _ in pairs:
+                self.blamed.pop(head, None)
+            self.given_up = self.given_up.difference(resumed, *pairs)

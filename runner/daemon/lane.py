@@ -30,6 +30,8 @@ class Lane:
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._round: list[Turn] = []
         self._asleep = False
+        #: Plain handlers share these, as they would on any one thread.
+        self.variables = daemon.variables.copy()
         #: Whose turn it is.
         self.current: Handler | None = None
 

@@ -47,6 +47,7 @@ class Turnstile:
         "_waiting",
         "_waiting_stream",
         "overlap",
+        "resumed_at",
         "shared",
         "since",
         "whole",
@@ -61,6 +62,8 @@ class Turnstile:
         #: When the next run's period began, and whether that was at a slot.
         self.since = daemon.started_at
         self.whole = False
+        #: When a pause ended, until the next slot is seen: that may still be one of the pause's.
+        self.resumed_at: float | None = None
         self._going = 0
         self._claiming = False
         self._waiting: Firing | None = None
@@ -76,10 +79,22 @@ class Turnstile:
     def settled(self) -> bool:
         return not self._claiming and not (self._queued and self._daemon.retiring and not self._going)
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no run will come of what it has been asked so far."""
+        return not self._claiming and not self._queued
+
+    def carry_on_from(self, old: Turnstile) -> None:
+        """Leave no gap after a predecessor's last run. With `partial`, its last call covers that."""
+        if "partial" not in old._state.supplied and self.since == self._daemon.started_at:
+            self.since, self.whole = old.since, old.whole
+
     def request(self, occasion: Occasion) -> None:
         daemon = self._daemon
         with daemon.lock:
-            if occasion.source == "schedule" and daemon.holds.holds(self._state.handler.name):
+            if occasion.source == "schedule" and (
+                daemon.holds.holds(self._state.handler.name) or (self.resumed_at and self._was_held(occasion))
+            ):
                 self._pass_over(occasion)
             elif not self._going and not self._claiming:
                 self._claim(occasion) if occasion.shared else self._fire(occasion)
@@ -110,6 +125,10 @@ class Turnstile:
         if self._passed_over is not None:
             self.write_off(self._passed_over, "skipped", "It was paused.")
             self._passed_over = None
+
+    def _was_held(self, occasion: Occasion) -> bool:
+        resumed_at, self.resumed_at = self.resumed_at, None
+        return resumed_at is not None and occasion.at <= resumed_at
 
     def _pass_over(self, occasion: Occasion) -> None:
         self._state.skipped += 1

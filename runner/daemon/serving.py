@@ -3,41 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 
 from runner.daemon.lifecycle import Lifecycle
 from runner.execution import shutdown
 from runner.execution.context import call_on_loop
-from runner.execution.engine import Engine
 
 
-async def serve(engine: Engine, prepare: Callable[[], Lifecycle]) -> None:
+async def serve(lifecycle: Lifecycle) -> None:
     """Cancelling it stops the daemon as `stop()` does: running chains end first."""
-    loop = asyncio.get_running_loop()
-    shutdown.before_running(engine)
-    started: list[Lifecycle] = []
-    cancelled = False
-    over = asyncio.Event()
-
-    def begin() -> None:  # off the loop, since opening the store can block
-        started.append(prepare())
-        engine.coroutines.lent = loop
-        started[0].finished.then(lambda: setattr(engine.coroutines, "lent", None))
-        started[0].finished.then(lambda: call_on_loop(loop, over.set))
-        if cancelled:
-            started[0].request_stop()
-        started[0].run_in_background(is_awaited=True)
-
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    coroutines = lifecycle.daemon.engine.coroutines
+    coroutines.lent, lifecycle.is_owned = loop, True
+    lifecycle.finished.then(lambda: setattr(coroutines, "lent", None))
+    lifecycle.finished.then(lambda: call_on_loop(loop, over.set))
+    lifecycle.run_in_background(is_awaited=True)  # it joins the store there, since that can block
     try:
-        await asyncio.to_thread(begin)
         await over.wait()
     except asyncio.CancelledError:
-        cancelled = True
-        if started:
-            started[0].request_stop()
-            await over.wait()
-            started[0].raise_failure()
+        lifecycle.request_stop()
+        await over.wait()
+        lifecycle.raise_failure()
         raise
     while shutdown.signals:  # the signal is about to act, and the program must not run on before that
         await asyncio.sleep(0.01)
-    started[0].raise_failure()
+    lifecycle.raise_failure()

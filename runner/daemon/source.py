@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from runner.errors import Stop
 from runner.handler import Handler
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ class Source:
     def refresh(self) -> None:
         """`active` may have changed, or the number of workers."""
 
+    def look(self) -> None:
+        """Under `tick` and `simulate` nothing outside can wake it, so it is told when to look for news."""
+
     def stop(self) -> None:
         """Take nothing new. Must not block."""
 
@@ -75,7 +79,7 @@ class Source:
 
     def end(self, error: BaseException | None = None) -> None:
         """This source has run out, or with `error` has broken. The others go on."""
-        if error is not None:
+        if error is not None and not isinstance(error, Stop):
             self.daemon.report(self.handler, error, keep=True)
             self.daemon.broken.add(self.handler.name)
         self.alive = False

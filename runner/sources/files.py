@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,13 +27,14 @@ if TYPE_CHECKING:
 
 #: Noted beside the files, so that an empty folder is known to have been seen.
 _SEEN = "/"
+_IGNORED = (".*", "*.tmp", "*.part", "*~")
 
 
 def watch(
     path: str | os.PathLike[str],
     pattern: str | Sequence[str] = "*",
     *,
-    ignore: str | Sequence[str] = (".*", "*.tmp", "*.part", "*~"),
+    ignore: str | Sequence[str] = _IGNORED,
     recursive: bool = False,
     settle: Duration = 1,
     existing: bool = True,
@@ -46,6 +49,9 @@ def watch(
     mark = WatchMark()
     mark.path = options.text(os.fspath(path), "@watch(path)")
     mark.patterns, mark.ignore = _patterns(pattern, "@watch(pattern)"), _patterns(ignore, "@watch(ignore)")
+    if ignore is _IGNORED:  # whoever asks for ".env" or "*.tmp" means it
+        asked = [each.lower() for each in mark.patterns]
+        mark.ignore = tuple(each for each in _IGNORED if not any(fnmatchcase(one, each) for one in asked))
     mark.settle = seconds(settle, "@watch(settle)")
     mark.recursive = options.flag(recursive, "@watch(recursive)")
     mark.existing = options.flag(existing, "@watch(existing)")
@@ -124,6 +130,10 @@ class Watch(Source):
     def refresh(self) -> None:
         self._duty.wake()
 
+    def look(self) -> None:
+        self._view.look_again()
+        self._duty.wake()
+
     def close(self) -> None:
         self._view.close()
 
@@ -158,7 +168,7 @@ class Watch(Source):
                 return None
             self._attach()
         assert self._delivered is not None
-        now = self.daemon.engine.monotonic()
+        now = self.daemon.engine.clock.monotonic()
         names = self._view.changes(now, self._delivered)
         while self._ended:
             self._going.discard(self._ended[0])
@@ -167,7 +177,8 @@ class Watch(Source):
             self._notice(name, self._view.version(name), now)
         wait = self._find_still(now)
         self._deliver()
-        return min(wait, self._view.next_look - now)
+        wait = min(wait, self._view.next_look - now)
+        return None if wait == math.inf else wait
 
     def _notice(self, name: str, version: str | None, now: float) -> None:
         assert self._delivered is not None
@@ -193,7 +204,7 @@ class Watch(Source):
                 self._still[name] = self._changing.pop(name)[0]
         for _, since in self._changing.values():
             return since + self._mark.settle - now
-        return float("inf")
+        return math.inf
 
     def _deliver(self) -> None:
         daemon, delivered = self.daemon, self._delivered
@@ -202,7 +213,7 @@ class Watch(Source):
         while self._still and len(self._going) < most and self.active:
             name, version = self._still.popitem(last=False)
             if (current := self._view.version(name)) != version:  # it changed while it waited
-                self._notice(name, current, daemon.engine.monotonic())
+                self._notice(name, current, daemon.engine.clock.monotonic())
                 self._duty.wake()
                 continue
             event = "deleted" if version is None else "modified" if name in delivered else "created"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import stat
 from collections import deque
@@ -23,11 +24,12 @@ _BURST_EVENTS = 1000
 
 class FolderView:
     def __init__(
-        self, mark: WatchMark, always_look: bool, wake: Callable[[], None], warn: Callable[..., None]
+        self, mark: WatchMark, when_told: bool, wake: Callable[[], None], warn: Callable[..., None]
     ) -> None:
         self.root = os.path.abspath(os.path.expanduser(mark.path))
         self._mark = mark
-        self._always_look = always_look
+        #: Whether it looks only after `look_again`, and has no thread.
+        self._when_told = when_told
         self._wake, self._warn = wake, warn
         self._patterns = [pattern.lower() for pattern in mark.patterns]
         self._ignore = [pattern.lower() for pattern in mark.ignore]
@@ -40,7 +42,7 @@ class FolderView:
         self.next_look = 0.0
 
     def look_again(self) -> None:
-        self._stale, self.next_look = True, 0.0
+        self._stale, self.next_look = True, -math.inf
 
     def version(self, name: str) -> str | None:
         """What tells this content of the file from others; None if it is not there."""
@@ -58,8 +60,8 @@ class FolderView:
     def changes(self, now: float, known: Iterable[str]) -> set[str]:
         """The names to look at. `known` are among them whenever the whole folder has to be read."""
         names = {self._hints.popleft() for _ in range(len(self._hints))}
-        if now >= self.next_look or self._always_look:
-            self.next_look = now + _LOOK_SECONDS
+        if now >= self.next_look:
+            self.next_look = math.inf if self._when_told else now + _LOOK_SECONDS
             is_there = self._follow_root()
             events, self._events = self._events, 0
             # A folder that is away, such as a lost mount, says nothing about its files.
@@ -89,7 +91,7 @@ class FolderView:
         if self._replaced or self._identity != (found.st_dev, found.st_ino):
             self.close()
             self._identity, self._replaced, self._stale = (found.st_dev, found.st_ino), False, True
-            if not self._mark.poll and not self._always_look:
+            if not self._mark.poll and not self._when_told:
                 self._observe()
         return True
 
@@ -98,15 +100,9 @@ class FolderView:
         from watchdog.observers import Observer
 
         # Reading a file, as its handler will, is not an event worth waking for.
-        kinds = [
-            *(
-                events.FileCreatedEvent,
-                events.FileModifiedEvent,
-                events.FileMovedEvent,
-                events.FileDeletedEvent,
-            ),
-            *(events.DirCreatedEvent, events.DirMovedEvent, events.DirDeletedEvent),
-        ]
+        kinds: list[type[FileSystemEvent]] = [events.FileModifiedEvent]
+        kinds += [events.FileCreatedEvent, events.FileMovedEvent, events.FileDeletedEvent]
+        kinds += [events.DirCreatedEvent, events.DirMovedEvent, events.DirDeletedEvent]
         listener = events.FileSystemEventHandler()
         listener.dispatch = self._hear  # type: ignore[method-assign]
         observer = Observer()

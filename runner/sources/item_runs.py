@@ -59,17 +59,18 @@ class ItemChain(Firing):
         super().__init__(items.daemon, items.targets[0], "item", self._over)
         self._items = items
         self._item = item
-
-    def work(self) -> None:
         daemon = self.daemon
-        arguments = passed_on(daemon.arguments, "item", self._item.data)
-        runs = [Run(state, arguments, self) for state in self._items.targets]
+        arguments = passed_on(daemon.arguments, "item", item.data)
+        runs = [Run(state, arguments, self) for state in items.targets]
         self._open = len(runs)
         daemon.runs.update(runs)
         first = self._first = runs[0]
         if len(runs) > 1:
             first.waiting = runs[:0:-1]
-        first.variables = daemon.variables.copy()
+
+    def work(self) -> None:
+        first = self._first
+        first.variables = self.daemon.variables.copy()
         self.engine.background.add(first)
         first()
 
@@ -118,7 +119,8 @@ class ItemChain(Firing):
         self._error = error if self._error is None else self._error
         if daemon.journal is not None:  # items are not stored, but their failures are history
             self.record(run, "failed", tracebacks.full_text(error))
-        daemon.failed(run, error, run.state.handler, in_lane=False, keep=self._item.callback is None)
+        origin = (run.state if run.parent is None else self.origin).handler
+        daemon.failed(run, error, origin, in_lane=False, keep=self._item.callback is None)
         if run.lingering is not None:
             daemon.forget(run)
 
@@ -127,13 +129,13 @@ class ItemChain(Firing):
         try:
             if item.callback is not None and self._ran:
                 outcome = {"item": item.data, "result": self.result, "error": self._error}
-                answer = item.signature.call(item.callback, outcome)
+                answer = self.daemon.variables.copy().run(item.signature.call, item.callback, outcome)
                 if isinstance(answer, Awaitable):
                     self.engine.wait_on_loop(answer, first)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             tracebacks.name_handler(error, f"{first.state.handler.name}, in its item's callback")
             self.daemon.report(first.state.handler, error, keep=True)
         finally:
             del self._first, self._done  # no cycle is left for the collector
             self._error = None
-            self._items.item_done(self)
+            self._items.item_done()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterable, Iterable, Mapping, MappingView, Sequence
 from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from runner import options
 from runner.daemon.firing import Firing
 from runner.daemon.source import Source
-from runner.errors import Stop, expected
+from runner.errors import UsageError, expected
 from runner.execution import tracebacks
 from runner.execution.run import Run
 from runner.handler import Handler
 from runner.marks import Decorator, source_decorator
+from runner.sources.item_reading import STRETCH_SECONDS, Reading
 from runner.sources.item_runs import Item, ItemChain
 from runner.sources.loops import Delay, Loop, LoopMark
 
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
 
 #: A generator is read until this many items are unfinished, and again when half of them are done.
 READ_AHEAD = 1000
-#: A slow generator's items are handed over this often, and it lets other plain handlers have a turn.
-_READ_SECONDS = 0.02
+#: These are taken all at once, so that priority holds across them and handlers may change them.
+_COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
 
 
 def populate(tag: str, *, delay: Duration | Delay = 10, per_process: bool | None = None) -> Decorator:
@@ -50,58 +52,32 @@ class PopulateMark(LoopMark):
     def feeds(self) -> tuple[str, ...]:
         return (self.tag,)
 
+    def check(self, runner: Any, handler: Handler) -> None:
+        if handler.process and handler.is_generator:
+            raise UsageError(f"{handler.name} yields, which cannot cross from a @process. Return a list.")
+
     @staticmethod
     def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
         return [Items(daemon, handler, marks[0])]
 
 
-class _Reading:
-    """An iterator of items, and those taken from it that have not been handed over."""
-
-    def __init__(self, items: Iterator[Any] | AsyncIterator[Any], now: Callable[[], float]) -> None:
-        self.items = items
-        self._now = now
-        self.taken: list[Any] = []
-        self.exhausted = self.stopped = False
-
-    def read(self, most: int) -> Any:
-        """Take some more. Gives itself, or for an async iterator something to await for that."""
-        deadline = self._now() + _READ_SECONDS
-        if isinstance(self.items, AsyncIterator):
-            return self._read_async(self.items, most, deadline)
-        try:
-            for item in self.items:
-                self.taken.append(item)
-                if len(self.taken) >= most or self._now() > deadline:
-                    return self
-        except Stop:
-            self.stopped = True
-        self.exhausted = True
-        return self
-
-    async def _read_async(self, items: AsyncIterator[Any], most: int, deadline: float) -> _Reading:
-        try:
-            async for item in items:
-                self.taken.append(item)
-                if len(self.taken) >= most or self._now() > deadline:
-                    return self
-        except Stop:
-            self.stopped = True
-        self.exhausted = True
-        return self
-
-
 class _Fetch(Firing):
     """A generator's first stretch is read inside the attempt, so that `@retry` and `@timeout` cover it."""
 
-    reading: _Reading | None = None
+    items: Items
+    reading: Reading | None = None
 
     def digest(self, run: Run, result: Any) -> Any:
-        self.reading = _Reading(result, self.engine.monotonic)
-        return self.reading.read(READ_AHEAD)
+        marks = run.state.marks
+        reading = self.reading = Reading(result, self.engine.monotonic, run.state.handler.is_generator)
+        if marks.retry is None:  # else the next attempt would give the same items again
+            reading.on_first = self.items.hand_over_soon
+        return reading.read(READ_AHEAD)
 
 
 class Items(Loop):
+    """One task at a time waits for a worker thread, so jobs and other loops' items get their turns."""
+
     def __init__(self, daemon: Daemon, handler: Handler, mark: PopulateMark) -> None:
         super().__init__(daemon, handler, mark)
         self.targets = [daemon.engine.states[target] for target in daemon.engine.registry.tagged([mark.tag])]
@@ -110,13 +86,22 @@ class Items(Loop):
         self._lock = threading.Lock()
         self._heap: list[tuple[int, int, Item]] = []
         self._numbers = itertools.count()
-        self._unfinished = self._parked = self._at_gate = 0
-        self._reading: _Reading | None = None
+        self._unfinished = 0
+        #: Whether a task waits for a worker, or an item at its `@limit`.
+        self._offered = False
+        self._reading: Reading | None = None
         self._is_reading = self._feeding = self._failed = self._is_last = False
 
     @property
+    def active(self) -> bool:
+        """Items that could not be worked are not fetched either."""
+        daemon = self.daemon
+        return not daemon.stopping and self.leased and not any(map(daemon.holds.holds, self._names))
+
+    @property
     def settled(self) -> bool:
-        return not self._is_reading
+        with self._lock:
+            return not self._is_reading
 
     def ends_with(self, handlers: Iterable[str]) -> bool:
         return any(name in handlers for name in self._names)
@@ -124,9 +109,7 @@ class Items(Loop):
     def refresh(self) -> None:
         if not self.leased:  # its new holder fetches them again
             self.clear()
-        with self._lock:
-            parked, self._parked = min(self._parked, len(self._heap)), 0
-        self._offer(parked)
+        self._offer()
         self._go_on()
         super().refresh()
 
@@ -135,36 +118,64 @@ class Items(Loop):
 
     def clear(self) -> int:
         with self._lock:
-            dropped, self._heap, self._reading = len(self._heap), [], None
-            self._unfinished -= dropped
+            dropped, self._heap = self._heap, []
+            self._unfinished -= len(dropped)
+            if self._reading is not None:
+                self._reading.cleared = True
         self._go_on()
-        return dropped
+        return len(dropped)
 
     def new_firing(self) -> Firing:
-        return _Fetch(self.daemon, self._state, "populate", self._fetched)
+        fetch = _Fetch(self.daemon, self._state, "populate", self._fetched)
+        fetch.items = self
+        return fetch
+
+    def hand_over_soon(self, reading: Reading) -> None:
+        """Items must not wait for a generator that blocks after it has given them."""
+        with self._lock:
+            self._reading = reading
+        self.daemon.timer.call_later(STRETCH_SECONDS, partial(self._hand_over, reading))
+
+    def passed_gate(self) -> None:
+        if self._is_limited:
+            self._offered = False
+            self._offer()
+
+    def item_done(self) -> None:
+        with self._lock:
+            self._unfinished -= 1
+            is_turning_point = self._unfinished in (0, READ_AHEAD // 2)
+        if is_turning_point:
+            self._go_on()
 
     def _fetched(self, fetch: _Fetch) -> None:
         self._failed, self._is_last = fetch.failed, fetch.was_stopped
         result = fetch.result
-        reading = result if isinstance(result, _Reading) else fetch.reading if fetch.failed else None
-        if reading is None:
-            reading = self._reading_of(result)
+        reading = result if isinstance(result, Reading) else fetch.reading if fetch.failed else None
+        fetch.result = fetch.reading = None
+        try:
+            reading = reading or self._reading_of(result)
+        except Exception as error:
+            self._fail(error)
+            reading = self._reading_of(None)
         reading.exhausted |= fetch.failed
+        reading.on_first = self.hand_over_soon
         with self._lock:
             self._reading, self._feeding, self._is_reading = reading, True, True
-        self._hand_over(reading)
+        self._end_stretch(reading)
 
-    def _reading_of(self, result: Any) -> _Reading:
+    def _reading_of(self, result: Any) -> Reading:
         now = self.daemon.engine.monotonic
-        if isinstance(result, AsyncIterator):
-            return _Reading(result, now)
-        if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable | None):
-            self._fail(expected(self.handler.name, "a list of items, or a generator", type(result).__name__))
-            result = None
-        reading = _Reading(iter(() if result is None else result), now)
-        if isinstance(result, list | tuple):  # all at once, so that priority holds across it
-            reading.taken, reading.exhausted = list(result), True
-        return reading
+        if result is None or isinstance(result, _COLLECTIONS):
+            reading = Reading(iter(()), now)
+            reading.taken.extend(result or ())  # type: ignore[arg-type]
+            reading.exhausted = True
+            return reading
+        if isinstance(result, AsyncIterable):
+            return Reading(aiter(result), now)
+        if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+            raise expected(self.handler.name, "a list of items, or a generator", type(result).__name__)
+        return Reading(iter(result), now)
 
     def _fail(self, error: BaseException) -> None:
         self._failed = True
@@ -172,82 +183,73 @@ class Items(Loop):
         tracebacks.name_handler(error, self.handler.name)
         self.daemon.report(self.handler, error, keep=True)
 
-    def _hand_over(self, reading: _Reading) -> None:
-        taken, reading.taken = reading.taken, []
-        self._is_last |= reading.stopped
+    def _hand_over(self, reading: Reading) -> None:
         with self._lock:
-            if self._reading is not reading or self.daemon.stopping:  # cleared meanwhile
-                taken, self._reading = [], None
-            for value in taken:
-                item = value if isinstance(value, Item) else Item(value)
-                heappush(self._heap, (-item.priority, next(self._numbers), item))
-            self._unfinished += len(taken)
-            self._is_reading = False
-            if reading.exhausted:
-                self._reading = None
-        self._offer(len(taken))
+            reading.cleared |= self.daemon.stopping
+            for _ in range(len(reading.taken)):
+                value = reading.taken.popleft()
+                if not reading.cleared:
+                    item = value if isinstance(value, Item) else Item(value)
+                    heappush(self._heap, (-item.priority, next(self._numbers), item))
+                    self._unfinished += 1
+        self._offer()
+
+    def _end_stretch(self, reading: Reading) -> None:
+        self._is_last |= reading.stopped
+        self._hand_over(reading)
+        with self._lock:
+            self._reading, self._is_reading = None if reading.exhausted else reading, False
         self._go_on()
 
-    def _offer(self, count: int) -> None:
-        for _ in range(count):
-            self.daemon.work(self.handler, self._work_one)
-
-    def _may_work(self) -> bool:
-        return self.active and not any(map(self.daemon.holds.holds, self._names))
+    def _offer(self) -> None:
+        with self._lock:
+            if self._offered or not self._heap:
+                return
+            self._offered = True
+        self.daemon.work(self.handler, self._work_one)
 
     def _go_on(self) -> None:
         """Read on if there is room, or end the turn if nothing is left."""
+        daemon = self.daemon
         with self._lock:
             reading = self._reading
             if self._is_reading or not self._feeding:
                 return
             if reading is None and not self._unfinished:
                 self._feeding = False
-            elif reading is not None and self._unfinished <= READ_AHEAD // 2 and self._may_work():
+            elif reading and (reading.cleared or (self._unfinished <= READ_AHEAD // 2 and self.active)):
                 self._is_reading = True
             else:
                 return
         if reading is None:
             self.end_turn(self._failed, self._is_last)
         elif self.handler.thread:
-            self.daemon.engine.threads.submit(partial(self.daemon.variables.copy().run, self._read, reading))
+            daemon.engine.threads.submit(partial(daemon.variables.copy().run, self._read, reading))
         else:  # on the thread where it began, which may own a database cursor
-            self.daemon.lane.put(self.handler, partial(self.daemon.variables.run, self._read, reading))
+            daemon.lane.put(self.handler, partial(daemon.lane.variables.run, self._read, reading))
 
-    def _read(self, reading: _Reading) -> None:
+    def _read(self, reading: Reading) -> None:
         try:
             more = reading.read(READ_AHEAD - self._unfinished)
             if more is not reading:
                 self.daemon.engine.wait_on_loop(more, Run(self._state, {}, self.new_firing()))
-        except Exception as error:
+        except BaseException as error:
             reading.exhausted = True
+            if isinstance(error, KeyboardInterrupt):
+                raise
             self._fail(error)
         finally:
-            self._hand_over(reading)
+            self._end_stretch(reading)
 
     def _work_one(self) -> None:
         with self._lock:
-            if not self._heap:
+            if not self._heap or not self.active:
+                self._offered = False
                 return
+            chain = ItemChain(self, heappop(self._heap)[2])  # under the lock, so that shutdown sees its runs
             # Only one waits at a @limit: the rest stay here, where priority, pause and clear reach them.
-            if self._at_gate or not self._may_work():
-                self._parked += 1
-                return
-            item = heappop(self._heap)[2]
-            self._at_gate += self._is_limited
-        ItemChain(self, item).work()
-
-    def passed_gate(self) -> None:
-        if self._is_limited:
-            with self._lock:
-                self._at_gate -= 1
-                parked = min(self._parked, 1)
-                self._parked -= parked
-            self._offer(parked)
-
-    def item_done(self, chain: ItemChain) -> None:
-        with self._lock:
-            self._unfinished -= 1
-            is_turning_point = self._unfinished in (0, READ_AHEAD // 2)
-        if is_turning_point:
-            self._go_on()
+            more = bool(self._heap) and not self._is_limited
+            self._offered = more or self._is_limited
+        if more:
+            self.daemon.work(self.handler, self._work_one)
+        chain.work()

@@ -1,29 +1,26 @@
-"""The timer behind schedules: one heap, in which equal schedules share an entry."""
+"""The timer behind schedules: equal schedules share an entry, whose slots are offered to its handlers."""
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
-from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
-from runner.daemon import bulletin
 from runner.daemon.daemon import Daemon
 from runner.daemon.overlap import Occasion, Turnstile
 from runner.daemon.source import Source
 from runner.durations import in_words
 from runner.handler import Handler
 from runner.schedules import Schedule, zone_name
+from runner.sources.forecast import publish_slots
 from runner.sources.schedule import ScheduleMark
+from runner.sources.timeline import Timeline
 from runner.stores.protocol import CORRECTED_CLOCK
 from runner.stores.records import Overlap
 
 #: The wall clock can jump, or the machine sleep, while a monotonic wait goes on unaware.
 _LONGEST_SLEEP = 0.9
-#: Slots published for the page, for each handler.
-_PUBLISHED_SLOTS = 12
 
 
 class Rules(NamedTuple):
@@ -70,25 +67,27 @@ class Timetable(Source):
         self.entries: dict[tuple[Schedule, Rules], Entry] = {}
         self.by_handler: dict[Handler, tuple[Entry, ...]] = {}
         self._by_pattern: dict[tuple[object, ...], Entry] = {}
-        previous = daemon.predecessor.running_service(Timetable) if daemon.predecessor else None
-        self._previous = previous
+        previous = _previous(daemon)
         #: Where elapsed time began, on the wall clock and on the monotonic one.
         self._origin: tuple[float, float] = (
             previous._origin if previous else (daemon.started_at, self._clock.monotonic())
         )
-        # One timeline for schedules on the wall clock, and one for those that count elapsed time.
-        self._seen = {True: daemon.started_at, False: self._now(aligned=False)}
-        self._heaps: dict[bool, list[tuple[float, int, Entry]]] = {True: [], False: []}
-        self._newest: dict[tuple[Handler, str], float] = {}
+        #: By whether their schedules go by the wall clock, or count elapsed time.
+        self._timelines = {
+            True: Timeline(self._clock.now, daemon.started_at),
+            False: Timeline(self._elapsed, self._elapsed()),
+        }
+        self._held: set[Handler] = set()
         self._stored: dict[str, float] = {}
         self._jittered: dict[Turnstile, float] = {}
         self._delayed = 0
+        self._has_jitter = False
         self.started = False
         self._duty = daemon.duty(
             "runner-schedules", self._step, longest_sleep=_LONGEST_SLEEP, keeps_time=True
         )
         if daemon.store is not None:
-            daemon.publishers.append(self._publish)
+            daemon.publishers.append(partial(publish_slots, self))
 
     def enrol(self, handler: Handler, marks: Sequence[ScheduleMark]) -> Iterable[Source]:
         daemon = self.daemon
@@ -98,8 +97,10 @@ class Timetable(Source):
         for index, mark in enumerate(marks):
             stream = f"#{index}" if mark.overlap == "allow" and len(marks) > 1 else ""
             entry = self._entry(mark, daemon.is_shared(handler, mark.per_process), stream)
-            entry.members.append(Member(handler.rank, turnstile, handler, mark))
-            entries.append(entry)
+            self._has_jitter |= bool(mark.jitter)
+            if entry not in entries:
+                entry.members.append(Member(handler.rank, turnstile, handler, mark))
+                entries.append(entry)
         self.by_handler[handler] = tuple(entries)
         turnstile.overlap, turnstile.shared = (
             marks[0].overlap,
@@ -118,7 +119,10 @@ class Timetable(Source):
             schedule = mark.bind(self.daemon.engine.zone, self._origin[0])
             aligned = schedule.aligned
             rules = Rules(mark.overlap, shared and aligned, stream, mark.jitter, shared and not aligned)
-            self._by_pattern[quick_key] = self.entries.setdefault((schedule, rules), Entry(schedule, rules))
+            if (schedule, rules) not in self.entries:
+                self.entries[schedule, rules] = entry = Entry(schedule, rules)
+                self._timelines[aligned].entries.append(entry)
+            self._by_pattern[quick_key] = self.entries[schedule, rules]
         return self._by_pattern[quick_key]
 
     def next_slots(self) -> dict[str, tuple[float, Schedule]]:
@@ -126,7 +130,7 @@ class Timetable(Source):
         slots = {}
         for handler, entries in self.by_handler.items():
             coming = [
-                (self._on_wall(each, each.due), each.schedule) for each in entries if each.due is not None
+                (self.on_wall(each, due), each.schedule) for each in entries if (due := each.due) is not None
             ]
             if coming:
                 slots[handler.name] = min(coming, key=lambda pair: pair[0])
@@ -135,17 +139,17 @@ class Timetable(Source):
     @property
     def origin(self) -> float:
         """The instant from which schedules with `align=False` count, as the wall clock reads now."""
-        return self._origin[0] + round(self._clock.now() - self._now(aligned=False), 1)
+        return self._origin[0] + round(self._clock.now() - self._elapsed(), 1)
 
     @property
     def settled(self) -> bool:
         return not (self._delayed and self.daemon.retiring)
 
     def ends_with(self, handlers: Iterable[str]) -> bool:
-        if self._delayed or any(turnstile.busy for turnstile in self.daemon.turnstiles.values()):
-            return False
         live = (entry for entry in self.entries.values() if entry.due is not None)
-        return all(member.handler.name in handlers for entry in live for member in entry.members)
+        return not self._delayed and all(
+            member.handler.name in handlers for entry in live for member in entry.members
+        )
 
     def recall(self) -> None:
         daemon = self.daemon
@@ -159,104 +163,80 @@ class Timetable(Source):
         from runner.sources.catch_up import catch_up
 
         with self.daemon.lock:
-            previous, self._previous = self._previous, None
-            if previous is not None and previous.started:
-                self._seen = previous._seen.copy()
-            else:
+            previous = _previous(self.daemon, started=True)
+            if previous is None:
                 catch_up(self, self._stored)
             self._stored = {}
-            for aligned, seen in self._seen.items():
-                self._restart(aligned, seen)
+            for aligned, timeline in self._timelines.items():
+                timeline.restart((previous or self)._timelines[aligned].seen)
             self.started = True
         self._duty.wake()
 
     def refresh(self) -> None:
-        """Pauses are looked at slot by slot."""
+        """Pauses are looked at slot by slot, but a slot may be seen only after its pause has ended."""
+        daemon = self.daemon
+        with daemon.lock:
+            held = {handler for handler in self.by_handler if daemon.holds.holds(handler.name)}
+            for handler in self._held - held:
+                daemon.turnstiles[handler].resumed_at = self._clock.now()
+            self._held = held
 
-    def _now(self, aligned: bool) -> float:
-        return self._clock.now() if aligned else self._origin[0] + (self._clock.monotonic() - self._origin[1])
-
-    def _on_wall(self, entry: Entry, slot: float) -> float:
+    def on_wall(self, entry: Entry, slot: float) -> float:
         return slot if entry.schedule.aligned else slot + (self.origin - self._origin[0])
 
-    def _restart(self, aligned: bool, after: float) -> None:
-        heap = self._heaps[aligned] = []
-        for number, entry in enumerate(self.entries.values()):
-            if entry.schedule.aligned is aligned:
-                entry.due, entry.published = entry.schedule.after(after), None
-                if entry.due is not None:
-                    heap.append((entry.due, number, entry))
-        heapify(heap)
+    def _elapsed(self) -> float:
+        return self._origin[0] + (self._clock.monotonic() - self._origin[1])
 
     def _step(self) -> float | None:
         daemon = self.daemon
         with daemon.lock:
             if not self.started or daemon.stopping:
                 return None
-            due = self._take_due(aligned=True) + self._take_due(aligned=False)
-            if len(due) == 1 and not self._is_special(*due[0]):
-                slot, entry = due[0]
-                occasion = entry.occasion(slot)
-                for member in entry.members:
-                    if len(self.by_handler[member.handler]) == 1:
-                        member.turnstile.request(occasion)
-                    else:
-                        self._offer(member, entry, occasion)
+            due = [each for timeline in self._timelines.values() for each in self._take_due(timeline)]
+            if len(due) == 1 and not due[0][1].rules.leased and not self._has_jitter:
+                occasion = due[0][1].occasion(due[0][0])
+                for member in due[0][1].members:
+                    member.turnstile.request(occasion)
             elif due:
-                # The newest slot first, so that a handler's older ones merge into it.
-                occasions = [
-                    (entry.occasion(slot), entry) for slot, entry in sorted(due, key=lambda d: -d[0])
-                ]
-                offers = [
-                    (member, entry, occasion) for occasion, entry in occasions for member in entry.members
-                ]
-                for offer in sorted(offers, key=lambda offer: offer[0].rank):
-                    self._offer(*offer)
+                self._offer_all(due)
         if due and daemon.changes.listeners:
             daemon.changes.notify()
-        waits = [heap[0][0] - self._now(aligned) for aligned, heap in self._heaps.items() if heap]
-        return min(waits, default=None)
+        wait = min(timeline.wait for timeline in self._timelines.values())
+        return None if wait == math.inf else wait
 
-    @staticmethod
-    def _is_special(slot: float, entry: Entry) -> bool:
-        return bool(entry.rules.jitter) or entry.rules.leased
-
-    def _take_due(self, aligned: bool) -> list[tuple[float, Entry]]:
-        now, seen = self._now(aligned), self._seen[aligned]
-        if now < seen - CORRECTED_CLOCK:
-            self.daemon.log.warning(
-                "The clock was set back by %s: schedules start afresh", in_words(seen - now)
+    def _take_due(self, timeline: Timeline) -> list[tuple[float, Entry]]:
+        daemon, now = self.daemon, timeline.now()
+        if now < timeline.seen - CORRECTED_CLOCK:
+            step = in_words(timeline.seen - now)
+            daemon.log.warning("The clock was set back by %s: schedules start afresh", step)
+            for turnstile in daemon.turnstiles.values():
+                turnstile.since, turnstile.whole, turnstile.resumed_at = (
+                    min(turnstile.since, now),
+                    False,
+                    None,
+                )
+            timeline.restart(now)
+        due, behind = timeline.take(now)
+        if behind >= 1 and not daemon.manual:
+            message = (
+                "%s passed unseen (a suspend, a clock step or a slow start): its slots merge into one run"
             )
-            self._newest.clear()
-            for turnstile in self.daemon.turnstiles.values():
-                turnstile.since = min(turnstile.since, now)
-            self._restart(aligned, now)
-            seen = now
-        self._seen[aligned] = max(now, seen)
-        heap, due, behind = self._heaps[aligned], [], 0.0
-        while heap and heap[0][0] <= now:
-            slot, number, entry = heappop(heap)
-            entry.due = entry.schedule.after(slot)
-            if entry.due is not None and entry.due <= now:
-                behind = max(behind, now - slot)
-                slot = entry.schedule.latest(slot, now) or slot
-                entry.due = entry.schedule.after(now)
-            if entry.due is not None:
-                heappush(heap, (entry.due, number, entry))
-            due.append((self._on_wall(entry, slot), entry))
-        if behind >= 1 and not self.daemon.manual:
-            message = "%s passed unseen (a suspend, or a clock step): missed slots merge into one run"
-            self.daemon.log.warning(message, in_words(behind))
-        return due
+            daemon.log.warning(message, in_words(behind))
+        return [(self.on_wall(entry, slot), entry) for slot, entry in due]
+
+    def _offer_all(self, due: list[tuple[float, Entry]]) -> None:
+        """By priority. Of a handler's stacked schedules, only the one with the newest slot fires."""
+        offers: dict[tuple[Handler, str], tuple[Member, Entry, Occasion]] = {}
+        for slot, entry in sorted(due, key=lambda pair: -pair[0]):
+            occasion, rules = entry.occasion(slot), entry.rules
+            for member in entry.members:
+                if not rules.leased or f"elapsed:{member.handler.name}" in self.daemon.leases:
+                    offers.setdefault((member.handler, rules.stream), (member, entry, occasion))
+        for offer in sorted(offers.values(), key=lambda offer: offer[0].rank):
+            self._offer(*offer)
 
     def _offer(self, member: Member, entry: Entry, occasion: Occasion) -> None:
-        daemon, handler, rules = self.daemon, member.handler, entry.rules
-        if rules.leased and f"elapsed:{handler.name}" not in daemon.leases:
-            return
-        if len(self.by_handler[handler]) > 1:  # stacked schedules that coincide give one run
-            if occasion.at <= self._newest.get((handler, rules.stream), -math.inf):
-                return
-            self._newest[handler, rules.stream] = occasion.at
+        daemon, rules = self.daemon, entry.rules
         if not rules.jitter and member.turnstile not in self._jittered:
             member.turnstile.request(occasion)
             return
@@ -273,23 +253,8 @@ class Timetable(Source):
                 turnstile.request(occasion)
             self._delayed -= 1
 
-    def _publish(self) -> None:
-        daemon = self.daemon
-        if not daemon.firing or not self.started or self._clock.virtual or daemon.journal is None:
-            return
-        now, stale = self._clock.now(), set[Handler]()
-        for entry in self.entries.values():
-            known = entry.published
-            if known is None or (len(known) == _PUBLISHED_SLOTS and known[_PUBLISHED_SLOTS // 2] <= now):
-                slots, slot = list[float](), entry.due
-                while slot is not None and len(slots) < _PUBLISHED_SLOTS:
-                    slots.append(self._on_wall(entry, slot))
-                    slot = entry.schedule.after(slot)
-                entry.published = slots
-                stale.update(member.handler for member in entry.members)
-        for handler in stale:
-            lists = [entry.published or [] for entry in self.by_handler[handler]]
-            # Past the end of the shortest full list, slots would be missing.
-            end = min((each[-1] for each in lists if len(each) == _PUBLISHED_SLOTS), default=math.inf)
-            slots = sorted({slot for each in lists for slot in each if slot <= end})
-            daemon.journal.note(bulletin.UPCOMING, handler.name, json.dumps(slots))
+
+def _previous(daemon: Daemon, started: bool = False) -> Timetable | None:
+    """The timetable that this daemon's takes over from."""
+    timetables = (each.running_service(Timetable) for each in daemon.predecessors())
+    return next((each for each in timetables if each and (each.started or not started)), None)

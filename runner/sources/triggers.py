@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import queue
-import threading
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from runner.daemon.firing import Firing
@@ -15,18 +13,14 @@ from runner.execution.run import Chain, Run, passed_on
 from runner.execution.step import finish_here
 from runner.handler import Handler, marked_methods
 from runner.marks import Decorator, SourceMark, source_decorator
+from runner.sources.feeds import END, NOTHING, Feed, is_feed
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
 
 _WANTED = "a queue, an iterable, an async iterable, or the name of a runner's attribute that is one"
-#: A wait on a queue cannot be interrupted, so it is made in stretches of this length.
-_QUEUE_SECONDS = 0.2
 #: At shutdown, how long an iterator that is blocked gets to answer.
 _BLOCKED_SECONDS = 1.0
-
-_NOTHING: Any = object()
-_END: Any = object()
 
 
 def trigger(*sources: Any) -> Decorator:
@@ -34,21 +28,10 @@ def trigger(*sources: Any) -> Decorator:
     if not sources:
         raise expected("@trigger(source)", _WANTED, sources)
     for source in sources:
-        if not isinstance(source, str) and not _is_feed(source):
+        if not isinstance(source, str) and not is_feed(source):
             fix = "The decorator needs parentheses and a source." if callable(source) else ""
             raise expected("@trigger(source)", _WANTED, source, fix)
     return source_decorator(*map(TriggerMark, sources))
-
-
-def _is_queue(source: object) -> bool:
-    return not isinstance(source, type) and hasattr(source, "get_nowait")
-
-
-def _is_feed(source: object) -> bool:
-    is_iterable = isinstance(source, Iterable | AsyncIterable) and not isinstance(
-        source, str | bytes | Mapping
-    )
-    return is_iterable or _is_queue(source)
 
 
 class TriggerMark(SourceMark):
@@ -75,7 +58,7 @@ class TriggerMark(SourceMark):
             return  # a @first_run handler may be about to make it
         if not hasattr(runner, self.feed):
             raise unknown("attribute", self.feed, [name for name in dir(runner) if "__" not in name], where)
-        if not _is_feed(value) and not callable(value):
+        if not is_feed(value) and not callable(value):
             raise expected(f"{where}({self.feed!r})", _WANTED, value)
 
     @staticmethod
@@ -90,152 +73,149 @@ class Trigger(Source):
         super().__init__(daemon, handler)
         self._mark = mark
         self._state = daemon.engine.states[handler]
-        self._lock = threading.Lock()
+        self._feed: Feed | None = None
         self._going = 0
         self._taking = False
-        self._stopped_at = 0.0
-        #: Gives a value without waiting, or else `_NOTHING`; and one that may wait.
-        self._take_now: Callable[[], Any] | None = None
-        self._take_waiting: Callable[[], Any] | None = None
-        self._take_async: Callable[[], Awaitable[Any]] | None = None
-        self._cancel_async: Callable[[], object] | None = None
-        self._task_done: Callable[[], object] | None = None
+        #: A value that a wait gave after a pause had begun. It runs at `resume`, or at shutdown.
+        self._kept: Any = NOTHING
+        #: An iterable may be endless, so a tick takes one value of it.
+        self._may_take = True
+        self._stopped_at: float | None = None
+        self._cancel_wait: Callable[[], object] | None = None
+        limit = handler.marks.limit
+        self._rate = limit.rate if limit else None
+        self._concurrency = limit.concurrency if limit else None
+        self._starts: deque[float] = deque(maxlen=self._rate[0] if self._rate else 0)
         self._duty = daemon.duty("runner-trigger", self._step)
 
     @property
     def settled(self) -> bool:
-        waited = self.daemon.engine.monotonic() - self._stopped_at
+        since = self._stopped_at
         return not self._taking or (
-            self.daemon.stopping and self._stopped_at > 0 and waited > _BLOCKED_SECONDS
+            since is not None and self.daemon.engine.monotonic() - since > _BLOCKED_SECONDS
         )
 
     def start(self) -> None:
         try:
-            self._connect(self._feed())
+            self._feed = Feed(self._resolve(), self.daemon)
         except Exception as error:
             self.end(error)
         self.refresh()
 
     def refresh(self) -> None:
+        if self.active:
+            self._fire_kept()
+        self._duty.wake()
+
+    def look(self) -> None:
+        self._may_take = True
         self._duty.wake()
 
     def stop(self) -> None:
         self._stopped_at = self.daemon.engine.monotonic()
-        if self._cancel_async is not None:
-            self._cancel_async()
+        self._fire_kept()
+        if self._cancel_wait is not None:
+            self._cancel_wait()
 
-    def _feed(self) -> Any:
+    def _resolve(self) -> Any:
         feed = self._mark.feed
         if isinstance(feed, str):
             feed = getattr(self.handler.runner, feed)
-            feed = feed() if callable(feed) and not _is_feed(feed) else feed
-        if not _is_feed(feed):
+            feed = feed() if callable(feed) and not is_feed(feed) else feed
+        if not is_feed(feed):
             raise expected(f"{self.handler.name}, @trigger({self._mark.feed!r})", _WANTED, feed)
         return feed
 
-    def _connect(self, feed: Any) -> None:
-        if _is_queue(feed) and type(feed).__module__.startswith("asyncio"):
-            self._take_async = feed.get
-            self._task_done = partial(self.daemon.engine.coroutines.loop.call_soon_threadsafe, feed.task_done)
-        elif _is_queue(feed):
-            self._task_done = getattr(feed, "task_done", None)
-            self._take_waiting = partial(_from_queue, feed, _QUEUE_SECONDS)
-            self._take_now = partial(_from_queue, feed, 0)
-        elif isinstance(feed, AsyncIterable):
-            self._take_async = partial(anext, aiter(feed), _END)
-        else:
-            self._take_waiting = partial(next, iter(feed), _END)
-            if isinstance(feed, list | tuple | range | set | frozenset):
-                self._take_now = self._take_waiting
+    def _has_room(self) -> bool:
+        most = self.daemon.engine.workers.size if self._state.marks.thread else 1
+        return self._going < min(most, self._concurrency or most)
+
+    def _rate_wait(self) -> float:
+        """A value that waited for its `@limit` would hold up a shutdown, so it is left where it is."""
+        if self._rate is None or len(self._starts) < self._rate[0]:
+            return 0.0
+        return self._starts[0] + self._rate[1] - self.daemon.engine.clock.monotonic()
 
     def _reserve(self) -> bool:
         """Become the one who takes the next value, if a run could start."""
-        marks = self._state.marks
-        most = self.daemon.engine.workers.size if marks.thread else 1
-        if marks.limit is not None:
-            most = min(
-                most, marks.limit.concurrency or most, marks.limit.rate[0] if marks.limit.rate else most
-            )
-        with self._lock:
-            if self._taking or self._going >= most:
+        with self.daemon.lock:
+            if self._taking or not (self.alive and self._may_take and self._kept is NOTHING):
                 return False
-            self._taking = True  # before looking at `active`, so that shutdown sees one or the other
-            self._taking = self.alive and self.active
+            self._taking = self.active and self._has_room() and self._rate_wait() <= 0
             return self._taking
 
     def _step(self) -> float | None:
-        manual = self.daemon.manual
-        take = (self._take_now or self._take_waiting) if manual else self._take_waiting
-        if not (take or self._take_async) or not self._reserve():
+        feed, daemon = self._feed, self.daemon
+        if feed is None:
             return None
-        if take is None:
-            assert self._take_async is not None
-            self._cancel_async = self.daemon.engine.coroutines.spawn(self._next_async(), self._took_async)
-            if self.daemon.stopping:
-                self._cancel_async()
-            return None
-        return 0 if self._take(take) or not manual else None
+        if not self._reserve():
+            return max(self._rate_wait(), 0.001) if self._awaits_only_rate() else None
+        take = (feed.take_now or feed.take) if daemon.manual else feed.take
+        if take is not None:
+            return 0 if self._take(take) or not daemon.manual else None
+        self._cancel_wait = daemon.engine.coroutines.spawn(feed.take_async(), self._took_async)
+        if daemon.stopping:
+            self._cancel_wait()
+        return None
 
-    async def _next_async(self) -> Any:
-        assert self._take_async is not None
-        return await self._take_async()
+    def _awaits_only_rate(self) -> bool:
+        return bool(self._rate) and self.alive and self.active and not self._taking and self._has_room()
 
     def _took_async(self, value: Any, error: BaseException | None) -> None:
-        if error is None:
-            self._deliver(value)
-        elif isinstance(error, Exception):
-            self.end(error)
-        self._taking = False
+        was_cancelled = self.daemon.stopping and not isinstance(error, Exception | None)
+        self._took(NOTHING if was_cancelled else value, None if was_cancelled else error)
         self._duty.wake()
 
     def _take(self, take: Callable[[], Any]) -> bool:
+        """Whether there was a value."""
         try:
-            return self._deliver(take())
+            value = take()
         except BaseException as error:
-            self.end(error)
+            self._took(NOTHING, error)
+            if isinstance(error, KeyboardInterrupt):
+                raise
             return False
-        finally:
-            self._taking = False
-            if not self.alive:
-                self.daemon.changes.notify()
+        self._took(value, None)
+        return value is not NOTHING and value is not END
 
-    def _deliver(self, value: Any) -> bool:
-        if value is _END:
-            self.end()
-        if value is _END or value is _NOTHING:
-            return False
+    def _took(self, value: Any, error: BaseException | None) -> None:
         daemon = self.daemon
-        arguments = passed_on(daemon.arguments, "event", value)
         with daemon.lock:
+            self._taking = False
+            if error is not None or value is END:
+                self.end(error)
+                return
+            if value is NOTHING:
+                return
             if not daemon.drained:
-                self._going += 1
-                firing = Firing(daemon, self._state, "trigger", self._done)
-                firing.precious = True
-                firing.fire(arguments)
-                return True
+                self._kept = value
+                if daemon.stopping or self.active:
+                    self._fire_kept()
+                return
         # A blocked iterator answered after the daemon had ended. The value has been taken, so it runs.
-        finish_here(Run(self._state, arguments, Chain(daemon.engine)))
-        return False
+        finish_here(Run(self._state, passed_on(daemon.arguments, "event", value), Chain(daemon.engine)))
+
+    def _fire_kept(self) -> None:
+        daemon = self.daemon
+        with daemon.lock:
+            value, self._kept = self._kept, NOTHING
+            if value is NOTHING:
+                return
+            self._going += 1
+            if self._rate is not None:
+                self._starts.append(daemon.engine.clock.monotonic())
+            if daemon.manual and not daemon.engine.clock.virtual:
+                self._may_take = self._feed is not None and self._feed.is_queue
+            firing = Firing(daemon, self._state, "trigger", self._done)
+            firing.precious = True
+            firing.fire(passed_on(daemon.arguments, "event", value))
 
     def _done(self, firing: Firing) -> None:
-        with self._lock:
+        feed = self._feed
+        assert feed is not None
+        feed.task_done()
+        with self.daemon.lock:
             self._going -= 1
-        if self._task_done is not None:
-            self._task_done()
-        if self.daemon.manual and self._task_done is None:
-            return  # an iterable may be endless, so a tick takes one value
         # Taking the next one here, where that cannot block, saves two crossings between threads.
-        if (
-            not (self._take_now and self._reserve() and self._take(self._take_now))
-            or self._state.marks.thread
-        ):
+        if not (feed.take_now and self._reserve() and self._take(feed.take_now)) or self._has_room():
             self._duty.wake()
-
-
-def _from_queue(feed: Any, seconds: float) -> Any:
-    try:
-        return feed.get(timeout=seconds) if seconds else feed.get_nowait()
-    except queue.Empty:
-        return _NOTHING
-    except getattr(queue, "ShutDown", ()):  # from Python 3.13
-        return _END
