@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
 from functools import partial
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from runner.durations import in_words
@@ -89,7 +89,7 @@ def _start(run: Run) -> Any:
     state = run.state
     if state.marks.timeout is None:
         result = _call(run)
-        if state.handler.may_await and isinstance(result, Awaitable):
+        if type(result) is CoroutineType or (state.handler.may_await and isinstance(result, Awaitable)):
             return _on_loop(Body(run), result)
         return result
     body, engine = Body(run), run.chain.engine
@@ -108,7 +108,9 @@ def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
 def _on_helper(body: Body) -> None:
     try:
         result = _call(body.run)
-        if body.run.state.handler.may_await and isinstance(result, Awaitable):
+        if type(result) is CoroutineType or (
+            body.run.state.handler.may_await and isinstance(result, Awaitable)
+        ):
             _on_loop(body, result)
             return
     except BaseException as error:

@@ -50,6 +50,8 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     value: bytes  # the pickled result or error
     traceback: str | None = None
+    #: Whether the child's process group may hold what a killed command had started.
+    has_strays: bool = False
 
 
 class ChildTraceback(Exception):
@@ -99,10 +101,10 @@ def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
         if package not in folder_imports.folders:
             folder_imports.open_package(folder, package)
     try:
-        return _reply(handler, _call(_received(handler, request)))
+        return Reply(_pickled(handler, _call(_received(handler, request))), None, _has_strays())
     except BaseException as error:
         tracebacks.trim(error)
-        return Reply(_portable(error), tracebacks.full_text(error))
+        return Reply(_portable(error), tracebacks.full_text(error), _has_strays())
     finally:
         _contexts.clear()
         _asked_to_end = False
@@ -121,9 +123,13 @@ def _received(handler: str, request: bytes) -> Request:
     return received
 
 
-def _reply(handler: str, result: object) -> Reply:
+def _has_strays() -> bool:
+    return any(context.killed_command for context in _contexts)
+
+
+def _pickled(handler: str, result: object) -> bytes:
     try:
-        return Reply(pickle.dumps(result))
+        return pickle.dumps(result)
     except Exception as error:
         raise ProcessError(f"{handler}: its result cannot be sent back from its child: {error}.") from None
 

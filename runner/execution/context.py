@@ -35,6 +35,8 @@ class Context:
     logger: logging.Logger | None = None
     #: Whether `sh` gives each command a process group of its own.
     groups_commands = True
+    #: Whether `sh` has killed a command, whose own children outlive it unless it had a group.
+    killed_command = False
 
     def __init__(self, handler: str, run_id: str, attempt: int, clock: Clock) -> None:
         self.handler = handler

@@ -21,7 +21,7 @@ class Coroutines:
     def __init__(self) -> None:
         #: The program's loop, while it is serving.
         self.lent: asyncio.AbstractEventLoop | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._own: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
         self._bodies: dict[Body, asyncio.AbstractEventLoop] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
@@ -33,7 +33,7 @@ class Coroutines:
         with self._lock:
             if self._own is None:
                 loop = Context().run(asyncio.new_event_loop)  # it would keep this run's variables for good
-                thread = threading.Thread(target=_serve, args=(loop,), name="runner-loop", daemon=True)
+                thread = threading.Thread(target=self._serve, args=(loop,), name="runner-loop", daemon=True)
                 thread.start()
                 self._own = loop, thread
             return self._own[0]
@@ -43,19 +43,24 @@ class Coroutines:
 
     def runs_on(self, loop: object) -> list[Run]:
         """The runs that cannot end unless that loop turns."""
-        return [body.run for body, its_loop in self._bodies.copy().items() if its_loop is loop]
+        return [
+            body.run
+            for body, its_loop in self._bodies.copy().items()
+            if its_loop is loop and not body.done.is_open
+        ]
 
     def start(self, body: Body, awaitable: Awaitable[Any]) -> None:
         name = body.run.state.handler.name
-        loop = body.run.chain.loop or self.loop
-        if loop is running_loop():
-            _discard(awaitable)
-            raise UsageError(
-                f"{name} needs the event loop that this call would block. Use `await arun(...)`."
-            )
+        with self._lock:  # or `close` could take the loop away
+            loop = body.run.chain.loop or self.loop
+            if loop is running_loop():
+                _discard(awaitable)
+                raise UsageError(
+                    f"{name} needs the event loop that this call would block. Use `await arun(...)`."
+                )
+            self._bodies[body] = loop
         engine = body.run.chain.engine
         engine.context(body.run)  # before another thread can ask for it
-        self._bodies[body] = loop
         engine.changes.notify()  # a `join` on that loop must give up
         if not call_on_loop(loop, self._begin, body, awaitable):
             _discard(awaitable)
@@ -79,16 +84,30 @@ class Coroutines:
             gone = loop.is_closed() or (
                 shutdown.exiting and not loop.is_running() and not self.is_serving(loop)
             )
-            if gone and self._bodies.pop(body, None) is not None:
+            if gone and self._bodies.pop(body, None) is not None and not body.done.is_open:
                 body.finish(error=_interrupted(body))
 
     def close(self) -> None:
         with self._lock:
-            own, self._own = self._own, None
-        if own is not None:
-            call_on_loop(own[0], own[0].stop)
-            if own[1] is not threading.current_thread():
-                own[1].join(_CLOSING_SECONDS)
+            if self._own is None or not all(run.lingering for run in self.runs_on(self._own[0])):
+                return
+            (loop, thread), self._own = self._own, None
+        call_on_loop(loop, loop.stop)
+        if thread is not threading.current_thread():
+            thread.join(_CLOSING_SECONDS)
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels what is left, and closes
+                asyncio.set_event_loop(runner.get_loop())
+                try:
+                    loop.run_forever()
+                finally:
+                    with self._lock:  # a handler may have stopped it, and later runs then need another
+                        if self._own is not None and self._own[0] is loop:
+                            self._own = None
+        finally:
+            self.end_stranded()
 
     def _begin(self, body: Body, awaitable: Awaitable[Any]) -> None:
         task = asyncio.create_task(self.await_body(body, awaitable), name=body.run.state.handler.name)
@@ -136,9 +155,3 @@ def _outcome(task: asyncio.Future[Any]) -> tuple[Any, BaseException | None]:
 def _discard(awaitable: Awaitable[Any]) -> None:
     if asyncio.iscoroutine(awaitable):
         awaitable.close()
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels what is left, and closes
-        asyncio.set_event_loop(runner.get_loop())
-        loop.run_forever()

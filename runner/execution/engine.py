@@ -280,10 +280,16 @@ class Engine:
     def close(self) -> None:
         """Let go of threads, the loop and children. Whatever is needed later starts again."""
         self.end_children()
-        if not self.background and all(run.lingering for run in list(self.running)):
+        with self._lock:
+            # Taken before looking, so that a run which another thread starts is seen or gets a new one.
+            timer = self._started.pop("timer", None)
+            idle = not self.background and all(run.lingering for run in list(self.running))
+            if timer and not idle:
+                self._started["timer"] = timer
+        if idle:
             if "coroutines" in self._started:
                 self.coroutines.close()
-            if timer := self._started.pop("timer", None):
+            if timer:
                 timer.duty.stop()
         self.helpers.rest(all_done=not self.running)
         for pool in (self.threads, self.workers):

@@ -101,7 +101,7 @@ class Processes:
                     raise
                 ending = describe_exit(worker.process.exitcode or 0)
                 raise ProcessError(f"{context.handler}: its child process {ending}.") from None
-            self._put_back(worker)
+            worker.end() if reply.has_strays else self._put_back(worker)
         return child.unpack(reply, context.handler)
 
     def close(self) -> None:

@@ -117,6 +117,7 @@ class Command:
     def _kill(self) -> None:
         self._abandoned = True
         if self._child is not None and self._child.returncode is None:
+            self._context.killed_command = True
             kill_group(self._child.pid)
 
 

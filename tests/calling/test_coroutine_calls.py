@@ -53,6 +53,19 @@ def test_arun_uses_the_running_loop():
     asyncio.run(main())
 
 
+def test_a_loop_that_a_handler_stops_is_replaced():
+    with Caller(declare("async", lambda ctx: asyncio.get_running_loop())) as caller:
+        [loop] = caller.run("x")
+        loop.call_soon_threadsafe(loop.stop)
+        wait_until(loop.is_closed)
+        assert caller.run("x")[0].is_running()
+
+
+def test_a_coroutine_that_a_background_method_returns_is_awaited():
+    with Caller(declare("thread", lambda ctx: asyncio.sleep(0, "awaited"))) as caller:
+        assert caller.run("x")[0].result(PATIENCE) == "awaited"
+
+
 def test_background_coroutines_hold_no_thread():
     class Crowd(Runner):
         everyone = asyncio.Barrier(600)

@@ -1,8 +1,9 @@
 import gc
 import sys
 import threading
+import time
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from calling_helpers import ask, counts, declare, every_place
@@ -129,6 +130,17 @@ def test_close_leaves_no_thread_and_a_later_call_works(place, call):
         with caller:
             assert ask(caller, call) == 1
         assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("place", ["async", "async thread"])
+def test_closing_harms_no_run_that_another_thread_starts(place, monkeypatch):
+    monkeypatch.setattr("runner.execution.pool._LEAVING_SECONDS", 0)
+    caller = Caller(declare(place, lambda ctx: 1 / (ctx.attempt - 1), retry(1, delay="1ms")))
+    with ThreadPoolExecutor(1) as pool, caller:
+        asking = pool.submit(lambda: [(time.sleep(0.001), ask(caller))[1] for _ in range(50)])
+        while not asking.done():
+            caller.close()
+        assert asking.result() == [1] * 50
 
 
 def test_a_thread_that_outlives_close_ends_with_its_handler(monkeypatch):

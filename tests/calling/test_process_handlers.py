@@ -36,6 +36,10 @@ RUNNERS = """
             return eval(code)
 
         @process
+        def on_shell(self, ctx, folder):
+            ctx.sh("sleep 1000 & echo $! > new; mv new pid; wait", cwd=folder, timeout="200ms")
+
+        @process
         def on_awkward(self):
             raise Awkward(1, 2)
 
@@ -154,6 +158,11 @@ def test_a_timeout_kills_the_child_with_its_children(caller, tmp_path):
         lambda: until_in_time(caller, "hang", lambda: file.exists() and file.read_text(), file=file)
     )
     wait_until(lambda: not any(map(is_running, pids.split())))
+
+
+def test_a_commands_timeout_in_a_child_kills_what_the_command_started(caller, tmp_path):
+    wait_until(lambda: until_in_time(caller, "shell", (tmp_path / "pid").exists, folder=tmp_path))
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
 SCRIPT = """
