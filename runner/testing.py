@@ -8,12 +8,14 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.base import Runner
-from runner.errors import expected
+from runner.durations import seconds
+from runner.errors import UsageError, expected
 from runner.execution.run import Run
 from runner.periodic_caller import PeriodicCaller
 from runner.virtual_time import VirtualClock
 
 if TYPE_CHECKING:
+    from runner.durations import Duration
     from runner.schedules import Zone
 
 __all__ = ["SimulatedRun", "simulate"]
@@ -32,14 +34,15 @@ class SimulatedRun(NamedTuple):
 def simulate(
     *runners: Runner | type[Runner],
     start: datetime | date | str,
-    until: datetime | date | timedelta | str,
+    until: datetime | date | Duration,
     tz: Zone = None,
     args: Mapping[str, Any] | None = None,
     raise_errors: bool = True,
 ) -> list[SimulatedRun]:
     """Run a `PeriodicCaller` from `start` to `until`, included, without sleeping; give its runs in order.
 
-    Times with no zone are read in `tz`, which defaults to the zone of `start`, or else the machine's.
+    `until` may also be a duration. Times with no zone are read in `tz`, which defaults to the
+    zone of `start`, or else the machine's.
     """
     begins = _moment(start, "start")
     clock = VirtualClock()
@@ -48,11 +51,7 @@ def simulate(
     )
     zone = caller.engine.zone
     clock.time = _instant(begins, zone)
-    end = (
-        clock.time + until.total_seconds()
-        if isinstance(until, timedelta)
-        else _instant(_moment(until, "until"), zone)
-    )
+    end = _end(until, clock.time, zone)
     if end < clock.time:
         raise expected("simulate(until)", "a time no earlier than `start`", until)
 
@@ -62,6 +61,7 @@ def simulate(
     def observe(run: Run, result: Any, error: BaseException | None) -> None:
         slot, now = run.chain.scheduled_at, datetime.fromtimestamp(clock.time, zone)
         scheduled_at = None if slot is None else datetime.fromtimestamp(slot, run.chain.zone or zone)
+        clock.count_run(run)
         shown = None if run.chain.source == "populate" else result
         runs.append(SimulatedRun(run.state.handler.name, scheduled_at, shown, error, run.attempt, now))
 
@@ -92,6 +92,18 @@ def _moment(given: object, name: str) -> datetime:
         return datetime.fromisoformat(given.isoformat() if isinstance(given, date) else given.strip())  # type: ignore[attr-defined]
     except (AttributeError, ValueError):
         raise expected(f"simulate({name})", 'a datetime, or text such as "2030-01-31 09:00"', given) from None
+
+
+def _end(until: object, start: float, zone: tzinfo) -> float:
+    if isinstance(until, timedelta):
+        return start + until.total_seconds()
+    try:
+        return _instant(_moment(until, "until"), zone)
+    except UsageError as error:
+        try:
+            return start + seconds(until, "simulate(until)")  # type: ignore[arg-type]
+        except UsageError:
+            raise error from None
 
 
 def _instant(moment: datetime, zone: tzinfo) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
@@ -19,13 +20,17 @@ from runner.execution.attempt import Body
 from runner.execution.duty import Duty
 from runner.execution.engine import Engine
 from runner.execution.pool import Pool, Task
+from runner.execution.run import Run
 from runner.execution.timer import Timer
+from runner.handler import Handler
+from runner.sources.loops import LoopMark
 
 if TYPE_CHECKING:
     import asyncio
 
-#: A simulation that makes this many steps without time moving is taken to be endless.
-MOST_STEPS_AT_ONCE = 200_000
+#: A simulation is taken to be endless if time stands still for this many runs of a handler: the first
+#: for a loop with no set number of turns, the second for any other.
+MOST_TURNS_AT_ONCE, MOST_RUNS_AT_ONCE = 5_000, 50_000
 #: Sums of floats drift, and a turn that is due at `until` must still be in.
 _DRIFT_SECONDS = 1e-4
 
@@ -51,7 +56,7 @@ class VirtualClock(Clock):
         self._due: dict[Duty, float] = {}
         self._lifecycle: Lifecycle | None = None
         self._end = math.inf
-        self._steps_at_once = 0
+        self._runs_at_once = Counter[Handler]()
         #: Whether a handler has run since the sources last looked: it may have fed a queue or written a file.
         self._has_news = True
 
@@ -95,7 +100,6 @@ class VirtualClock(Clock):
             lifecycle.start_up.step()
             while not daemon.stopping and daemon.interruption is None:
                 self._run_until(lambda: daemon.lane or daemon.stopping, math.inf)
-                self._count_step()
                 daemon.lane.take_round()
                 self._has_news = True
                 lifecycle.start_up.step()
@@ -104,6 +108,22 @@ class VirtualClock(Clock):
         lifecycle.wind_down()
         self._threads.rest()
         lifecycle.raise_failure()
+
+    def count_run(self, run: Run) -> None:
+        """Stop a simulation in which time would never move."""
+        handler = run.state.handler
+        self._runs_at_once[handler] += 1
+        count = self._runs_at_once[handler]
+        if count < MOST_TURNS_AT_ONCE or self._lifecycle is None or self._lifecycle.daemon.stopping:
+            return
+        is_open_loop = any(isinstance(mark, LoopMark) and mark.times < 0 for mark in handler.marks.sources)
+        if is_open_loop or count >= MOST_RUNS_AT_ONCE:
+            self._lifecycle.daemon.crash(
+                UsageError(
+                    f"{handler.name} ran {count:,} times at one instant of simulate(), so time would never "
+                    "move. Give its loop a `delay` or a number of `times`, or its source an end."
+                )
+            )
 
     def hand_to(self, task: Task) -> None:
         """Run a task on another thread, until it ends or waits."""
@@ -122,7 +142,6 @@ class VirtualClock(Clock):
     def _run_until(self, condition: Callable[[], object], deadline: float) -> None:
         while not condition():
             if self._step_something():
-                self._count_step()
                 continue
             if self.time >= deadline:
                 return
@@ -141,15 +160,8 @@ class VirtualClock(Clock):
                     "simulate() is stuck: every handler waits for something that nothing will do."
                 )
             else:
-                self.time, self._steps_at_once = following, 0
-
-    def _count_step(self) -> None:
-        self._steps_at_once += 1
-        if self._steps_at_once == MOST_STEPS_AT_ONCE:
-            raise UsageError(
-                f"simulate() made {MOST_STEPS_AT_ONCE:,} steps at one instant, so time would never move. "
-                "Give the loop a `delay` or a number of `times`, or the trigger an end."
-            )
+                self.time = following
+                self._runs_at_once.clear()
 
     def _step_something(self) -> bool:
         for sleeper in self._sleepers:

@@ -49,6 +49,8 @@ def watch(
     mark = WatchMark()
     mark.path = options.text(os.fspath(path), "@watch(path)")
     mark.patterns, mark.ignore = _patterns(pattern, "@watch(pattern)"), _patterns(ignore, "@watch(ignore)")
+    if not mark.patterns:
+        raise expected("@watch(pattern)", "at least one pattern", pattern)
     if ignore is _IGNORED:  # whoever asks for ".env" or "*.tmp" means it
         asked = [each.lower() for each in mark.patterns]
         mark.ignore = tuple(each for each in _IGNORED if not any(fnmatchcase(one, each) for one in asked))

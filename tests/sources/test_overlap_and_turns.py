@@ -1,0 +1,294 @@
+"""Overlap, turns on the one thread, `partial`, and steering by poke and pause."""
+
+import contextvars
+import threading
+
+import pytest
+from source_helpers import Flag, HandClock, Seen, ends, methods, second, simulated, tick_after
+
+from runner import (
+    MissingArgumentError,
+    Runner,
+    UsageError,
+    first_run,
+    on,
+    periodic,
+    priority,
+    repeat,
+    retry,
+    then,
+    thread,
+    trigger,
+)
+
+
+def slots(runs, method):
+    return [second(run.scheduled_at) for run in runs if run.handler.endswith(f".{method}")]
+
+
+@pytest.mark.parametrize("in_chain", [False, True])
+@pytest.mark.parametrize(
+    ("overlap", "began"), [("skip", [10, 40]), ("queue", [10, 35]), ("allow", [10, 20, 30, 40, 50])]
+)
+def test_overlap_looks_at_the_whole_chain(overlap, began, in_chain):
+    class Slow(Runner):
+        @thread
+        @then("next")
+        @periodic(10, overlap=overlap)
+        def head(self, ctx):
+            times.append(second(ctx.scheduled_at) + self.caller.engine.clock.now() - ctx.slot)
+            ctx.sleep(0 if in_chain else 25)
+
+        @thread
+        def on_next(self, ctx):
+            ctx.sleep(25 if in_chain else 0)
+
+    times = []
+    simulated(Slow, seconds=55)
+    assert times == began
+
+
+def test_a_skip_is_counted_and_logged(periodic_caller, caplog):
+    class Failing(Runner):
+        @retry(1, delay="1h")
+        @periodic(10)
+        def beat(self):
+            raise OSError
+
+    caller = periodic_caller(Failing, clock=HandClock())
+    tick_after(caller, 0, 10, 10, 10)
+    status = caller.status()["Failing.beat"]
+    assert (status.running, status.skipped) == (1, 2)
+    assert "Failing.beat was skipped" in caplog.text
+    caller.stop()
+    assert [type(error) for error in caller.errors] == [OSError]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "queue", "allow"])
+def test_a_slow_plain_handler_merges_plain_slots_and_delays_no_thread(overlap, caplog):
+    class Mixed(Runner):
+        @periodic("1d", offset=5)
+        def slow(self, ctx):
+            ctx.sleep(40)
+
+        @periodic(10, overlap=overlap)
+        def plain(self): ...
+
+        @thread
+        @periodic(10)
+        def threaded(self): ...
+
+    runs = simulated(Mixed, seconds=50)
+    assert (slots(runs, "plain"), ends(runs, "plain")) == ([40, 50], [45, 50])
+    assert ends(runs, "threaded") == [10, 20, 30, 40, 50]
+    assert "Mixed.slow took 40" in caplog.text and "delayed Mixed.plain" in caplog.text
+
+
+def test_plain_handlers_all_run_on_the_thread_that_called_run(periodic_caller):
+    class Everything(Runner):
+        def note(self, name):
+            threads[name] = threading.current_thread()
+            if len(threads) == 4:
+                self.caller.stop()
+
+        @first_run
+        def first(self):
+            self.note("first")
+
+        @periodic(0.01)
+        def slot(self):
+            self.note("slot")
+
+        @trigger(iter([1]))
+        def value(self):
+            self.note("value")
+
+        @thread
+        @then("after")
+        @repeat(1)
+        def away(self): ...
+
+        def on_after(self):
+            self.note("after")
+
+    threads = {}
+    periodic_caller(Everything).run()
+    assert set(threads.values()) == {threading.current_thread()}
+
+
+def test_a_busy_loop_of_high_priority_starves_nobody():
+    class Loops(Runner):
+        @repeat(3)
+        def low(self): ...
+
+        @priority(9)
+        @repeat(3)
+        def high(self): ...
+
+    assert methods(simulated(Loops, seconds=0)) == ["high", "low"] * 3
+
+
+def test_a_threaded_run_sees_the_set_up_but_not_what_a_plain_handler_is_doing(periodic_caller):
+    variable, seen = contextvars.ContextVar("variable", default=None), Seen()
+
+    class Mixed(Runner):
+        @first_run
+        def set_up(self):
+            variable.set("set-up")
+
+        @then("follow")
+        @repeat(1)
+        def plain(self):
+            variable.set("plain")
+            self.caller.poke("look")
+            assert seen.take() == "set-up"
+
+        @thread
+        @on("look", "follow")
+        def look(self):
+            seen.put(variable.get())
+
+    caller = periodic_caller(Mixed).start()
+    caller.wait()
+    assert (seen.take(), caller.errors) == ("plain", [])
+
+
+class Metrics(Runner):
+    def __init__(self):
+        self.calls = []
+
+    @on("flush")
+    @periodic(15)
+    def flush(self, partial, ctx):
+        self.calls.append((partial, second(ctx.since), second(ctx.scheduled_at)))
+
+
+@pytest.fixture(params=[None, ":memory:"])
+def metrics(request, periodic_caller):
+    runner = Metrics()
+    periodic_caller(runner, clock=HandClock(5), store=request.param).tick()
+    return runner
+
+
+def test_partial_is_true_for_the_first_run_and_the_last_call(metrics):
+    tick_after(metrics.caller, 10, 15, 4)
+    metrics.caller.stop()
+    assert metrics.calls == [(True, 5, 15), (False, 15, 30), (True, 30, None)]
+
+
+def test_partial_is_true_for_a_poke_and_the_run_after_it(metrics):
+    tick_after(metrics.caller, 10, 5)
+    metrics.caller.poke("flush")
+    tick_after(metrics.caller, 0, 10, 15)
+    assert metrics.calls[1:] == [(True, 15, None), (True, 20, 30), (False, 30, 45)]
+
+
+def test_partial_is_true_for_a_call_by_tag_and_the_run_after_it(metrics):
+    tick_after(metrics.caller, 10, 5)
+    metrics.caller.run("flush")
+    tick_after(metrics.caller, 10)
+    assert metrics.calls[1][0] is True and metrics.calls[2:] == [(True, 20, 30)]
+
+
+def test_a_merged_run_covers_all_that_passed(metrics):
+    tick_after(metrics.caller, 10, 50)
+    assert metrics.calls[1:] == [(False, 15, 60)]
+
+
+@pytest.mark.parametrize("which", [None, "flush", "Metrics.flush"])
+@pytest.mark.parametrize("ticks_meanwhile", [True, False])
+def test_paused_slots_are_not_made_up(metrics, which, ticks_meanwhile):
+    caller = metrics.caller
+    tick_after(caller, 10)
+    caller.pause(which)
+    tick_after(caller, 15, 16) if ticks_meanwhile else caller.engine.clock.advance(31)
+    caller.resume(which)
+    tick_after(caller, 0, 14)
+    assert metrics.calls[1:] == [(False, 15, 60)]
+
+
+def test_one_handler_can_be_resumed_while_the_rest_stay_paused(periodic_caller):
+    first, second_one = Metrics(), Metrics()
+    caller = periodic_caller(first, second_one, clock=HandClock())
+    caller.pause()
+    caller.resume("Metrics#2.flush")
+    tick_after(caller, 0, 15)
+    assert (len(first.calls), len(second_one.calls)) == (0, 1)
+
+
+def test_a_handler_without_partial_gets_no_last_call():
+    class Job(Runner):
+        @periodic(15)
+        def beat(self): ...
+
+    assert ends(simulated(Job, seconds=20)) == [15]
+
+
+@pytest.mark.parametrize(("overlap", "count"), [("skip", 1), ("queue", 2), ("allow", 3)])
+def test_a_poke_obeys_the_overlap_rule(periodic_caller, overlap, count):
+    release, began = Flag(), Seen()
+
+    class Job(Runner):
+        @thread
+        @periodic("1d", overlap=overlap)
+        def beat(self):
+            began.put(None)
+            release.expect()
+
+    caller = periodic_caller(Job, clock=HandClock())
+    caller.tick()
+    for _ in range(3):
+        caller.poke("Job.beat")
+    release.set()
+    began.take(count)
+    caller.stop()
+    assert caller.status()["Job.beat"].executed == count
+
+
+def test_a_poke_right_after_the_start_waits_for_the_set_up(periodic_caller):
+    poked, order = Flag(), []
+
+    class Job(Runner):
+        @first_run
+        def early(self):
+            poked.expect()
+
+        @first_run
+        def set_up(self):
+            order.append("set-up")
+
+        @priority(5)
+        def on_work(self):
+            order.append("work")
+
+    caller = periodic_caller(Job).start()
+    caller.poke("work")
+    poked.set()
+    caller.wait()
+    assert order == ["set-up", "work"]
+
+
+def test_a_poke_from_a_handler_during_shutdown_fails_nothing(periodic_caller, caplog):
+    class Job(Runner):
+        @repeat(1)
+        def last(self):
+            self.caller.stop()
+            self.caller.poke("work")
+
+        def on_work(self):
+            raise AssertionError
+
+    periodic_caller(Job, collect=False).run()
+    assert "poked too late" in caplog.text
+
+
+def test_a_poke_needs_a_start_and_the_handlers_arguments(periodic_caller):
+    class Job(Runner):
+        def on_work(self, name): ...
+
+    caller = periodic_caller(Job)
+    with pytest.raises(UsageError, match="started"):
+        caller.poke("work")
+    caller.tick()
+    with pytest.raises(MissingArgumentError, match="cannot be poked"):
+        caller.poke("work")
