@@ -68,9 +68,9 @@ class Presence:
             memory.note(bulletin.HANDLERS, changed)
         self._store.rescue()
 
-    def is_known(self) -> bool:
-        """Whether the store still has this process as alive."""
-        return any(peer.id == self.peer for peer in self._store.peers())
+    def is_known(self, peer: int) -> bool:
+        """Whether the store still has the peer as alive."""
+        return any(each.id == peer for each in self._store.peers())
 
     def leave(self) -> None:
         if self._stop_listening is not None:

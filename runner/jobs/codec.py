@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum, EnumType
 from pathlib import PurePath
-from typing import Any, get_args
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
@@ -38,7 +39,9 @@ def _decode_other(kind: Any, value: object) -> PurePath:
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 _decode = msgspec.json.Decoder().decode
-_decode_stored = msgspec.json.Decoder(dict[str, Any] | tuple[dict[str, Any], list[str]]).decode
+_decode_stored: Callable[[str], Any] = msgspec.json.Decoder(
+    dict[str, Any] | tuple[dict[str, Any], list[str]]
+).decode
 
 
 def convert(value: Any, kind: Any) -> Any:
@@ -47,6 +50,15 @@ def convert(value: Any, kind: Any) -> Any:
         return msgspec.json.decode(_encode(value), type=kind, dec_hook=_decode_other)
     except Exception as error:
         raise ValueError(str(error)) from None
+
+
+def _convert_any(plain: Any, kind: Any) -> Any:
+    """msgspec refuses a union such as `str | Path`. Its `str` values were stored as plain ones."""
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
+    for each in (kind, *(member for member in members if member is not str)):
+        with suppress(ValueError):
+            return convert(plain, each)
+    raise ValueError
 
 
 def holds_enum(kind: Any) -> bool:
@@ -80,7 +92,7 @@ def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) 
         if is_equal and not is_enum:
             return False
         with suppress(ValueError):
-            if (kind := types(name)) is not None and convert(plain, kind) == value:
+            if (kind := types(name)) is not None and _convert_any(plain, kind) == value:
                 return True
         if is_equal:
             return False
@@ -99,7 +111,7 @@ def load(text: str, types: Types | None = None) -> dict[str, Any]:
         stored = _decode_stored(text)
     except msgspec.DecodeError:
         raise UsageError("The stored arguments are not a JSON object.") from None
-    if type(stored) is dict:
+    if isinstance(stored, dict):
         return stored
     values: dict[str, Any] = stored[0]
     if types is not None:
@@ -112,6 +124,6 @@ def _rebuilt(name: str, plain: Any, kind: Any) -> Any:
     if kind is None:
         raise UsageError(f"The stored {name!r} needs the annotation that its parameter no longer has.")
     try:
-        return convert(plain, kind)
-    except ValueError:  # its message may quote the value
+        return _convert_any(plain, kind)
+    except ValueError:
         raise UsageError(f"The stored {name!r} does not fit its annotation, which is now {kind}.") from None

@@ -20,11 +20,9 @@ from runner.daemon import bulletin
 from runner.errors import UsageError
 from runner.jobs import codec
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord
+from runner.stores.records import JobRecord, Recollection
 
 FORMAT, VERSION = "runner-jobs", 1
-#: The notes that say which exports a store has taken in.
-_IMPORTED = "imported"
 _LONGEST_LINE = 32 * 1024 * 1024
 
 Count = Annotated[int, Meta(ge=0, le=options.LARGEST)]
@@ -100,13 +98,8 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
     """Add all that `export_jobs` wrote, or nothing; count the jobs added, which get new ids."""
     lines = _numbered(text_file)
     export = _export_id(lines)
-    if export in store.memory.notes(_IMPORTED):
-        raise UsageError(
-            f"This export has already been imported into {store.location}, and its jobs would run twice. "
-            "Nothing was imported."
-        )
     slots: dict[str, float] = {}
-    notes: dict[str, dict[str, str]] = {_IMPORTED: {export: ""}}
+    notes: dict[str, dict[str, str]] = {}
 
     def jobs() -> Iterator[JobRecord]:
         for line in _body(lines):
@@ -117,11 +110,7 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
             if line.note is not None:
                 notes.setdefault(line.note[0], {})[line.note[1]] = line.note[2]
 
-    added = store.queue.restore(jobs())
-    for topic, changes in notes.items():
-        store.memory.note(topic, changes)
-    store.memory.slots(slots)
-    return added
+    return store.queue.restore(jobs(), Recollection(export, slots, notes))
 
 
 def _numbered(text_file: IO[str]) -> Iterator[tuple[int, str]]:

@@ -132,7 +132,7 @@ class Worker(Source):
         with self._exchanging:
             if self._closed or self._names is None:
                 return None
-            claims, now = self._claims, daemon.engine.monotonic()
+            claims, peer, now = self._claims, daemon.peer, daemon.engine.monotonic()
             waited = now - self._claimed_at
             if claims.ready:
                 if waited < _HOARD_SECONDS and not daemon.stopping:
@@ -153,7 +153,7 @@ class Worker(Source):
             has_asked = demand is not None or not self._names
             if self._drain and has_asked and not closed and not claims.held and batch.next_in != 0:
                 # To a peer given up for dead, every queue looks empty.
-                if not batch.others_running and self._presence.is_known():
+                if not batch.others_running and self._presence.is_known(peer):
                     daemon.on_stop()
                 return _SOON_SECONDS  # those may fail, or queue more
             next_job = _SOON_SECONDS if batch.next_in == 0 else batch.next_in or math.inf

@@ -21,6 +21,7 @@ from runner.stores.records import (
     Outcome,
     PeerRecord,
     Pulse,
+    Recollection,
     Retention,
     RunRecord,
     Slot,
@@ -101,11 +102,14 @@ class Queue(Protocol):
     def dump(self) -> Iterable[JobRecord]:
         """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
 
-    def restore(self, jobs: Iterable[JobRecord]) -> int:
+    def restore(self, jobs: Iterable[JobRecord], memory: Recollection | None = None) -> int:
         """Add dumped jobs under new ids, all or none, and count those added.
 
         Running ones are queued, or failed if that was their last attempt. An unfinished one whose
         key is in use is left out.
+
+        `memory` is read once `jobs` has run out, and goes into the same commit: its notes are set, and
+        its slots where they are newer. A receipt that has been here before raises `UsageError`.
         """
 
 

@@ -6,7 +6,7 @@ store keeps exactly and never looks into.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -149,6 +149,14 @@ class Summary(NamedTuple):
     succeeded: int
     failed: int  # interrupted runs too
     skipped: int  # missed slots too
+
+
+class Recollection(NamedTuple):
+    """What another store's daemons remembered, to be restored with its jobs."""
+
+    receipt: str  # names this copy, which a store takes only once
+    slots: Mapping[str, float]
+    notes: Mapping[str, Mapping[str, str]]  # by topic
 
 
 class Retention(NamedTuple):

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import ExitStack
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from support import PATIENCE
@@ -43,6 +43,9 @@ class SetClock(Clock):
     def set(self, time, day=1):
         self._now = datetime.fromisoformat(f"2031-03-{day:02} {time}Z").timestamp()
         return self
+
+    def skip(self, **duration):
+        self._now += timedelta(**duration).total_seconds()
 
     def now(self):
         return self._now

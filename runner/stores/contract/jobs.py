@@ -20,7 +20,7 @@ from runner.stores.contract.support import (
     together,
 )
 from runner.stores.protocol import Store
-from runner.stores.records import Batch, JobCount, NewJob, Retention
+from runner.stores.records import Batch, JobCount, NewJob, Recollection, Retention
 
 
 class JobTests:
@@ -193,6 +193,17 @@ class JobTests:
         assert [record.state for record in again] == ["failed", "failed", "queued", "queued"]
         assert (again[0][1:], again[2][1:]) == (dumped[0][1:], dumped[3][1:])
         assert [(held.arguments, held.attempt) for held in claim(store, store.join(""))] == [("a\0", 2)]
+
+    def test_a_recollection_is_restored_with_its_jobs_and_only_once(self, store: Store) -> None:
+        add(store)
+        dumped = list(store.queue.dump())
+        store.memory.slots({"behind": 1.0, "ahead": 3.0})
+        slots = dict.fromkeys(["behind", "ahead", "new"], 2.0)
+        assert store.queue.restore(dumped, Recollection("r", slots, {"topic": {"a": "1"}})) == 1
+        with pytest.raises(UsageError):
+            store.queue.restore(dumped, Recollection("r", {"new": 9.0}, {"topic": {"a": "2"}}))
+        assert store.memory.slots({}) == {"behind": 2.0, "ahead": 3.0, "new": 2.0}
+        assert (store.memory.notes("topic"), len(store.queue.find())) == ({"a": "1"}, 2)
 
     def test_a_dump_is_of_one_moment(self, store: Store) -> None:
         store.queue.add_many([job()] * 120)

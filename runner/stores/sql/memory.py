@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import inf
 
-from runner.errors import StoreUnavailable
+from runner.errors import StoreUnavailable, UsageError
 from runner.stores.protocol import CORRECTED_CLOCK
-from runner.stores.records import RunRecord, Slot, Summary, Verdict
+from runner.stores.records import Recollection, RunRecord, Slot, Summary, Verdict
 from runner.stores.sql import runs as history
 from runner.stores.sql.database import Database, Transaction, bounded, where
 from runner.stores.sql.runs import RUN_COLUMNS, TALLIES, to_run
 from runner.stores.sql.text import pack, pack_all, unpack
 
 _ALL_SLOTS = "SELECT key, newest FROM slots"
+_RECEIPTS = "imported"
 _RUN_TABLES = ("active_runs", "runs")
 
 
@@ -169,18 +170,33 @@ class SqlMemory:
 
     def note(self, topic: str, changes: Mapping[str, str | None]) -> None:
         with self._writing() as tx:
-            if gone := [(pack(topic), pack(name)) for name, text in changes.items() if text is None]:
-                tx.run_each(
-                    "DELETE FROM notes WHERE digest(topic) = digest(?) AND digest(name) = digest(?)", gone
-                )
-            if kept := {pack(name): text for name, text in changes.items() if text is not None}:
-                tx.insert(
-                    "notes",
-                    {"topic": [pack(topic)] * len(kept), "name": [*kept], "text": pack_all([*kept.values()])},
-                    "ON CONFLICT (digest(topic), digest(name)) DO UPDATE SET text = excluded.text",
-                )
-            if topic == "control":
-                tx.topics.add("control")
+            set_notes(tx, topic, changes)
+
+
+def set_notes(tx: Transaction, topic: str, changes: Mapping[str, str | None]) -> None:
+    if gone := [(pack(topic), pack(name)) for name, text in changes.items() if text is None]:
+        tx.run_each("DELETE FROM notes WHERE digest(topic) = digest(?) AND digest(name) = digest(?)", gone)
+    if kept := {pack(name): text for name, text in changes.items() if text is not None}:
+        tx.insert(
+            "notes",
+            {"topic": [pack(topic)] * len(kept), "name": [*kept], "text": pack_all([*kept.values()])},
+            "ON CONFLICT (digest(topic), digest(name)) DO UPDATE SET text = excluded.text",
+        )
+    if topic == "control":
+        tx.topics.add("control")
+
+
+def recollect(tx: Transaction, memory: Recollection) -> None:
+    tx.lock_memory()
+    sql = "SELECT 1 FROM notes WHERE digest(topic) = digest(?) AND digest(name) = digest(?)"
+    if tx.rows(sql, _RECEIPTS, pack(memory.receipt)):
+        raise UsageError(
+            "This export has already been imported here, and its jobs would run twice. Nothing was imported."
+        )
+    newer = "DO UPDATE SET newest = excluded.newest WHERE excluded.newest > slots.newest"
+    _set_slots(tx, memory.slots, newer)
+    for topic, notes in (*memory.notes.items(), (_RECEIPTS, {memory.receipt: ""})):
+        set_notes(tx, topic, notes)
 
 
 def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:

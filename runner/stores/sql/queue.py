@@ -16,11 +16,13 @@ from runner.stores.records import (
     JobState,
     NewJob,
     Outcome,
+    Recollection,
     Retention,
 )
 from runner.stores.sql import adding, listing
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import DUE, ENDED, HELD, SELECT_JOBS, WAITING, lanes, to_job
+from runner.stores.sql.memory import recollect
 from runner.stores.sql.outcomes import Claims
 from runner.stores.sql.spool import Spool
 from runner.stores.sql.text import MARK, unpack
@@ -47,17 +49,23 @@ class SqlQueue(ABC):
     def add_many(self, jobs: Iterable[NewJob], connection: object = None) -> int:
         return self._load(adding.chunks(jobs), adding.add_chunk, connection)
 
-    def restore(self, jobs: Iterable[JobRecord]) -> int:
-        return self._load(adding.chunks(jobs), adding.restore_chunk, None)
+    def restore(self, jobs: Iterable[JobRecord], memory: Recollection | None = None) -> int:
+        return self._load(adding.chunks(jobs), adding.restore_chunk, None, memory)
 
     def _load(
-        self, chunks: Iterable[list[Row]], insert: Callable[[Transaction, list[Row]], int], connection: object
+        self,
+        chunks: Iterable[list[Row]],
+        insert: Callable[[Transaction, list[Row]], int],
+        connection: object,
+        memory: Recollection | None = None,
     ) -> int:
         transaction = self._writing(connection)
         with Spool() as spool:
             for chunk in chunks:
                 spool.append(chunk)
             with transaction as tx:
+                if memory is not None:
+                    recollect(tx, memory)
                 return sum(insert(tx, chunk) for chunk in spool)
 
     def _writing(self, connection: object) -> AbstractContextManager[Transaction]:
