@@ -52,8 +52,8 @@ class _Commands(click.Group):
             from runner.cli.supervision.process_one import leave_an_init_behind
 
             leave_an_init_behind()
-        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-            sys.stdout.reconfigure(errors="backslashreplace")
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+            sys.stdout.reconfigure(errors="backslashreplace")  # no handler is to fail over an accent
         try:
             code = super().main(args, prog_name, **extra, standalone_mode=False)
         except click.exceptions.NoArgsIsHelpError as error:

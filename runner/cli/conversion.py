@@ -72,6 +72,10 @@ def from_data(value: Any, kind: Any) -> Any:
     """A value from a file, for a parameter with that annotation."""
     if value is None or type(value) is kind or (isinstance(value, str) and str in _members(kind)):
         return value
+    if type(value) is float and {*_members(kind)} - {NoneType} == {int}:
+        if not value.is_integer():  # 12.0 is how spreadsheets and data frames write 12
+            raise ValueError(f"{value} is not a valid integer")
+        return int(value)
     if not _is_json(kind):
         from runner.jobs import codec
 

@@ -29,17 +29,23 @@ def configure(log_format: str, log_level: str) -> None:
     handler = _StandardError()
     handler.setFormatter(_Json() if log_format == "json" else _Readable(sys.stderr.isatty()))
     logging.basicConfig(level=log_level.upper(), handlers=[handler])
+    keep_enabled()
     logging.getLogger("watchdog").setLevel(logging.WARNING)  # it logs each event, its own log's included
     if log_format == "json":
         logging.captureWarnings(True)
         threading.excepthook = _log_thread_error
 
 
+def keep_enabled() -> None:
+    """A runner file's `dictConfig` disables the loggers that exist, and every error would vanish."""
+    log.disabled = False
+
+
 def log_error(error: BaseException, ctx: Context) -> None:
     """An `on_error` callback."""
     fields = {"handler": ctx.handler, "run_id": ctx.run_id, "job_id": ctx.job_id}
     if is_about_the_past(error):
-        log.warning("%s: %s", type(error).__name__, error, extra=fields)
+        log.warning("%s (%s)", error, type(error).__name__, extra=fields)
     else:
         log_failure(error, fields)
 

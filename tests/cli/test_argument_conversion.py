@@ -105,6 +105,7 @@ def test_repeats_fill_a_list_and_otherwise_the_last_counts():
         ("5", int, 5),
         ("5", int | str, "5"),
         (5, float, 5),
+        (12.0, int | None, 12),
         (None, Path, None),
         (19.9, Decimal, Decimal("19.9")),
         ([1, 2], tuple[int, int], (1, 2)),

@@ -245,3 +245,14 @@ def test_as_process_1_it_reaps_orphans_and_takes_signals(cli):
             assert outer.wait(PATIENCE) == 0
         finally:
             outer.kill()
+
+
+def test_a_runner_file_that_configures_logging_silences_no_error(cli):
+    cli.save("""
+        import logging.config
+        logging.config.dictConfig({"version": 1})
+        class Shop(Runner):
+            @first_run
+            def go(self): 1 / 0
+    """)
+    assert "ZeroDivisionError" in cli("periodic", "--fail-fast", code=1).err

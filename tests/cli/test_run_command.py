@@ -179,3 +179,9 @@ def test_a_process_handler_runs_from_a_folder(cli):
             def on_go(self, n: int): print(n * 2)
     """)
     assert cli("run", "--tag", "go", "--arg", "n=21").out == "42\n"
+
+
+def test_an_ascii_locale_fails_no_handler(cli):
+    cli.save("class Shop(Runner):\n def on_go(self): print('Zo\\xeb')")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert cli("run", "--tag", "go", env=ascii_only).out == "Zo\\xeb\n"

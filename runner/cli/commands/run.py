@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -53,6 +54,7 @@ def run_command(
 
     Waits for those in the background too, and exits 1 if any failed.
     """
+    gc.freeze()  # all that is imported so far lives to the end, so no collection need look at it
     report = _Report(log_format, log_level)
     if (log_format, log_level) != ("text", "info"):
         report.logs()

@@ -56,7 +56,7 @@ def status_command(
 
 def _process_line(process: Process, now: float) -> str:
     profile, vitals = process.profile, process.vitals
-    parts = [f"up {moments.roughly(now - profile['started_at'])}"]
+    parts = [f"code loaded {moments.roughly(now - profile['started_at'])} ago"]
     parts.append(text.counted(len(profile["handlers"]), "handler"))
     if vitals:
         parts.append(text.counted(vitals["workers"], "worker"))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from runner.caller import Caller
-from runner.cli.logs import log
+from runner.cli.logs import keep_enabled, log
 from runner.cli.project import Project
 from runner.daemon.lifecycle import Lifecycle
 from runner.execution.context import Context
@@ -79,7 +79,10 @@ class Generation:
         caller.on_error(self._listener.on_error)
         if previous is not None:
             project.forget_public_imports()
-        project.load_into(caller, may_be_empty=previous is not None)
+        try:
+            project.load_into(caller, may_be_empty=previous is not None)
+        finally:
+            keep_enabled()
         with self._lock:
             if self._is_unwanted:
                 return None
