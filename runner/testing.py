@@ -101,7 +101,7 @@ def _end(until: object, start: float, zone: tzinfo) -> float:
         return _instant(_moment(until, "until"), zone)
     except UsageError as error:
         try:
-            return start + seconds(until, "simulate(until)")  # type: ignore[arg-type]
+            return start + seconds(until, "simulate(until)")
         except UsageError:
             raise error from None
 

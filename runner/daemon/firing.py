@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runner.execution import tracebacks
@@ -27,6 +28,8 @@ class Firing(Chain):
     begun = False
     #: Whether a run of it that has not begun must run all the same.
     precious = False
+    #: Whether the store has given it a slot, which no caller would get again.
+    _is_claimed = False
     _open = 0
 
     def __init__(
@@ -48,7 +51,7 @@ class Firing(Chain):
         if attempts:
             run.attempt = attempts
         if recorded_as is not None:
-            run.id = recorded_as
+            run.id, self._is_claimed = recorded_as, True
         elif self.daemon.journal is not None:
             self.record(run, "running")
         self.launch(run)
@@ -68,7 +71,15 @@ class Firing(Chain):
             self.engine.threads.submit(run, run.state.marks.priority)
         else:
             run.variables = daemon.lane.variables
-            daemon.lane.put(run.state.handler, run)
+            is_owed = self.precious or self._is_claimed or run.parent is not None
+            daemon.lane.put(run.state.handler, run if is_owed else partial(self._unless_stopped, run))
+
+    def _unless_stopped(self, run: Run) -> None:
+        if self.daemon.stopping and not self.daemon.retiring:
+            self.dropped(run)
+            self.released(run)
+        else:
+            self.engine.advance(run)
 
     def place(self, run: Run) -> None:
         if run.state.marks.thread:
@@ -111,7 +122,7 @@ class Firing(Chain):
         self.failed = True
         run.state.skipped += 1
         if self.daemon.journal is not None:
-            self.record(run, "skipped", "Its @limit still held it back at shutdown.")
+            self.record(run, "skipped", "At shutdown it was still waiting for its turn or its @limit.")
 
     def released(self, run: Run) -> None:
         left = self._open = self._open - 1

@@ -221,6 +221,8 @@ class Turnstile:
     def _done(self, firing: Firing) -> None:
         with self._daemon.lock:
             self._going -= 1
+            if not firing.begun and firing.since is not None:  # the last call must cover its period too
+                self.since = min(self.since, firing.since)
             if self._waiting is firing:
                 self._waiting = None
             if self._queued:

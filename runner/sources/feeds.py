@@ -62,7 +62,7 @@ class Feed:
         """Let a queue's `join` know that a value has been handled."""
         if self._on_loop is not None:
             call_on_loop(self._on_loop, self._count_done)
-        elif self.is_queue and hasattr(self._source, "task_done"):
+        elif hasattr(self._source, "task_done"):
             self._count_done()
 
     def _count_done(self) -> None:

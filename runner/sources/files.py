@@ -176,11 +176,15 @@ class Watch(Source):
             self._going.discard(self._ended[0])
             names.add(self._ended.popleft())
         for name in sorted(names):
-            self._notice(name, self._view.version(name), now)
+            self._notice(name, self._version(name), now)
         wait = self._find_still(now)
         self._deliver()
         wait = min(wait, self._view.next_look - now)
         return None if wait == math.inf else wait
+
+    def _version(self, name: str) -> str | None:
+        assert self._delivered is not None
+        return self._view.version(name, self._delivered.get(name))
 
     def _notice(self, name: str, version: str | None, now: float) -> None:
         assert self._delivered is not None
@@ -201,7 +205,7 @@ class Watch(Source):
                 break
             due.append((name, version))
         for name, version in due:
-            self._notice(name, self._view.version(name), now)
+            self._notice(name, self._version(name), now)
             if name in self._changing and self._changing[name][0] == version:
                 self._still[name] = self._changing.pop(name)[0]
         for _, since in self._changing.values():
@@ -214,7 +218,7 @@ class Watch(Source):
         most = daemon.engine.workers.size if self.handler.thread else 1
         while self._still and len(self._going) < most and self.active:
             name, version = self._still.popitem(last=False)
-            if (current := self._view.version(name)) != version:  # it changed while it waited
+            if (current := self._version(name)) != version:  # it changed while it waited
                 self._notice(name, current, daemon.engine.clock.monotonic())
                 self._duty.wake()
                 continue

@@ -44,12 +44,15 @@ class FolderView:
     def look_again(self) -> None:
         self._stale, self.next_look = True, -math.inf
 
-    def version(self, name: str) -> str | None:
-        """What tells this content of the file from others; None if it is not there."""
+    def version(self, name: str, known: str | None = None) -> str | None:
+        """What tells this content of the file from others; None if it is not there, `known` if unsure."""
         try:
             found = os.stat(os.path.join(self.root, name))
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError as error:  # a share that does not answer has not lost its files
+            self._cannot_read(error)
+            return known
         # No inode number: it changes on a remount or a restore, when the files have not.
         return f"{found.st_size}:{found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else None
 
@@ -148,4 +151,4 @@ class FolderView:
             yield from filter(self._matches, names)
 
     def _cannot_read(self, error: OSError) -> None:
-        self._warn("The watched folder %s cannot be read: %s", error.filename, error.strerror)
+        self._warn("The watched path %s cannot be read: %s", error.filename, error.strerror)

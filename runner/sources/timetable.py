@@ -47,6 +47,8 @@ class Entry:
         self.members: list[Member] = []
         #: The next slot, on the entry's own timeline.
         self.due: float | None = None
+        #: Whether its slots go straight to its members, with no jitter or lease to mind.
+        self.is_direct = not rules.leased
         self.published: list[float] | None = None
 
     def occasion(self, slot: float) -> Occasion:
@@ -81,7 +83,6 @@ class Timetable(Source):
         self._stored: dict[str, float] = {}
         self._jittered: dict[Turnstile, float] = {}
         self._delayed = 0
-        self._has_jitter = False
         self.started = False
         self._duty = daemon.duty(
             "runner-schedules", self._step, longest_sleep=_LONGEST_SLEEP, keeps_time=True
@@ -93,11 +94,11 @@ class Timetable(Source):
         daemon = self.daemon
         sources: list[Source] = [] if self.entries else [self]
         turnstile = daemon.turnstiles[handler]
-        entries = []
+        entries, has_jitter = [], any(mark.jitter for mark in marks)
         for index, mark in enumerate(marks):
             stream = f"#{index}" if mark.overlap == "allow" and len(marks) > 1 else ""
             entry = self._entry(mark, daemon.is_shared(handler, mark.per_process), stream)
-            self._has_jitter |= bool(mark.jitter)
+            entry.is_direct &= not has_jitter
             if entry not in entries:
                 entry.members.append(Member(handler.rank, turnstile, handler, mark))
                 entries.append(entry)
@@ -193,7 +194,7 @@ class Timetable(Source):
             if not self.started or daemon.stopping:
                 return None
             due = [each for timeline in self._timelines.values() for each in self._take_due(timeline)]
-            if len(due) == 1 and not due[0][1].rules.leased and not self._has_jitter:
+            if len(due) == 1 and due[0][1].is_direct:
                 occasion = due[0][1].occasion(due[0][0])
                 for member in due[0][1].members:
                     member.turnstile.request(occasion)

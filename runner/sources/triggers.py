@@ -74,7 +74,8 @@ class Trigger(Source):
         self._mark = mark
         self._state = daemon.engine.states[handler]
         self._feed: Feed | None = None
-        self._going = 0
+        #: Runs under way, and how many there may be.
+        self._going = self._most = 0
         self._taking = False
         #: A value that a wait gave after a pause had begun. It runs at `resume`, or at shutdown.
         self._kept: Any = NOTHING
@@ -103,8 +104,9 @@ class Trigger(Source):
         self.refresh()
 
     def refresh(self) -> None:
-        if self.active:
-            self._fire_kept()
+        most = self.daemon.engine.workers.size if self.handler.thread else 1
+        self._most = min(most, self._concurrency or most)
+        self._fire_kept()
         self._duty.wake()
 
     def look(self) -> None:
@@ -126,40 +128,34 @@ class Trigger(Source):
             raise expected(f"{self.handler.name}, @trigger({self._mark.feed!r})", _WANTED, feed)
         return feed
 
-    def _has_room(self) -> bool:
-        most = self.daemon.engine.workers.size if self._state.marks.thread else 1
-        return self._going < min(most, self._concurrency or most)
-
     def _rate_wait(self) -> float:
         """A value that waited for its `@limit` would hold up a shutdown, so it is left where it is."""
         if self._rate is None or len(self._starts) < self._rate[0]:
             return 0.0
         return self._starts[0] + self._rate[1] - self.daemon.engine.clock.monotonic()
 
-    def _reserve(self) -> bool:
-        """Become the one who takes the next value, if a run could start."""
-        with self.daemon.lock:
-            if self._taking or not (self.alive and self._may_take and self._kept is NOTHING):
-                return False
-            self._taking = self.active and self._has_room() and self._rate_wait() <= 0
-            return self._taking
+    def _may_start(self) -> bool:
+        """Whether a run could start, but for its rate."""
+        is_free = self.alive and self._may_take and not self._taking and self._kept is NOTHING
+        return is_free and self._going < self._most and self.active
 
     def _step(self) -> float | None:
         feed, daemon = self._feed, self.daemon
         if feed is None:
             return None
-        if not self._reserve():
-            return max(self._rate_wait(), 0.001) if self._awaits_only_rate() else None
+        with daemon.lock:  # so that shutdown sees a value being taken, or else is seen here
+            if not self._may_start():
+                return None
+            if (wait := self._rate_wait()) > 0:
+                return wait
+            self._taking = True
         take = (feed.take_now or feed.take) if daemon.manual else feed.take
         if take is not None:
-            return 0 if self._take(take) or not daemon.manual else None
+            return 0 if (self._take(take) or not daemon.manual) and self._going < self._most else None
         self._cancel_wait = daemon.engine.coroutines.spawn(feed.take_async(), self._took_async)
         if daemon.stopping:
             self._cancel_wait()
         return None
-
-    def _awaits_only_rate(self) -> bool:
-        return bool(self._rate) and self.alive and self.active and not self._taking and self._has_room()
 
     def _took_async(self, value: Any, error: BaseException | None) -> None:
         was_cancelled = self.daemon.stopping and not isinstance(error, Exception | None)
@@ -188,34 +184,46 @@ class Trigger(Source):
             if value is NOTHING:
                 return
             if not daemon.drained:
-                self._kept = value
-                if daemon.stopping or self.active:
-                    self._fire_kept()
+                if self.active or daemon.stopping:
+                    self._fire(value)
+                else:
+                    self._kept = value
                 return
         # A blocked iterator answered after the daemon had ended. The value has been taken, so it runs.
         finish_here(Run(self._state, passed_on(daemon.arguments, "event", value), Chain(daemon.engine)))
 
     def _fire_kept(self) -> None:
+        with self.daemon.lock:
+            if self._kept is not NOTHING and (self.active or self.daemon.stopping):
+                value, self._kept = self._kept, NOTHING
+                self._fire(value)
+
+    def _fire(self, value: Any) -> None:
         daemon = self.daemon
-        with daemon.lock:
-            value, self._kept = self._kept, NOTHING
-            if value is NOTHING:
-                return
-            self._going += 1
-            if self._rate is not None:
-                self._starts.append(daemon.engine.clock.monotonic())
-            if daemon.manual and not daemon.engine.clock.virtual:
-                self._may_take = self._feed is not None and self._feed.is_queue
-            firing = Firing(daemon, self._state, "trigger", self._done)
-            firing.precious = True
-            firing.fire(passed_on(daemon.arguments, "event", value))
+        self._going += 1
+        if self._rate is not None:
+            self._starts.append(daemon.engine.clock.monotonic())
+        if daemon.manual and not daemon.engine.clock.virtual:
+            self._may_take = self._feed is not None and self._feed.is_queue
+        firing = Firing(daemon, self._state, "trigger", self._done)
+        firing.precious = True
+        firing.fire(passed_on(daemon.arguments, "event", value))
 
     def _done(self, firing: Firing) -> None:
         feed = self._feed
         assert feed is not None
-        feed.task_done()
-        with self.daemon.lock:
-            self._going -= 1
-        # Taking the next one here, where that cannot block, saves two crossings between threads.
-        if not (feed.take_now and self._reserve() and self._take(feed.take_now)) or self._has_room():
-            self._duty.wake()
+        if feed.is_queue:
+            feed.task_done()
+        self._going -= 1
+        if feed.take_now and self._rate is None:  # where it cannot block, this saves two thread switches
+            with self.daemon.lock:
+                if self._may_start():
+                    try:
+                        value = feed.take_now()
+                    except Exception as error:
+                        self.end(error)
+                        return
+                    self._took(value, None) if value is NOTHING or value is END else self._fire(value)
+                if self._going >= self._most:
+                    return
+        self._duty.wake()

@@ -216,6 +216,33 @@ def test_one_handler_can_be_resumed_while_the_rest_stay_paused(periodic_caller):
     assert (len(first.calls), len(second_one.calls)) == (0, 1)
 
 
+def test_a_stop_begins_no_waiting_turn_and_the_last_call_covers_its_period(periodic_caller):
+    class Stopper(Runner):
+        @priority(1)
+        @periodic(30)
+        def halt(self):
+            self.caller.stop()
+
+    caller = periodic_caller(runner := Metrics(), Stopper, clock=HandClock())
+    tick_after(caller, 0, 15, 15)
+    assert runner.calls == [(True, 0, 15), (True, 15, None)]
+    assert caller.status()["Metrics.flush"].skipped == 1
+
+
+def test_a_slot_that_the_store_has_given_out_runs_despite_a_stop(periodic_caller):
+    class Job(Runner):
+        @periodic(30)
+        def halt(self):
+            self.caller.stop()
+
+        @periodic(30)
+        def backup(self): ...
+
+    caller = periodic_caller(Job, clock=HandClock(), store=":memory:")
+    tick_after(caller, 0, 30)
+    assert caller.status()["Job.backup"].executed == 1
+
+
 def test_a_handler_without_partial_gets_no_last_call():
     class Job(Runner):
         @periodic(15)

@@ -1,6 +1,7 @@
 """`simulate` itself."""
 
 import itertools
+import os
 import threading
 from datetime import date, datetime, timedelta
 
@@ -16,6 +17,7 @@ from runner import (
     limit,
     periodic,
     populate,
+    process,
     repeat,
     retry,
     then,
@@ -144,6 +146,31 @@ def test_a_handler_can_wait_for_background_runs_and_stop_the_simulation():
             ctx.sleep(30)
 
     assert ends(simulated(Job, seconds=1000), "beat") == [90]
+
+
+class Elsewhere(Runner):
+    @process
+    @timeout("1m")
+    @periodic(60)
+    def child(self):
+        return os.getpid()
+
+    @periodic(60)
+    def command(self, ctx):
+        return ctx.sh(["echo", "hello"]).stdout
+
+    @periodic(60)
+    def waits_for_a_job(self):
+        return self.caller.using(delay=5).enqueue("job")[0].wait(10)
+
+    def on_job(self):
+        return "worked"
+
+
+def test_children_and_commands_take_no_virtual_time():
+    runs = simulated(Elsewhere, seconds=100)
+    assert ends(runs) == [60, 60, 65, pytest.approx(65, abs=1)]
+    assert runs[0].result != os.getpid() and runs[1].result.strip() == "hello"
 
 
 @pytest.mark.parametrize(

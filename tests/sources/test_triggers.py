@@ -21,8 +21,9 @@ class Counter:
         self.given = 0
 
     def generator(self):
-        for self.given in range(1, self.count + 1):
-            yield self.given - 1
+        for value in range(self.count):
+            self.given += 1
+            yield value
 
     async def async_generator(self):
         for value in self.generator():

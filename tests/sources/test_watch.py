@@ -160,6 +160,16 @@ def test_a_deletion_is_no_run_unless_asked_for_and_a_brief_file_is_none(ticked, 
     assert settled() == [("a", "created", 1)]
 
 
+def test_a_file_that_cannot_be_looked_at_is_not_taken_for_deleted(ticked, inbox, tmp_path, caplog):
+    put(tmp_path / "target")
+    (inbox / "a").symlink_to(tmp_path / "target")
+    settled = ticked(deleted=True)
+    assert settled() == [("a", "created", 1)]
+    (tmp_path / "target").unlink()
+    (tmp_path / "target").symlink_to(inbox / "a")
+    assert settled() == [] and "cannot be read" in caplog.text
+
+
 def test_a_missing_folder_is_waited_for(ticked, inbox, caplog):
     settled = ticked(folder=inbox / "later")
     assert "Waiting for the watched folder" in caplog.text
