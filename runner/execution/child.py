@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable
+from contextlib import suppress
 from functools import cache
 from multiprocessing.context import SpawnProcess
 from multiprocessing.spawn import import_main_path
@@ -95,11 +96,22 @@ def _die_with_parent() -> None:
     kill_group(os.getpid())
 
 
-def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
-    global _asked_to_end
+def _open(folders: dict[str, str]) -> None:
     for package, folder in folders.items():
         if package not in folder_imports.folders:
             folder_imports.open_package(folder, package)
+
+
+def learn(folders: dict[str, str], runner_class: bytes) -> None:
+    """Import a runner's module ahead of its first run."""
+    _open(folders)
+    with suppress(Exception, SystemExit):  # `work` meets the same error, and reports it
+        pickle.loads(runner_class)
+
+
+def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
+    global _asked_to_end
+    _open(folders)
     try:
         return Reply(_pickled(handler, _call(_received(handler, request))), None, _has_strays())
     except BaseException as error:

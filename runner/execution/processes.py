@@ -9,18 +9,21 @@ import signal
 import sys
 import threading
 from collections.abc import Mapping
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import suppress
 from multiprocessing.context import SpawnContext
-from typing import Any
+from typing import Any, TypeVar
 
 from runner import folder_imports
 from runner.base import built_with
+from runner.clock import SIGNAL_CHECK_SECONDS
 from runner.errors import ProcessError, UsageError
 from runner.execution import child, shutdown
 from runner.execution.context import Context
 from runner.execution.run import Run
 from runner.execution.shell import describe_exit, kill_group
+
+Answer = TypeVar("Answer")
 
 shutdown.hook_exit()  # again, so that it comes before the executor's own hook, which waits for children
 
@@ -57,6 +60,20 @@ class _Child:
             ) from None
         self.process = spawner.process
         self.killed = False
+        self._known: set[type] = set()
+
+    def learn(self, runner_class: type) -> None:
+        if runner_class not in self._known:
+            _result(
+                self.executor.submit(child.learn, folder_imports.folders.copy(), pickle.dumps(runner_class))
+            )
+            self._known.add(runner_class)
+
+    def work(self, context: Context, request: bytes) -> child.Reply:
+        with context.hooked(wake=self.ask_to_end, kill=self.kill):
+            return _result(
+                self.executor.submit(child.work, context.handler, folder_imports.folders.copy(), request)
+            )
 
     def ask_to_end(self) -> None:
         if self.process.pid and hasattr(os, "killpg"):
@@ -86,22 +103,19 @@ class Processes:
         request = _request(run, arguments, context)
         with self._places:
             worker = self._take(context.handler)
-            if context.aborted:  # the next run can use the child that this one waited for
-                self._put_back(worker)
-                raise ProcessError(f"{context.handler} was given up before its child process was ready.")
             try:
-                with context.hooked(wake=worker.ask_to_end, kill=worker.kill):
-                    work = worker.executor.submit(
-                        child.work, context.handler, folder_imports.folders.copy(), request
-                    )
-                    reply = work.result()
+                # A child is not killed while it imports, or a shorter timeout could never be met.
+                worker.learn(type(run.state.handler.runner))
+                reply = None if context.aborted else worker.work(context, request)
             except BaseException as error:
                 worker.end()
                 if not isinstance(error, BrokenExecutor):
                     raise
                 ending = describe_exit(worker.process.exitcode or 0)
                 raise ProcessError(f"{context.handler}: its child process {ending}.") from None
-            worker.end() if reply.has_strays else self._put_back(worker)
+            worker.end() if reply and reply.has_strays else self._put_back(worker)
+        if reply is None:
+            raise ProcessError(f"{context.handler} was given up before its child process was ready.")
         return child.unpack(reply, context.handler)
 
     def close(self) -> None:
@@ -130,6 +144,12 @@ class Processes:
             if not worker.killed and worker.process.is_alive():
                 return worker
             worker.executor.shutdown()
+
+
+def _result(future: Future[Answer]) -> Answer:
+    while not wait([future], SIGNAL_CHECK_SECONDS).done:
+        continue
+    return future.result()
 
 
 def _request(run: Run, arguments: Mapping[str, Any], context: Context) -> bytes:

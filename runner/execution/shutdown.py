@@ -18,6 +18,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol
 
+from runner.clock import SIGNAL_CHECK_SECONDS
 from runner.errors import UsageError
 from runner.execution.context import running_loop
 from runner.execution.run import current
@@ -161,10 +162,14 @@ def _drain(number: int) -> None:
     _wait_for_handlers()
     if signals:
         _reminders.append(number)
+    while (
+        signals and number in _reminders
+    ):  # one that lands just before the main thread blocks does not wake it
         if hasattr(signal, "pthread_kill"):
             signal.pthread_kill(threading.main_thread().ident or 0, number)
         else:
             _thread.interrupt_main(signal.Signals(number))
+        time.sleep(SIGNAL_CHECK_SECONDS)
 
 
 def _calls(engine: Engine) -> set[object]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from runner.clock import Clock
+from runner.clock import SIGNAL_CHECK_SECONDS, Clock
 
 
 class Latch:
@@ -63,12 +63,11 @@ class Changes:
         self.listeners.append(bell)
         try:
             while not condition():
-                # Never for long: a signal that lands on another thread does not wake the main one.
-                left = 0.5 if deadline is None else min(0.5, deadline - _real_monotonic())
+                left = SIGNAL_CHECK_SECONDS if deadline is None else deadline - _real_monotonic()
                 if left <= 0:
                     return False
                 try:
-                    bell.get(timeout=left)
+                    bell.get(timeout=min(left, SIGNAL_CHECK_SECONDS))
                 except Empty:
                     continue
             return True

@@ -1,6 +1,7 @@
 """One body, declared for each place where a handler can run, and each way to ask for it."""
 
 import asyncio
+import sys
 from concurrent.futures import Future
 
 import pytest
@@ -10,6 +11,9 @@ from runner import Runner, thread
 
 every_place = pytest.mark.parametrize("place", ["plain", "thread", "async", "async thread"])
 every_call = pytest.mark.parametrize("call", ["run", "arun", "run_handler", "run_where"])
+starts_threads_at_exit = pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="this Python starts no thread once the script has ended"
+)
 
 
 def declare(place, body, *marks):

@@ -5,6 +5,7 @@ import threading
 import traceback
 
 import pytest
+from calling_helpers import starts_threads_at_exit
 from support import PATIENCE, is_running, wait_until, write
 
 from runner import Caller, HandlerTimeout, ProcessError, load_dir
@@ -61,7 +62,7 @@ RUNNERS = """
             return os.getpid()
 
         @process
-        @timeout("50ms")
+        @timeout("200ms")
         def on_quick(self):
             return "made it"
 
@@ -147,8 +148,10 @@ def until_in_time(caller, tag, done=lambda: False, **arguments):
         return done()
 
 
-def test_a_timeout_shorter_than_a_childs_start_is_not_hopeless(Heavy):
-    with Caller(Heavy) as caller:
+def test_a_timeout_shorter_than_a_childs_start_is_not_hopeless(tmp_path):
+    write(tmp_path / "_shapes.py", "import time\ntime.sleep(0.25)")
+    write(tmp_path / "heavy.py", RUNNERS)
+    with Caller(*load_dir(tmp_path)) as caller:
         assert wait_until(lambda: until_in_time(caller, "quick")) == ["made it"]
 
 
@@ -225,6 +228,7 @@ def test_a_class_that_the_child_cannot_find_is_explained(main):
     assert program.wait() == 1 and "Hidden.on_quick cannot be rebuilt" in program.err
 
 
+@starts_threads_at_exit
 def test_the_exit_waits_for_a_child_that_has_yet_to_start(main):
     program = main('caller.run("background")')
     assert (program.wait(), program.out, program.err) == (0, "ran\n", "")
@@ -234,7 +238,11 @@ def test_the_exit_waits_for_a_child_that_has_yet_to_start(main):
     ("code", "cue", "out"),
     [
         ('caller.run("sleep")', "sleeping", "sleeping\nwhole time: False\n"),
-        ('caller.run("quick"); print("idle"); time.sleep(1000)', "idle", "ran\nidle\n"),
+        (
+            'caller.run("quick"); print("idle"); [time.sleep(0.05) for _ in range(9999)]',
+            "idle",
+            "ran\nidle\n",
+        ),
     ],
 )
 def test_sigterm_reaches_ctx_and_ends_quietly(main, code, cue, out):

@@ -2,12 +2,17 @@ import textwrap
 from signal import SIGINT, SIGTERM
 
 import pytest
+from calling_helpers import starts_threads_at_exit
 from support import is_running, wait_until
 
 HEAD = """
 import asyncio, os, signal, sys, threading, time, warnings
 from runner import *
 from runner.execution import shutdown
+
+def linger():
+    while True:  # Python sleeps through a signal that comes just as a sleep begins
+        time.sleep(0.05)
 
 def until_signalled():
     print("started")
@@ -38,7 +43,7 @@ class Shop(Runner):
 
     def on_stuck(self):
         print("started")
-        time.sleep(1000)
+        linger()
 
     @thread
     def on_stuck_thread(self):
@@ -74,9 +79,9 @@ def signal_until_it_ends(program, number):
         'caller.run("plain")',
         'caller.run("ctx")',
         'caller.run("async")',
-        'caller.run("thread"); time.sleep(1000)',
+        'caller.run("thread"); linger()',
         'caller.run("thread"); caller.join()',
-        'threading.Thread(target=caller.run, args=["async"], daemon=True).start(); time.sleep(1000)',
+        'threading.Thread(target=caller.run, args=["async"], daemon=True).start(); linger()',
         "asyncio.run(asyncio.wait_for(both(), 1000))",
     ],
 )
@@ -118,7 +123,7 @@ def test_a_second_signal_acts_at_once(main, call, number):
 @either_signal
 @pytest.mark.parametrize(
     "body",
-    ['Caller(Shop, graceful=False).run("stuck")', 'c = Caller(Shop); print("started"); time.sleep(1000)'],
+    ['Caller(Shop, graceful=False).run("stuck")', 'c = Caller(Shop); print("started"); linger()'],
 )
 def test_a_signal_acts_at_once_if_not_graceful_or_idle(main, body, number):
     assert signalled(main(body), number) == -number
@@ -149,6 +154,16 @@ def test_ctrl_c_still_cancels_the_main_task_of_asyncio_run(main, made):
         asyncio.run(work())
     """)
     assert signalled(program, SIGINT) == -SIGINT and "cancelled" in program.out
+
+
+@either_signal
+def test_a_signal_that_was_put_off_wakes_a_sleeping_main_thread(main, number):
+    program = main(f"""
+        Caller(Shop).run("thread")
+        signal.raise_signal({int(number)})
+        time.sleep(1000)
+    """)
+    assert (program.wait(), program.out) == (-number, "started\nfinished\n")
 
 
 def test_a_signal_is_not_lost_on_a_coroutine_that_keeps_calling(main):
@@ -232,6 +247,7 @@ def test_a_forced_exit_kills_commands(main, number):
     wait_until(lambda: not is_running(pid))
 
 
+@starts_threads_at_exit
 def test_a_normal_exit_waits_for_background_runs_and_all_that_they_need(main):
     program = main("""
         class Late(Runner):
