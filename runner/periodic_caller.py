@@ -28,6 +28,8 @@ MOST_UPCOMING = 100_000
 class PeriodicCaller(Caller):
     """Fires schedules, loops, triggers and watches, and with a store works the jobs in `queues`."""
 
+    _keeps_history = True
+
     def __init__(
         self,
         *runners: Runner | type[Runner],
@@ -142,6 +144,8 @@ class PeriodicCaller(Caller):
         store = None if self._store_given is None else self.store
         daemon = self._new_daemon(store, arguments, "daemon", self._queues, manual)
         daemon.predecessor = replacing.daemon if replacing else None
+        if not self._keeps_history:
+            daemon.history = None
         daemon.open_sources()
         if store is not None and self._queues != frozenset() and daemon.handlers:
             self._add_worker(daemon)

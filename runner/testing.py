@@ -31,6 +31,10 @@ class SimulatedRun(NamedTuple):
     finished_at: datetime
 
 
+class _SimulatedCaller(PeriodicCaller):
+    _keeps_history = False  # nobody could read it, and writing it would take most of the time
+
+
 def simulate(
     *runners: Runner | type[Runner],
     start: datetime | date | str,
@@ -46,7 +50,7 @@ def simulate(
     """
     begins = _moment(start, "start")
     clock = VirtualClock()
-    caller = PeriodicCaller(
+    caller = _SimulatedCaller(
         tz=begins.tzinfo if tz is None else tz, store=":memory:", graceful=False, clock=clock
     )
     zone = caller.engine.zone

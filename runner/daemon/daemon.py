@@ -103,6 +103,8 @@ class Daemon:
             from runner.daemon import journal, presence
 
             self.presence, self.journal = presence.Presence(self, store), journal.Journal(self, store)
+        #: Where sourced runs are recorded and slots claimed. None also if the store is only for jobs.
+        self.history = self.journal
 
     @property
     def peer(self) -> int:
@@ -177,7 +179,7 @@ class Daemon:
         """Whether callers on one store share a source between them, rather than each having its own."""
         if per_process is None:
             per_process = "partial" in handler.signature.supplied
-        return self.store is not None and not per_process
+        return self.history is not None and not per_process
 
     def paused_everywhere(self, name: str) -> bool:
         return self.presence is not None and bulletin.paused_by(self.presence.orders, name)

@@ -52,12 +52,12 @@ class Firing(Chain):
             run.attempt = attempts
         if recorded_as is not None:
             run.id, self._is_claimed = recorded_as, True
-        elif self.daemon.journal is not None:
+        elif self.daemon.history is not None:
             self.record(run, "running")
         self.launch(run)
 
     def start(self, run: Run) -> None:
-        if self.daemon.journal is not None:
+        if self.daemon.history is not None:
             self.record(run, "running")
         self.launch(run)
 
@@ -103,7 +103,7 @@ class Firing(Chain):
 
     def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
         daemon = self.daemon
-        if daemon.journal is not None:
+        if daemon.history is not None:
             text = None if error is None else tracebacks.full_text(error)
             self.record(run, "succeeded" if error is None else "failed", text)
         if daemon.observer is not None:
@@ -121,7 +121,7 @@ class Firing(Chain):
     def dropped(self, run: Run) -> None:
         self.failed = True
         run.state.skipped += 1
-        if self.daemon.journal is not None:
+        if self.daemon.history is not None:
             self.record(run, "skipped", "At shutdown it was still waiting for its turn or its @limit.")
 
     def released(self, run: Run) -> None:
@@ -134,11 +134,11 @@ class Firing(Chain):
         self.daemon.forget(run)
 
     def record(self, run: Run, state: RunState, error: str | None = None) -> None:
-        engine, journal = self.engine, self.daemon.journal
-        assert journal is not None
+        engine, history = self.engine, self.daemon.history
+        assert history is not None
         now = engine.clock.now()
         began = engine.running.get(run)
-        journal.record(
+        history.record(
             RunRecord(
                 run.id,
                 run.state.handler.name,

@@ -58,7 +58,7 @@ class Turnstile:
         self._state = daemon.engine.states[handler]
         #: The rules for a poke, which are those of its first schedule.
         self.overlap: Overlap = "skip"
-        self.shared = daemon.store is not None and "partial" not in self._state.supplied
+        self.shared = daemon.history is not None and "partial" not in self._state.supplied
         #: When the next run's period began, and whether that was at a slot.
         self.since = daemon.started_at
         self.whole = False
@@ -111,13 +111,13 @@ class Turnstile:
 
     def write_off(self, occasion: Occasion, state: RunState, reason: str, recorded: Recorded = None) -> None:
         """Record a slot that does not run. `recorded` is called unless another caller had the slot."""
-        journal = self._daemon.journal
-        if journal is not None and occasion.shared:
+        history = self._daemon.history
+        if history is not None and occasion.shared:
             slot = self._slot(occasion, state, reason)
-            journal.claim(slot, partial(_if_recorded, recorded))
+            history.claim(slot, partial(_if_recorded, recorded))
             return
-        if journal is not None:
-            journal.record(self._slot(occasion, state, reason).run)
+        if history is not None:
+            history.record(self._slot(occasion, state, reason).run)
         _if_recorded(recorded, "recorded")
 
     def close(self) -> None:
@@ -177,10 +177,10 @@ class Turnstile:
         return Slot(run, None if occasion.stream is None else name + occasion.stream, occasion.overlap)
 
     def _claim(self, occasion: Occasion) -> None:
-        assert self._daemon.journal is not None
+        assert self._daemon.history is not None
         self._claiming = True
         slot = self._slot(occasion, "running")
-        self._daemon.journal.claim(slot, partial(self._decided, occasion, slot.run.id))
+        self._daemon.history.claim(slot, partial(self._decided, occasion, slot.run.id))
 
     def _decided(self, occasion: Occasion, run_id: str, verdict: Verdict) -> None:
         with self._daemon.lock:

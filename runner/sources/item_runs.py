@@ -117,7 +117,7 @@ class ItemChain(Firing):
                 self.result = result
             return
         self._error = error if self._error is None else self._error
-        if daemon.journal is not None:  # items are not stored, but their failures are history
+        if daemon.history is not None:  # items are not stored, but their failures are history
             self.record(run, "failed", tracebacks.full_text(error))
         origin = (run.state if run.parent is None else self.origin).handler
         daemon.failed(run, error, origin, in_lane=False, keep=self._item.callback is None)

@@ -1,130 +1,24 @@
-"""Starting, stopping and failing, within one process."""
+"""Starting again, stopping and failing, within one process."""
 
-import asyncio
 import threading
 
 import pytest
-from source_helpers import Flag, HandClock, Seen, ends, methods, simulated, threads_since, tick_after
+from source_helpers import Flag, HandClock, Seen, threads_since, tick_after
 from support import PATIENCE, wait_until
 
 from runner import (
     Item,
-    MissingArgumentError,
     Runner,
     UsageError,
     first_run,
-    on,
     periodic,
     populate,
-    priority,
-    process,
     repeat,
     retry,
     then,
     thread,
     trigger,
-    watch,
 )
-
-
-def test_first_runs_go_by_priority_and_before_the_sources():
-    class Job(Runner):
-        @priority(9)
-        @repeat(1)
-        def loop(self): ...
-
-        @first_run
-        def second(self): ...
-
-        @first_run
-        @priority(1)
-        @then("follow")
-        def first(self): ...
-
-        def on_follow(self): ...
-
-    assert methods(simulated(Job, seconds=0)) == ["first", "on_follow", "second", "loop"]
-
-
-@pytest.mark.parametrize(("also", "began"), [(first_run, 10), (periodic("1d"), 0)])
-def test_sources_wait_for_the_retries_of_a_mere_set_up(also, began):
-    class Job(Runner):
-        @also
-        @first_run
-        @retry(1, delay=10, max_delay=10)
-        def connect(self, ctx):
-            assert ctx.attempt == 2
-
-        @repeat(1)
-        def loop(self): ...
-
-    assert ends(simulated(Job, seconds=60), "loop") == [began]
-
-
-def test_arguments_reach_every_handler_by_name():
-    class Job(Runner):
-        @then("follow")
-        @periodic(1)
-        def beat(self, name):
-            return name
-
-        def on_follow(self, city):
-            return city
-
-    runs = simulated(Job, seconds=1, args={"name": "a", "city": "b"})
-    assert [run.result for run in runs] == ["a", "b"]
-
-
-def needs_name(self, name): ...
-
-
-def yields(self):
-    yield
-
-
-@pytest.mark.parametrize(
-    ("marks", "function", "arguments", "message"),
-    [
-        ([periodic(1)], needs_name, {}, "needs the argument 'name'"),
-        ([first_run], needs_name, {}, "needs the argument 'name'"),
-        ([repeat()], needs_name, {}, "needs the argument 'name'"),
-        ([watch(".")], needs_name, {}, "needs the argument 'name'"),
-        ([periodic(1)], needs_name, {"name": 1, "nmae": 2}, "Did you mean 'name'"),
-        ([first_run, then("nowhere")], needs_name, {"name": 1}, "unknown tag 'nowhere'"),
-        ([first_run, then("a"), on("a")], needs_name, {"name": 1}, "cycle"),
-        ([populate("nowhere")], yields, {}, "unknown tag 'nowhere'"),
-        ([populate("a"), on("a")], yields, {}, "its own items"),
-        ([populate("other"), process], yields, {}, "Return a list"),
-        ([trigger("number")], needs_name, {}, "expected a queue"),
-        ([repeat(), periodic(1)], needs_name, {}, "cannot go together"),
-    ],
-)
-def test_faults_are_refused_before_anything_runs(periodic_caller, marks, function, arguments, message):
-    method = type(function)(function.__code__, {})
-    for mark in marks:
-        method = mark(method)
-
-    class Job(Runner):
-        number, faulty = 1, method
-
-        @first_run
-        @priority(9)
-        def on_other(self):
-            raise AssertionError
-
-    with pytest.raises(UsageError, match=message):
-        periodic_caller(Job, collect=False).run(**arguments)
-
-
-def test_a_refused_start_leaves_the_caller_ready_for_another(periodic_caller):
-    class Job(Runner):
-        @first_run
-        def greet(self, name): ...
-
-    caller = periodic_caller(Job)
-    with pytest.raises(MissingArgumentError):
-        caller.start()
-    assert caller.start(name="a").wait(PATIENCE)
 
 
 def test_a_caller_starts_once_at_a_time_and_again_after_a_stop(periodic_caller):
@@ -319,59 +213,39 @@ def test_when_the_timer_dies_so_does_run(periodic_caller):
         periodic_caller(Failing, clock=Breaking()).run()
 
 
-def test_serve_awaits_coroutines_on_the_programs_loop(periodic_caller):
-    loops = []
+def test_a_timer_that_dies_strands_no_retry(periodic_caller):
+    class Breaking(HandClock):
+        def monotonic(self):
+            if job.failed and threading.current_thread().name == "runner-timer":
+                raise OSError("no clock")
+            return super().monotonic()
 
     class Job(Runner):
-        @then("follow")
-        @repeat(1)
-        async def plain(self, name):
-            loops.append(asyncio.get_running_loop())
+        failed = False
 
-        @thread
-        async def on_follow(self):
-            loops.append(asyncio.get_running_loop())
-            self.caller.stop()
+        @retry(1, delay="1h")
+        @repeat()
+        def flaky(self):
+            self.failed = True
+            raise KeyError
 
-    async def main():
-        await periodic_caller(Job).serve(name="a")
-        return asyncio.get_running_loop()
-
-    assert [asyncio.run(main())] * 2 == loops
+    caller = periodic_caller(job := Job(), clock=Breaking())
+    with pytest.raises(OSError, match="no clock"):
+        caller.run()
+    assert [type(error) for error in caller.errors] == [KeyError]
 
 
-def test_cancelling_serve_lets_the_running_chain_end(periodic_caller):
+def test_a_hung_handler_shows_in_status_with_its_age(periodic_caller):
+    began, clock = Flag(), HandClock()
+
     class Job(Runner):
         @repeat()
-        async def loop(self, ctx):
-            self.began.set()
-            self.slept = await ctx.sleep(PATIENCE)
+        def hung(self, ctx):
+            began.set()
+            ctx.sleep("1h")
 
-    async def main():
-        job.began = asyncio.Event()
-        task = asyncio.create_task(periodic_caller(job).serve())
-        await job.began.wait()
-        task.cancel()
-        await asyncio.wait([task])
-        return task.cancelled()
-
-    job = Job()
-    assert asyncio.run(main()) and job.slept is False
-
-
-@pytest.mark.parametrize("store", [None, ":memory:"])
-def test_a_stop_at_the_first_moment_of_serve_is_heard(periodic_caller, store):
-    async def main():
-        task = asyncio.create_task(caller.serve())
-        await asyncio.sleep(0)
-        caller.stop()
-        await asyncio.wait_for(task, PATIENCE)
-        return task.result()
-
-    caller = periodic_caller(Failing, store=store)
-    assert asyncio.run(main()) is None
-
-
-def test_serve_raises_a_plain_error(periodic_caller):
-    with pytest.raises(KeyError):
-        asyncio.run(periodic_caller(Failing, collect=False).serve())
+    caller = periodic_caller(Job, clock=clock).start()
+    began.expect()
+    clock.advance(90)
+    status = caller.status()["Job.hung"]
+    assert (status.running, status.busy) == (1, 90)
