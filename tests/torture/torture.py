@@ -80,7 +80,10 @@ def inflict(fleet, database, caller, chance, count):
     for number in range(count):
         fleet.live(chance.uniform(0.05, 0.7 if database else 0.45))
         (name,) = chance.choices(list(_SIGNALS), (2, 1, 1))
-        chance.choice(targets).hurt(_SIGNALS[name], seconds=chance.uniform(0.1, 2))
+        victim = chance.choice(targets)
+        if chance.random() < 0.9:  # the rest may land in a start-up
+            fleet.await_busy(victim)
+        victim.hurt(_SIGNALS[name], seconds=chance.uniform(0.1, 2))
         faults[name] += 1
         if number % _FAULTS_FOR_EACH_POISON == 0:
             poison(fleet, caller, str(number))

@@ -11,6 +11,7 @@ from pathlib import Path
 _ROLES = Path(__file__).with_name("torture_roles.py")
 #: How long a process may take to leave after SIGTERM, an outage of its store included.
 _EXIT_SECONDS = 60
+_START_SECONDS = 3
 
 
 class Member:
@@ -22,6 +23,11 @@ class Member:
         self.process = None
         self._wake_at = self._leave_by = None
         self._expected = ()
+
+    @property
+    def is_busy(self):
+        """Whether its process is past start-up, and has done something."""
+        return self._fleet.evidence.with_name(f"busy-{self.process.pid}").exists()
 
     def hurt(self, number, seconds=0.0):
         self.process.send_signal(number)
@@ -77,6 +83,11 @@ class Fleet:
             time.sleep(0.02)
             for member in self.members:
                 member.tend()
+
+    def await_busy(self, member):
+        deadline = time.monotonic() + _START_SECONDS
+        while not member.is_busy and time.monotonic() < deadline:
+            self.live(0.02)
 
     def dismiss(self, *roles):
         """End these roles with SIGTERM, for good."""

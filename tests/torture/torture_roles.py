@@ -11,6 +11,8 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from runner import Caller, PeriodicCaller, Runner, on, periodic, repeat, retry, then, thread
 from runner.errors import StoreUnavailable
@@ -34,6 +36,12 @@ def witness(*words):
     descriptor = os.open(SETTINGS["evidence"], os.O_WRONLY | os.O_APPEND)
     os.write(descriptor, f"{json.dumps(words)}\n".encode())
     os.close(descriptor)
+    show_busy()
+
+
+@cache
+def show_busy():
+    Path(SETTINGS["evidence"]).with_name(f"busy-{os.getpid()}").touch()
 
 
 def work(ctx, token, seconds=0.0):
