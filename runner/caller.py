@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 MOST_WORKERS = 1000
+_NO_TAG: Any = object()
 
 
 class Caller:
@@ -60,7 +61,7 @@ class Caller:
         self.registry = Registry(self, naming, unique_names=store is not None)
         self.engine = Engine(self.registry, clock or Clock(), _workers(workers), graceful, logger)
         self._plans = self.engine.plans
-        self._by_tags = self._plans.by_tags
+        self._by_tag = self._plans.by_tag
         self._holds = Holds()
         self._lifecycle: Lifecycle | None = None
         if store is not None and not callable(store):
@@ -87,20 +88,21 @@ class Caller:
         """All of them, in the order in which they would run."""
         return self.registry.handlers
 
-    def run(self, /, *tags: str, **kwargs: Any) -> list[Any]:
+    def run(self, tag: str = _NO_TAG, /, *more_tags: str, **kwargs: Any) -> list[Any]:
         """Run each handler with any of the tags; give their results, or a Future for one with `@thread`."""
         try:
-            dispatch = self._by_tags[tags]
+            dispatch = self._plans.by_tags[tag, *more_tags] if more_tags else self._by_tag[tag]
         except (KeyError, TypeError):
             pass
         else:
             return dispatch(kwargs)
-        return self._run_unplanned(tags, kwargs)
+        return self._run_unplanned(() if tag is _NO_TAG else (tag, *more_tags), kwargs)
 
     def _run_unplanned(self, tags: tuple[str, ...], kwargs: dict[str, Any]) -> list[Any]:
         if not tags:
             raise UsageError("run() needs a tag. To run schedules and other sources, use a PeriodicCaller.")
-        return self._plans.for_tags(tags, self._by_tags, self._plans.for_handlers)(kwargs)
+        known = self._by_tag if len(tags) == 1 else self._plans.by_tags
+        return self._plans.for_tags(tags, known, self._plans.for_handlers)(kwargs)
 
     async def arun(self, /, *tags: str, **kwargs: Any) -> list[Any]:
         """`run`, without blocking the event loop. Coroutine handlers run on that loop."""

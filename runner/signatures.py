@@ -67,6 +67,8 @@ class Signature:
     def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Call `function` with those of `arguments` that it takes. The required ones must be there."""
         if self.takes_any:
+            if not self._by_position:
+                return function(**arguments)
             keywords = dict(arguments)
         else:
             keywords = {}

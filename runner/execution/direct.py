@@ -11,6 +11,8 @@ from runner.execution.step import finish_here
 from runner.handler import Handler
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from runner.execution.engine import Engine
 
 
@@ -52,14 +54,14 @@ def launcher(engine: Engine, handler: Handler, loop: Any = None) -> Callable[[Ma
     if not handler.thread:
         return in_foreground
 
-    from concurrent.futures import Future
+    from runner.execution.futures import new_future
 
     shared, priority = Chain(engine), handler.priority
     shared.loop = loop
 
     def in_background(arguments: Mapping[str, Any]) -> Future[Any]:
         run = Run(state, arguments, shared)
-        future = run.future = Future()
+        future = run.future = new_future()
         run.variables = copy_context()
         engine.background.add(run)
         engine.threads.submit(run, priority)

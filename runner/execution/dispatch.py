@@ -9,6 +9,7 @@ Users' names and values reach it only as variables, never as source text.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,27 +27,29 @@ if TYPE_CHECKING:
 Dispatch = Callable[[Mapping[str, Any]], list[Any]]
 Made = TypeVar("Made")
 
-# `status()` is worked out from `calls` and `live`: counting for each handler would halve the speed.
-# CPython switches threads only at calls and loops, so it sees the two change together.
+# `status()` is worked out from the seats: counting for each handler would halve the speed.
+# CPython switches threads only at calls and loops, so a seat is checked and taken in one step.
 _TEMPLATE = """\
 def dispatch(arguments):
-    global calls
     try:
         {fetch}
     except KeyError:
         raise missing(arguments) from None
-    results = []
-    record = results, now()
-    calls = call = calls + 1
-    live[call] = record
+    began = now()
+    seat = first_seat
+    while seat.results is not None:
+        seat = free_seat()
+    seat.results = results = []
+    seat.began = began
+    seat.calls += 1
     try:
         {body}
         return results
     except BaseException as error:
-        failed(error, call)
+        failed(error, seat)
         raise
     finally:
-        del live[call]
+        seat.results = None
         if signals:
             settle()
 """
@@ -56,12 +59,30 @@ try:
         except Stop:
             results.append(None)"""
 _BETWEEN = """
-        if signals:
-            settle(call=(live, call))
+        if seat.signalled:
+            settle(seat)
         """
 
 #: Selections past this many, beyond two for each handler, are run one handler at a time.
 _SPARE_PLANS = 1000
+
+
+class Seat:
+    """The record of the calls of one plan that have gone through it, one at a time."""
+
+    __slots__ = ("began", "calls", "cut_short", "inherited", "results", "signalled")
+
+    def __init__(self) -> None:
+        self.calls = 0
+        #: Those of the call under way, so their number tells which handler it has reached.
+        self.results: list[Any] | None = None
+        self.began = 0.0
+        #: By the position of the last handler that they ran, the calls that raised.
+        self.cut_short: dict[int, int] = {}
+        #: The number of a call that was under way at a fork, and so is the parent's.
+        self.inherited = 0
+        #: Whether a signal has ever come during a call. It is quicker to test than `signals`.
+        self.signalled = False
 
 
 class Plan:
@@ -72,12 +93,10 @@ class Plan:
         self._handlers = handlers
         #: Those that need nothing from `step`, and are called right in the generated code.
         self._inline = [not engine.middleware and is_simple(handler) for handler in handlers]
-        self._cut_short = [0] * len(handlers)
-        self._inherited: frozenset[int] = frozenset()
-        self.live: dict[int, tuple[list[Any], float]] = {}
+        self._seats = [Seat()]
         self._names: dict[str, Any] = {
-            "calls": 0,
-            "live": self.live,
+            "first_seat": self._seats[0],
+            "free_seat": self._free_seat,
             "now": engine.monotonic,
             "missing": partial(missing_argument, handlers),
             "failed": self._failed,
@@ -115,28 +134,38 @@ class Plan:
                 values.append(f"arguments.get(name_{index}_{number}, default_{index}_{number})")
         return _CALL.format(call=f"handler_{index}({', '.join(values)})")
 
-    def _failed(self, error: BaseException, call: int) -> None:
-        results, began = self.live[call]
+    def _free_seat(self) -> Seat:
+        """For a call that comes beside another, or inside one."""
+        for seat in self._seats:
+            if seat.results is None:
+                return seat
+        self._seats.append(seat := Seat())
+        return seat
+
+    def _failed(self, error: BaseException, seat: Seat) -> None:
         between_handlers = tracebacks.raiser(error) is shutdown.settle.__code__
-        index = len(results) - between_handlers
+        index = len(seat.results or ()) - between_handlers
         if index == len(self._handlers):
             return
-        self._cut_short[index] += 1
-        self.live[call] = [None] * len(self._handlers), began  # past the last handler, so counted once
+        past_the_last, count = [None] * len(self._handlers), seat.cut_short.get(index, 0)
+        seat.results, seat.cut_short[index] = past_the_last, count + 1  # together, so it is counted once
         if self._inline[index] and not between_handlers:
             note_failure(self._engine, self._handlers[index], error)
         if shutdown.is_terminating():  # the process ends before anyone can catch it
             self._engine.errors.log.error("%s failed", self._handlers[index].name, exc_info=error)
 
-    def running(self) -> dict[int, tuple[list[Any], float]]:
-        return {call: record for call, record in self.live.copy().items() if call not in self._inherited}
+    def taken_seats(self) -> list[Seat]:
+        return [seat for seat in self._seats if seat.results is not None and seat.calls != seat.inherited]
 
     def tally(self) -> tuple[list[tuple[Handler, int]], list[tuple[Handler, float]]]:
         """For the inline handlers: how many runs have ended, and when each one under way was asked for."""
-        reached, live, cut_short = self._names["calls"], {**self.live}, [*self._cut_short]  # at one instant
+        reached, cut_short = 0, Counter[int]()
         at: dict[int, list[float]] = {}
-        for call, (results, began) in live.items():
-            if call not in self._inherited:
+        for seat in self._seats:
+            calls, results, began, cut = seat.calls, seat.results, seat.began, {**seat.cut_short}  # at once
+            reached += calls
+            cut_short.update(cut)
+            if results is not None and calls != seat.inherited:
                 at.setdefault(len(results), []).append(began)
         finished, running = [], []
         for index, handler in enumerate(self._handlers):
@@ -148,13 +177,15 @@ class Plan:
         return finished, running
 
     def after_fork(self) -> None:
-        self._inherited = frozenset(self.live)
+        for seat in self._seats:
+            seat.inherited = seat.calls
 
 
 class Plans:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         #: The quickest way in, by the tags as given. Emptied whenever what they select may change.
+        self.by_tag: dict[object, Dispatch] = {}
         self.by_tags: dict[tuple[object, ...], Dispatch] = {}
         self.by_name: dict[str, Dispatch] = {}
         self.awaited: dict[tuple[object, ...], Callable[[Mapping[str, Any]], Awaitable[list[Any]]]] = {}
@@ -166,6 +197,7 @@ class Plans:
 
     def forget(self) -> None:
         with self._engine.registry.lock:
+            self.by_tag.clear()
             self.by_tags.clear()
             self.by_name.clear()
             self.awaited.clear()
@@ -178,7 +210,7 @@ class Plans:
     def for_tags(
         self,
         tags: tuple[object, ...],
-        known: dict[tuple[object, ...], Made],
+        known: dict[Any, Made],
         make: Callable[[tuple[Handler, ...]], Made],
     ) -> Made:
         """Make the plan for these tags, and keep it in `known`."""
@@ -188,7 +220,7 @@ class Plans:
             if len(known) >= _SPARE_PLANS + 2 * len(registry.by_tag):
                 known.clear()
             if sum(len(str(tag)) for tag in tags) <= LONGEST_NAME:  # tags from outside must not fill memory
-                known[tags] = plan
+                known[tags[0] if known is self.by_tag else tags] = plan
             return plan
 
     def for_name(self, name: str) -> Dispatch:

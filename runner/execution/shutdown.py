@@ -25,6 +25,7 @@ from runner.execution.run import current
 from runner.execution.tracebacks import GENERATED
 
 if TYPE_CHECKING:
+    from runner.execution.dispatch import Seat
     from runner.execution.engine import Engine
 
 
@@ -97,10 +98,10 @@ def in_signal_handler() -> bool:
     return frame is not None
 
 
-def settle(call: tuple[object, int] | None = None) -> None:
+def settle(own_seat: Seat | None = None) -> None:
     """Act on the signal that was put off, if the main thread has just come out of its last handler.
 
-    `call` is the record of a dispatch that has handlers left, which is not to be waited for.
+    `own_seat` is the record of a dispatch that has handlers left, which is not to be waited for.
     """
     if not signals or threading.current_thread() is not threading.main_thread():
         return
@@ -109,7 +110,7 @@ def settle(call: tuple[object, int] | None = None) -> None:
         return
     number = signals[0]
     if not running_loop():
-        _wait_for_handlers(call)
+        _wait_for_handlers(own_seat)
     elif not _overdue:  # other handlers may need this loop, so the wait is left to `_drain`
         return
     _act(number)
@@ -148,6 +149,9 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     signals.append(number)
     for engine in engines:
         engine.stopping = True
+        for plan in engine.plans.all():
+            for seat in plan.taken_seats():
+                seat.signalled = True
         if engine.daemon:
             engine.daemon.request_stop()
     with suppress(RuntimeError):  # the interpreter is exiting, and `_at_exit` will act
@@ -174,14 +178,14 @@ def _drain(number: int) -> None:
 
 def _calls(engine: Engine) -> set[object]:
     """The direct calls under way."""
-    inline = {(id(plan.live), call) for plan in engine.plans.all() for call in plan.running()}
+    inline = {(seat, seat.calls) for plan in engine.plans.all() for seat in plan.taken_seats()}
     return {*inline, *(run for run in list(engine.running) if not run.lingering)}
 
 
-def _wait_for_handlers(own_call: tuple[object, int] | None = None) -> None:
+def _wait_for_handlers(own_seat: Seat | None = None) -> None:
     engines = _graceful_engines()
     # Only the calls of this moment: threads of the program that keep calling must not hold the signal off.
-    calls = set().union(*map(_calls, engines)) - {own_call and (id(own_call[0]), own_call[1])}
+    calls = set().union(*map(_calls, engines)) - {own_seat and (own_seat, own_seat.calls)}
     while signals and (calls or any(engine.daemon or not engine.join(0) for engine in engines)):
         time.sleep(_POLL_SECONDS)
         calls &= set().union(*map(_calls, engines))
