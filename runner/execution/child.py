@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import logging
 import multiprocessing
 import os
 import pickle
@@ -23,12 +22,14 @@ from runner.base import Runner
 from runner.clock import Clock
 from runner.errors import ProcessError
 from runner.execution import tracebacks
+from runner.execution.child_logs import Sender
 from runner.execution.context import Context
 from runner.execution.shell import kill_group
 from runner.signatures import read_signature
 
 if TYPE_CHECKING:
     import asyncio
+    from multiprocessing.connection import Connection
 
 _FACTS = ("handler", "run_id", "attempt", "cancelled", "job_id", "slot", "period_start", "zone")
 
@@ -62,10 +63,16 @@ class ChildTraceback(Exception):
 _runners: dict[int, Runner] = {}
 _contexts: list[Context] = []
 _asked_to_end = False
+_logs: Sender
 
 
 def facts_of(context: Context) -> dict[str, Any]:
     return {name: getattr(context, name) for name in _FACTS}
+
+
+def connect(log_pipe: Connection) -> None:
+    global _logs
+    _logs = Sender(log_pipe)
 
 
 def prepare(script: str | None) -> None:
@@ -120,6 +127,7 @@ def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
     finally:
         _contexts.clear()
         _asked_to_end = False
+        _logs.end_run()
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
 
@@ -167,9 +175,8 @@ def _portable(error: BaseException) -> bytes:
 
 
 def _call(request: Request) -> Any:
-    logging.basicConfig(level=request.log_level)
     context = Context("", "", 0, Clock())
-    vars(context).update(request.facts, groups_commands=False)
+    vars(context).update(request.facts, groups_commands=False, logger=_logs.logger(request.log_level))
     _contexts.append(context)
     context.cancelled |= _asked_to_end
     if request.runner_id not in _runners:

@@ -18,7 +18,7 @@ from runner import folder_imports
 from runner.base import built_with
 from runner.clock import SIGNAL_CHECK_SECONDS
 from runner.errors import ProcessError, UsageError
-from runner.execution import child, shutdown
+from runner.execution import child, child_logs, shutdown
 from runner.execution.context import Context
 from runner.execution.run import Run
 from runner.execution.shell import describe_exit, kill_group
@@ -47,7 +47,8 @@ class _Child:
 
     def __init__(self, handler: str) -> None:
         spawner = _Spawner()
-        self.executor = ProcessPoolExecutor(1, spawner)
+        self._logs, theirs = spawner.Pipe(duplex=False)
+        self.executor = ProcessPoolExecutor(1, spawner, child.connect, (theirs,))
         try:
             self.executor.submit(child.prepare, _SCRIPT).result()
         except BaseException as error:
@@ -58,6 +59,8 @@ class _Child:
                 f"{handler}: its child process could not start. A script with @process handlers must be "
                 'a file, and do its work under `if __name__ == "__main__":`.'
             ) from None
+        finally:
+            theirs.close()
         self.process = spawner.process
         self.killed = False
         self._known: set[type] = set()
@@ -71,9 +74,9 @@ class _Child:
 
     def work(self, context: Context, request: bytes) -> child.Reply:
         with context.hooked(wake=self.ask_to_end, kill=self.kill):
-            return _result(
-                self.executor.submit(child.work, context.handler, folder_imports.folders.copy(), request)
-            )
+            reply = self.executor.submit(child.work, context.handler, folder_imports.folders.copy(), request)
+            child_logs.relay(self._logs, self.process.sentinel, context.log.logger)
+            return _result(reply)
 
     def ask_to_end(self) -> None:
         if self.process.pid and hasattr(os, "killpg"):

@@ -33,6 +33,13 @@ RUNNERS = """
             return await ctx.sleep(0), (await ctx.sh("echo hi")).stdout
 
         @process
+        def on_log(self, ctx):
+            import logging
+            ctx.log.info("%d rows", 3, extra={"lock": self.lock})
+            ctx.log.debug("too fine")
+            logging.getLogger("library").error("x" * 200_000, exc_info=KeyError("k"))
+
+        @process
         def on_do(self, code, value=None):
             return eval(code)
 
@@ -256,3 +263,12 @@ def test_a_fork_leaves_the_parents_children_alone(main):
     program = main('caller.run("quick"); os.fork() or sys.exit(); os.wait(); caller.run("quick")')
     assert (program.wait(), program.out) == (0, "ran\nran\n")
     assert "Traceback" not in program.err
+
+
+def test_a_childs_log_records_are_written_by_the_parent(caller, caplog):
+    with caplog.at_level("INFO"):
+        caller.run("log")
+    own, other = caplog.records
+    assert (own.name, own.getMessage(), own.handler) == ("runner", "3 rows", "Heavy.on_log")
+    assert own.process != os.getpid() and "lock" in own.lock
+    assert other.name == "library" and other.getMessage() == "x" * 200_000 + "\nKeyError: 'k'"
