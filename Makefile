@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-core
 	$(BIN)/runner run --dir runners_example --tag greet
 	@echo "Now the daemon, for 12 seconds:"
-	@$(BIN)/runner periodic --dir runners_example & daemon=$$!; \
+	@$(BIN)/runner periodic --dir runners_example --store :memory: & daemon=$$!; \
 		trap 'kill $$daemon' INT; sleep 12; kill $$daemon; wait $$daemon
 
 test: $(VENV)/.has-test

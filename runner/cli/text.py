@@ -15,7 +15,6 @@ _COLOURS = {
 }
 #: One long cell must not push every other row's columns off the screen.
 _WIDEST_COLUMN = 64
-_LONGEST_HEADLINE = 200
 
 
 def safe(text: str) -> str:
@@ -50,25 +49,6 @@ def write_json(value: object) -> None:
     import json
 
     click.echo(json.dumps(value, indent=2))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def headline(error: str) -> str:
-    """The line of a stored traceback that says what went wrong."""
-    lines = error.strip().splitlines() or [""]
-    starts = [index for index, line in enumerate(lines) if line == "Traceback (most recent call last):"]
-    if starts:
-        line = next((line for line in lines[starts[-1] + 1 :] if line[:1].strip()), lines[-1])
-    else:  # a reason in words, or an exception group, whose lines stand behind a bar
-        line = next((line[4:] for line in lines if re.match(r"  \| \S", line)), lines[0])
-    return line if len(line) <= _LONGEST_HEADLINE else f"{line[: _LONGEST_HEADLINE - 3]}..."
 
 
 def write_table(headings: Sequence[str], rows: Iterable[Sequence[str] | str]) -> None:

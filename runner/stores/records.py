@@ -164,3 +164,10 @@ class Retention(NamedTuple):
     runs_per_handler: int = 1000
     job_age: float = 7 * 86400.0
     finished_jobs: int = 100_000
+
+
+def took(record: RunRecord | JobRecord) -> float | None:
+    """None unless it ran to its end. An interrupted run's `finished_at` is only when that was noticed."""
+    if record.state not in ("succeeded", "failed") or not (record.started_at and record.finished_at):
+        return None
+    return max(0.0, record.finished_at - record.started_at)

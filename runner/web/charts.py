@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from runner.monitor import HandlerView
 from runner.stores.protocol import Store
-from runner.stores.records import Retention, RunRecord
-from runner.web.wording import local, placed_at, took
+from runner.stores.records import Retention, RunRecord, took
+from runner.web.wording import local, placed_at
 
 _HOUR, _DAY = 3600, 86400
 #: Name to how far back it looks, and the step between labels. It looks a third as far ahead.

@@ -16,8 +16,8 @@ from runner import monitor
 from runner.errors import StoreError
 from runner.monitor import HandlerView
 from runner.stores.protocol import Store
+from runner.stores.records import took
 from runner.web.context import store
-from runner.web.wording import took
 
 blueprint = Blueprint("probes", __name__)
 

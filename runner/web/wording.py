@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -14,11 +13,11 @@ from runner.durations import in_words
 from runner.errors import UsageError
 from runner.jobs import codec
 from runner.schedules.zones import resolve_zone, zone_name
-from runner.stores.records import JobRecord, RunRecord
+from runner.stores.records import RunRecord, took
+from runner.wording import counted, headline
 
 _UNITS = (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1))
 _NEAR_DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
-_LONGEST_LINE = 300
 # Indenting makes text grow with the square of its depth.
 _LONGEST_INDENTED = 20_000
 
@@ -71,25 +70,10 @@ def placed_at(run: RunRecord) -> float:
     return (run.scheduled_at if run.state in ("missed", "skipped") else None) or run.started_at
 
 
-def took(record: RunRecord | JobRecord) -> float | None:
-    """None unless it really ran, to an end that was seen."""
-    if record.state not in ("succeeded", "failed") or not (record.started_at and record.finished_at):
-        return None
-    return max(0.0, record.finished_at - record.started_at)
-
-
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return "<1 ms" if seconds < 0.001 else in_words(round(seconds, 3 if seconds < 1 else 1))
-
-
-def cause(error: str) -> str:
-    """The line of a traceback that names the error, or a reason's first line."""
-    lines = [re.sub(r"^ +\| ", "", line) for line in error.splitlines()]  # a group's are set in a margin
-    last_frame = max((at for at, line in enumerate(lines) if line.startswith('  File "')), default=0)
-    line = next((line for line in lines[last_frame:] if line[:1].strip()), error.strip())
-    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
 
 
 def stored_json(text: str, key: str | None = None) -> str:
@@ -98,16 +82,12 @@ def stored_json(text: str, key: str | None = None) -> str:
     return json.dumps(values if key is None else values[key], indent=indent, ensure_ascii=False)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def grouped(number: int) -> str:
     return f"{number:,}"
 
 
 _ALL: list[Callable[..., object]] = [
     *(clock, stamp, roughly, relative, placed_at, took, duration),
-    *(cause, stored_json, counted, grouped, zone_name),
+    *(headline, stored_json, counted, grouped, zone_name),
 ]
 FILTERS = {function.__name__: function for function in _ALL}

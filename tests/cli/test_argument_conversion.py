@@ -13,7 +13,7 @@ import pytest
 from runner import UsageError
 from runner.cli import moments
 from runner.cli.conversion import from_data, from_text, from_texts, type_of_default
-from runner.cli.text import headline, without_passwords
+from runner.cli.text import without_passwords
 
 
 class Size(enum.Enum):
@@ -127,14 +127,6 @@ def test_values_from_files(data, kind, value):
 def test_a_time_that_is_not_one_instant_is_refused(text, message):
     with pytest.raises(UsageError, match=message):
         moments.instant(text, ZoneInfo("America/New_York"), "--at")
-
-
-def test_the_headline_of_a_traceback_is_its_last_error():
-    start = 'Traceback (most recent call last):\n  File "a.py", line 1\n    x\n'
-    text = f"{start}KeyError: 1\n\nDuring handling...\n\n{start}OSError: full\nof files\nin handler A.b\n"
-    assert headline(text) == "OSError: full"
-    group = "  + Exception Group Traceback (most recent call last):\n  |   File\n  | ExceptionGroup: two\n"
-    assert headline(group) == "ExceptionGroup: two"
 
 
 @pytest.mark.parametrize("url", ["postgresql://me:s3 @/cret@db/x", "postgres://db/x?password=s3cret&a=1"])

@@ -13,7 +13,7 @@ from runner.daemon import bulletin
 from runner.stores import open_store
 from runner.stores.records import NewJob, RunRecord
 from runner.web import create_app
-from runner.web.wording import cause
+from runner.wording import headline
 
 
 def visit(store):
@@ -214,11 +214,11 @@ def test_the_cause_is_the_line_that_names_the_error():
             return traceback.format_exc()
 
     inner = KeyError("inner")
-    assert cause(formatted(inner)) == "KeyError: 'inner'"
-    assert cause(formatted(ValueError("two\nlines"), inner)) == "ValueError: two"
-    assert cause(formatted(ExceptionGroup("several", [inner]))) == "KeyError: 'inner'"
-    assert cause("It was paused.") == "It was paused."
-    assert len(cause("x" * 9000)) == 301
+    assert headline(formatted(inner)) == "KeyError: 'inner'"
+    assert headline(formatted(ValueError("two\nlines"), inner)) == "ValueError: two"
+    assert headline(formatted(ExceptionGroup("several", [inner]))) == "KeyError: 'inner'"
+    assert headline("It was paused.") == "It was paused."
+    assert len(headline("x" * 9000)) == 300
 
 
 def test_metrics_parse_and_keep_odd_names(scene):

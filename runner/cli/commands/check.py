@@ -14,6 +14,7 @@ from runner.cli.project import inspected
 from runner.daemon import checks
 from runner.errors import LoadError, UsageError
 from runner.registry import Registry
+from runner.wording import counted
 
 
 @click.command("check", epilog="\b\nExamples:\n  runner check\n  runner check --strict --arg region=eu")
@@ -52,7 +53,7 @@ def check_command(
     for warning in warnings:
         text.say(f"Warning: {warning}", "yellow")
     counts = {"handler": handlers, "error": len(errors), "warning": len(warnings)}
-    text.say(", ".join(text.counted(count, noun) for noun, count in counts.items()))
+    text.say(", ".join(counted(count, noun) for noun, count in counts.items()))
     return code
 
 

@@ -21,6 +21,7 @@ from runner.errors import UsageError
 from runner.handler import Handler
 from runner.registry import Registry
 from runner.stores import Store
+from runner.wording import counted, some
 
 if TYPE_CHECKING:
     from runner.jobs.enqueuing import Enqueuer
@@ -72,7 +73,7 @@ def enqueue_command(
 ) -> None:
     """Store jobs for a worker or a daemon to run."""
     if len(queues) > 1:
-        raise UsageError(f"A job goes to one queue, not to {text.some(queues)}. Give --queue once.")
+        raise UsageError(f"A job goes to one queue, not to {some(queues)}. Give --queue once.")
     if at is not None and using["delay"] is not None:
         raise UsageError("Give --delay or --at, not both.")
     if from_file is not None and using["key"] is not None:
@@ -94,7 +95,7 @@ def enqueue_command(
         _enqueue_one(caller.using(**using), which, values, tz, as_json)
     else:
         count = _enqueue_lines(caller.using(**using), which, from_file, converter, values)
-        text.write_json({"enqueued": count}) if as_json else text.say(f"Queued {text.counted(count, 'job')}.")
+        text.write_json({"enqueued": count}) if as_json else text.say(f"Queued {counted(count, 'job')}.")
     warn_if_stranded(caller.store, {(handler.name, using["queue"]) for handler in handlers})
 
 

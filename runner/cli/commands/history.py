@@ -17,6 +17,7 @@ from runner.cli import flags, moments, records, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
 from runner.stores.records import RunRecord, RunState
+from runner.wording import headline
 
 
 @click.command(
@@ -88,4 +89,4 @@ def _rows(run: RunRecord, zone: tzinfo | None, verbose: bool) -> Iterator[Sequen
     started, slot = moments.shown(run.started_at, zone), moments.shown(run.scheduled_at, zone)
     yield [started, run.handler, run.state, records.took(run), run.source, slot, str(run.attempts), run.id]
     if run.error:
-        yield run.error if verbose else text.headline(run.error)
+        yield run.error if verbose else headline(run.error)

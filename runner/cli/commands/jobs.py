@@ -15,6 +15,7 @@ from runner.cli.commands.transfer import export_command, import_command
 from runner.cli.records import job_as_json
 from runner.errors import UsageError, suggestion
 from runner.jobs.job import STATES, Job, Jobs
+from runner.wording import counted, headline
 
 _ID = click.IntRange(0, 2**63 - 1)
 
@@ -70,7 +71,7 @@ def list_jobs(
             when = record.run_at if job.state == "queued" else record.finished_at or record.started_at
             attempts, shown = f"{job.attempts}/{job.max_attempts}", moments.shown(when, tz)
             rows.append([str(job.id), job.handler, job.state, attempts, job.queue, shown, job.label or ""])
-            rows += [text.headline(job.error)] if job.error else []
+            rows += [headline(job.error)] if job.error else []
         text.write_table(["ID", "HANDLER", "STATE", "ATTEMPTS", "QUEUE", "WHEN", "LABEL"], rows)
     else:
         text.say("No jobs match." if state or handler or queue else "There are no jobs.")
@@ -206,6 +207,6 @@ def purge_jobs(
     """
     jobs = Jobs(storage.existing(store, dirs))
     count = jobs.purge(states, older_than, handler, queue)
-    text.say(f"Deleted {text.counted(count, 'job')} ({', '.join(states)}) from {jobs.store.location}.")
+    text.say(f"Deleted {counted(count, 'job')} ({', '.join(states)}) from {jobs.store.location}.")
     if not count:
         _point_out_unknown(jobs, handler, queue)

@@ -16,6 +16,7 @@ from runner.handler import Handler
 from runner.periodic_caller import MOST_UPCOMING
 from runner.registry import Registry
 from runner.signatures import REQUIRED, SUPPLIED
+from runner.wording import counted
 
 _DEEPEST_INDENT = 30
 
@@ -102,7 +103,7 @@ def _how(handler: Handler) -> Iterator[str]:
     if marks.limit and marks.limit.rate:
         yield f"{marks.limit.rate[0]} in {in_words(marks.limit.rate[1])}"
     if marks.max_failures:
-        yield f"gives up after {text.counted(marks.max_failures.failures, 'failure')}"
+        yield f"gives up after {counted(marks.max_failures.failures, 'failure')}"
 
 
 @click.command(

@@ -14,6 +14,7 @@ from runner.cli import flags, moments, records, storage, text
 from runner.errors import RunnerError
 from runner.monitor import HandlerView, Overview, Process
 from runner.stores.records import JobState
+from runner.wording import counted, headline, some
 
 _STATES: tuple[JobState, ...] = get_args(JobState)
 
@@ -57,11 +58,11 @@ def status_command(
 def _process_line(process: Process, now: float) -> str:
     profile, vitals = process.profile, process.vitals
     parts = [f"code loaded {moments.roughly(now - profile['started_at'])} ago"]
-    parts.append(text.counted(len(profile["handlers"]), "handler"))
+    parts.append(counted(len(profile["handlers"]), "handler"))
     if vitals:
-        parts.append(text.counted(vitals["workers"], "worker"))
+        parts.append(counted(vitals["workers"], "worker"))
     queues = profile["queues"]
-    parts.append("all queues" if queues is None else f"queues {text.some(queues)}" if queues else "no jobs")
+    parts.append("all queues" if queues is None else f"queues {some(queues)}" if queues else "no jobs")
     if vitals and vitals["stopping"]:
         parts.append("stopping")
     return f"Alive: {process.name}: {', '.join(parts)}"
@@ -78,7 +79,7 @@ def _rows(handler: HandlerView, view: Overview, zone: tzinfo | None) -> Iterator
     counts = [f"{count:,}" for count in (handler.succeeded, handler.failed, handler.skipped)]
     yield [handler.name, *outcome, coming, *counts, ", ".join(_conditions(handler, view))]
     if last is not None and last.error:
-        yield text.headline(last.error)
+        yield headline(last.error)
 
 
 def _conditions(handler: HandlerView, view: Overview) -> Iterator[str]:
@@ -99,10 +100,10 @@ def _write_jobs(view: Overview) -> None:
         rows = [[name, *(f"{counts[state]:,}" for state in _STATES)] for name, counts in queues.items()]
         text.write_table(["QUEUE", *(state.upper() for state in _STATES)], rows)
     for count in view.stranded:
-        jobs = text.counted(count.jobs, "queued job")
+        jobs = counted(count.jobs, "queued job")
         text.say(f"No worker can take {jobs} of {count.handler} in the queue {count.queue!r}.", "yellow")
     if failed := sorted({count.handler for count in view.jobs if count.state == "failed"}):
-        text.say(f"Jobs of {text.some(failed)} have failed: see `runner jobs list --state failed`.", "red")
+        text.say(f"Jobs of {some(failed)} have failed: see `runner jobs list --state failed`.", "red")
 
 
 def _queues(view: Overview) -> dict[str, Counter[str]]:

@@ -10,6 +10,7 @@ from runner import steering
 from runner.caller import MOST_WORKERS
 from runner.cli import flags, storage, text
 from runner.monitor import Process
+from runner.wording import counted, some
 
 
 @click.command("poke", epilog="\b\nExample:\n  runner poke Backup.nightly")
@@ -26,7 +27,7 @@ def poke_command(which: str | None, dirs: Sequence[str], store: str | None) -> i
         wanted = "a scheduled handler" if which is None else which
         text.note(f"No daemon with {wanted} is running on {opened.location}, so nothing was poked.")
         return 1
-    text.say(f"Poked {text.some(names)}. {_reached(daemons)}")
+    text.say(f"Poked {some(names)}. {_reached(daemons)}")
     return 0
 
 
@@ -65,14 +66,14 @@ def scale_command(workers: int, dirs: Sequence[str], store: str | None) -> int:
     if not (reached := steering.scale(opened, workers)):
         text.note(f"No daemon or worker is running on {opened.location}, so nothing was scaled.")
         return 1
-    text.say(f"Scaled to {text.counted(workers, 'worker')}. {_reached(reached)}")
+    text.say(f"Scaled to {counted(workers, 'worker')}. {_reached(reached)}")
     return 0
 
 
 def _report(done: str, names: list[str] | None, reached: list[Process]) -> None:
     effect = _reached(reached) if reached else "No daemon is running; it holds for the next that starts."
-    text.say(f"{done} {'everything' if names is None else text.some(names)}. {effect}")
+    text.say(f"{done} {'everything' if names is None else some(names)}. {effect}")
 
 
 def _reached(processes: list[Process]) -> str:
-    return f"Sent to the {text.some(list(dict.fromkeys(process.name for process in processes)))}."
+    return f"Sent to the {some(list(dict.fromkeys(process.name for process in processes)))}."

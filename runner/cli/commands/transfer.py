@@ -12,6 +12,7 @@ import click
 
 from runner.cli import flags, json_input, storage, text
 from runner.errors import UsageError
+from runner.wording import counted
 
 _EXAMPLES = """\b
 Examples:
@@ -49,7 +50,7 @@ def export_command(file: str, force: bool, dirs: Sequence[str], store: str | Non
             raise UsageError(f"{file} exists already, and was left as it is. {fix}") from None
         except OSError as error:
             raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
-    text.note(f"Exported {text.counted(count, 'job')} from {source.location}.")
+    text.note(f"Exported {counted(count, 'job')} from {source.location}.")
 
 
 @contextmanager
@@ -87,4 +88,4 @@ def import_command(file: str, dirs: Sequence[str], store: str | None) -> None:
     with json_input.opened(file, errors="strict") as stream:
         target = storage.for_others(store, dirs)
         count = import_jobs(target, stream)
-    text.say(f"Imported {text.counted(count, 'job')} into {target.location}.")
+    text.say(f"Imported {counted(count, 'job')} into {target.location}.")

@@ -20,11 +20,12 @@ from runner.cli.logs import log
 from runner.cli.supervision import ending, signals
 from runner.cli.supervision.generation import Generation, Recipe
 from runner.cli.supervision.systemd import Notifier
-from runner.cli.text import counted, some, without_passwords
+from runner.cli.text import without_passwords
 from runner.durations import in_words
 from runner.errors import RunnerError
 from runner.execution import tracebacks
 from runner.execution.context import Context
+from runner.wording import counted, some
 
 if TYPE_CHECKING:
     from runner.cli.supervision.edits import Edits
