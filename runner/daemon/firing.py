@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runner.execution import tracebacks
@@ -71,15 +70,15 @@ class Firing(Chain):
             self.engine.threads.submit(run, run.state.marks.priority)
         else:
             run.variables = daemon.lane.variables
-            is_owed = self.precious or self._is_claimed or run.parent is not None
-            daemon.lane.put(run.state.handler, run if is_owed else partial(self._unless_stopped, run))
+            daemon.lane.put(run.state.handler, run)
 
-    def _unless_stopped(self, run: Run) -> None:
-        if self.daemon.stopping and not self.daemon.retiring:
-            self.dropped(run)
-            self.released(run)
-        else:
-            self.engine.advance(run)
+    def drop_at_stop(self, run: Run) -> bool:
+        """Drop a run whose turn has come after a stop, unless it is owed; say whether it was dropped."""
+        if self.begun or self.precious or self._is_claimed or run.life is not None or self.daemon.retiring:
+            return False
+        self.dropped(run)
+        self.released(run)
+        return True
 
     def place(self, run: Run) -> None:
         if run.state.marks.thread:

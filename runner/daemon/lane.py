@@ -9,7 +9,9 @@ from operator import itemgetter
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
+from runner.daemon.firing import Firing
 from runner.durations import in_words
+from runner.execution.run import Run
 from runner.handler import Handler
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ class Lane:
         self._asleep = False
 
     def take_round(self) -> None:
-        turns, monotonic = self._round, self._daemon.engine.monotonic
+        daemon, turns, monotonic = self._daemon, self._round, self._daemon.engine.monotonic
         if not turns:
             for _ in range(len(self._turns)):
                 turns.append(self._turns.popleft())
@@ -68,10 +70,11 @@ class Lane:
             _, handler, task = turns.pop()
             self.current = handler
             try:
-                task()
+                if not (daemon.stopping and _drop_at_stop(task)):
+                    task()
             finally:
                 self.current = None
-            if self._daemon.interruption is not None:
+            if daemon.interruption is not None:
                 return
             ended = monotonic()
             if ended - began >= _NOTICEABLE_SECONDS:
@@ -86,3 +89,7 @@ class Lane:
             shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             message = "%s took %s and delayed %s. Give it @thread to let them run beside it"
             self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), shown)
+
+
+def _drop_at_stop(task: object) -> bool:
+    return isinstance(task, Run) and isinstance(task.chain, Firing) and task.chain.drop_at_stop(task)
