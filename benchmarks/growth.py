@@ -20,7 +20,7 @@ def runner_files(count):
 
 
 def registered(count):
-    return schedules.seconds_of(partial(schedules.register_runner, count)) / count
+    return schedules.seconds_of(schedules.register_runner, count) / count
 
 
 def filled_store_costs(rows):

@@ -76,7 +76,9 @@ def runner_class(count, make_method):
     """A runner with `count` handlers, each made and marked by `make_method(number)`."""
     methods = {}
     for number in range(count):
-        methods[f"handler_{number}"] = make_method(number)
+        name = f"handler_{number}"
+        method = methods[name] = make_method(number)
+        method.__code__ = method.__code__.replace(co_name=name)  # as if written with `def`, not wrapped
     return type("Bench", (Runner,), methods)
 
 

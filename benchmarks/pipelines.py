@@ -21,7 +21,6 @@ def chain_class():
         def step(self, total):
             return {"total": total + 1}
 
-        step.__code__ = step.__code__.replace(co_name=f"handler_{number}")
         return on(f"step_{number}")(then(f"step_{number + 1}")(step) if number < STEPS - 1 else step)
 
     return runner_class(STEPS, make)

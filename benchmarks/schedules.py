@@ -114,36 +114,47 @@ def line(number):
     return f"{number % 60} {number // 60 % 24} * * *"
 
 
-def register_runner(count=MANY):
-    caller = PeriodicCaller(marked(lambda number: cron(line(number)), count, print), tz="UTC")
+def register_runner(bench):
+    for number, method in enumerate(methods(bench)):
+        cron(line(number))(method)
+    caller = PeriodicCaller(bench, tz="UTC")
     caller.tick()  # all of start-up, the first slots included
-    return lambda: (check(len(caller.handlers) == count, "handlers"), caller.stop())
+    return lambda: (check(len(caller.handlers) == len(methods(bench)), "handlers"), caller.stop())
 
 
-def register_apscheduler():
-    scheduler = BackgroundScheduler(timezone="UTC")
+def register_apscheduler(bench):
+    scheduler, instance = BackgroundScheduler(timezone="UTC"), bench()
     scheduler.start(paused=True)
-    for number in range(MANY):
-        scheduler.add_job(print, CronTrigger.from_crontab(line(number), "UTC"))
+    for number, method in enumerate(methods(bench)):
+        scheduler.add_job(method.__get__(instance), CronTrigger.from_crontab(line(number), "UTC"))
     return lambda: (check(len(scheduler.get_jobs()) == MANY, "jobs"), scheduler.shutdown())
 
 
-def registration(name, measure):
-    """In a fresh process, so that no cache of an earlier round helps."""
-    code = f"from benchmarks import schedules as s; print(s.{measure}(s.{name}))"
+def methods(bench):
+    return [method for name, method in vars(bench).items() if name.startswith("handler_")]
+
+
+def unmarked(count):
+    return marked(lambda _: lambda method: method, count, print)
+
+
+def afresh(call):
+    """In a new process, so that no round inherits another's caches or garbage."""
+    code = f"from benchmarks.schedules import *; print({call})"
     return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
 
-def seconds_of(register):
-    finish = []
-    seconds = timed(lambda: finish.append(register()))
+def seconds_of(register, count=MANY):
+    finish, bench = [], unmarked(count)
+    seconds = timed(lambda: finish.append(register(bench)))
     finish[0]()
     return seconds
 
 
 def bytes_of(register):
+    bench = unmarked(MANY)
     tracemalloc.start()
-    finish = register()
+    finish = register(bench)
     size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     finish()
@@ -161,8 +172,13 @@ def idle_share(stored, seconds=20):
 
 
 def rows():
-    contenders = {"plain": burst_runner, "stored": partial(burst_runner, True)}
-    p99 = alternate({**contenders, "apscheduler": burst_apscheduler, "schedule": burst_schedule}, 3)
+    calls = {
+        "plain": "burst_runner()",
+        "stored": "burst_runner(stored=True)",
+        "apscheduler": "burst_apscheduler()",
+        "schedule": "burst_schedule()",
+    }
+    p99 = alternate({name: partial(afresh, call) for name, call in calls.items()})
     work = "p99 lateness, 10,000 handlers due together"
     yield Row(work, p99["plain"], "APScheduler", p99["apscheduler"], charted=True)
     yield Row(work, p99["plain"], "`schedule`", p99["schedule"], charted=True)
@@ -176,8 +192,8 @@ def rows():
     )
 
     for label, measure, unit in (("time", "seconds_of", "s"), ("memory", "bytes_of", "bytes")):
-        theirs = {"APScheduler": partial(registration, "register_apscheduler", measure)}
-        ours = partial(registration, "register_runner", measure)
+        theirs = {"APScheduler": partial(afresh, f"{measure}(register_apscheduler)")}
+        ours = partial(afresh, f"{measure}(register_runner)")
         work = f"registering 10,000 cron handlers: {label}"
         yield against(work, ours, theirs, 3 if unit == "s" else 1, unit=unit, charted=True)
 

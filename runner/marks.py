@@ -108,12 +108,14 @@ def marks_of(member: object) -> Marks | None:
 
 def marker(where: str, change: Callable[[Marks], Marks]) -> Decorator:
     """A decorator that replaces a method's marks with `change(marks)`."""
+    alone = change(UNMARKED)  # methods with no other mark share one record
 
     def decorate(method: Method, /) -> Method:
         function = function_of(method)
         if isinstance(function, type) or not callable(function) or not hasattr(function, "__dict__"):
             raise expected(where, "a method", method, "Put it directly above a `def` in a Runner subclass.")
-        setattr(function, _ATTRIBUTE, change(marks_of(function) or UNMARKED))
+        marks = marks_of(function)
+        setattr(function, _ATTRIBUTE, alone if marks is None else change(marks))
         return method
 
     return decorate

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from runner.errors import UsageError
 from runner.handler import Handler
 from runner.registry import Registry
+from runner.wording import some
 
 _FIX = "Pass it to run(), or as --arg, or give it a default."
 
@@ -54,7 +55,7 @@ def warnings(registry: Registry) -> Iterator[str]:
     handlers = registry.handlers
     plain = [handler.name for handler in handlers if handler.scheduled and not handler.thread]
     if len(plain) > 1:
-        shown = ", ".join(plain[:5]) + (f" and {len(plain) - 5} more" if len(plain) > 5 else "")
+        shown = some(plain, 5)
         yield f"{shown} take turns on one thread, so a slow one delays the rest. Give a slow one @thread."
     for handler in handlers:
         if handler.method in ("on_error", "on_failure") and not handler.marks.on_failure:

@@ -25,7 +25,7 @@ class Journal:
         self._memory = store.memory
         self._lock = threading.Lock()
         self._writing = threading.Lock()
-        self._claims: list[tuple[Slot, Callable[[Verdict], object]]] = []
+        self._claims: list[tuple[Slot, Callable[[Slot, Verdict], object]]] = []
         self._records: dict[str, RunRecord] = {}
         self._notes: dict[str, dict[str, str | None]] = {}
         self._open_ids: set[str] = set()
@@ -37,8 +37,8 @@ class Journal:
     def settled(self) -> bool:
         return not (self._claims or self._records or self._notes or self._writing.locked())
 
-    def claim(self, slot: Slot, decided: Callable[[Verdict], object]) -> None:
-        """Ask the store for a slot. The caller holds the daemon's lock, so a slot's claims go together."""
+    def claim(self, slot: Slot, decided: Callable[[Slot, Verdict], object]) -> None:
+        """Ask the store for a slot. Both this and `decided` are called under the daemon's lock."""
         self._claims.append((slot, decided))
         if len(self._claims) == 1:
             self.duty.wake()
@@ -106,7 +106,7 @@ class Journal:
             for (slot, decided), verdict in zip(claims, verdicts, strict=True):
                 if verdict == "recorded" and slot.run.state == "running":
                     self._open_ids.add(slot.run.id)
-                decided(verdict)
+                decided(slot, verdict)
             del self._claims[: len(claims)]
             if self._claims:
                 self.duty.wake()

@@ -13,6 +13,7 @@ from runner.daemon.firing import Firing
 from runner.durations import in_words
 from runner.execution.run import Run
 from runner.handler import Handler
+from runner.wording import some
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
@@ -86,9 +87,8 @@ class Lane:
         chain = self._daemon.engine.registry.reachable([slow])
         names = list(dict.fromkeys(handler.name for _, handler, _ in waiting if handler not in chain))
         if names:
-            shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
             message = "%s took %s and delayed %s. Give it @thread to let them run beside it"
-            self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), shown)
+            self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), some(names, 5))
 
 
 def _drop_at_stop(task: object) -> bool:

@@ -21,6 +21,8 @@ _ASK_AGAIN_SECONDS = 0.25
 
 Recorded = Callable[[], object] | None
 
+_new = tuple.__new__  # a third of the cost of a named tuple's own constructor
+
 
 class Occasion(NamedTuple):
     """One reason to run: the same for every handler of a slot, so they can share it."""
@@ -43,29 +45,26 @@ class Turnstile:
         "_going",
         "_passed_over",
         "_queued",
-        "_state",
         "_waiting",
         "_waiting_stream",
         "overlap",
         "resumed_at",
         "shared",
-        "since",
-        "whole",
+        "state",
     )
 
     def __init__(self, daemon: Daemon, handler: Handler) -> None:
         self._daemon = daemon
-        self._state = daemon.engine.states[handler]
+        self.state = daemon.engine.states[handler]
         #: The rules for a poke, which are those of its first schedule.
         self.overlap: Overlap = "skip"
-        self.shared = daemon.history is not None and "partial" not in self._state.supplied
-        #: When the next run's period began, and whether that was at a slot.
-        self.since = daemon.started_at
-        self.whole = False
+        self.shared = daemon.history is not None and "partial" not in self.state.supplied
+        self.state.since, self.state.whole = daemon.started_at, False
         #: When a pause ended, until the next slot is seen: that may still be one of the pause's.
         self.resumed_at: float | None = None
         self._going = 0
-        self._claiming = False
+        #: What the store is being asked about.
+        self._claiming: Occasion | None = None
         self._waiting: Firing | None = None
         self._waiting_stream: str | None = None
         self._queued: tuple[Occasion, ...] = ()
@@ -86,28 +85,28 @@ class Turnstile:
 
     def carry_on_from(self, old: Turnstile) -> None:
         """Leave no gap after a predecessor's last run. With `partial`, its last call covers that."""
-        if "partial" not in old._state.supplied and self.since == self._daemon.started_at:
-            self.since, self.whole = old.since, old.whole
+        if "partial" not in old.state.supplied and self.state.since == self._daemon.started_at:
+            self.state.since, self.state.whole = old.state.since, old.state.whole
 
     def request(self, occasion: Occasion) -> None:
+        """Call it under the daemon's lock."""
         daemon = self._daemon
-        with daemon.lock:
-            if occasion.source == "schedule" and (
-                daemon.holds.holds(self._state.handler.name) or (self.resumed_at and self._was_held(occasion))
-            ):
-                self._pass_over(occasion)
-            elif not self._going and not self._claiming:
-                self._claim(occasion) if occasion.shared else self._fire(occasion)
-            elif self._claiming:
-                self._queue(occasion)
-            elif (waiting := self._joinable(occasion)) is not None:
-                self._merge(occasion, waiting)
-            elif occasion.overlap == "allow":
-                self._claim(occasion) if occasion.shared else self._fire(occasion)
-            elif occasion.overlap == "queue":
-                self._queue(occasion)
-            else:
-                self._skip(occasion, "its last run was still going")
+        if occasion.source == "schedule" and (
+            daemon.holds.holds(self.state.handler.name) or (self.resumed_at and self._was_held(occasion))
+        ):
+            self._pass_over(occasion)
+        elif not self._going and not self._claiming:
+            self._claim(occasion) if occasion.shared else self._fire(occasion)
+        elif self._claiming:
+            self._queue(occasion)
+        elif (waiting := self._joinable(occasion)) is not None:
+            self._merge(occasion, waiting)
+        elif occasion.overlap == "allow":
+            self._claim(occasion) if occasion.shared else self._fire(occasion)
+        elif occasion.overlap == "queue":
+            self._queue(occasion)
+        else:
+            self._skip(occasion, "its last run was still going")
 
     def write_off(self, occasion: Occasion, state: RunState, reason: str, recorded: Recorded = None) -> None:
         """Record a slot that does not run. `recorded` is called unless another caller had the slot."""
@@ -118,7 +117,8 @@ class Turnstile:
             return
         if history is not None:
             history.record(self._slot(occasion, state, reason).run)
-        _if_recorded(recorded, "recorded")
+        if recorded is not None:
+            recorded()
 
     def close(self) -> None:
         """Paused slots are not made up, so the next start must not take the last one for missed."""
@@ -131,15 +131,15 @@ class Turnstile:
         return resumed_at is not None and occasion.at <= resumed_at
 
     def _pass_over(self, occasion: Occasion) -> None:
-        self._state.skipped += 1
-        if self._daemon.paused_everywhere(self._state.handler.name):
+        self.state.skipped += 1
+        if self._daemon.paused_everywhere(self.state.handler.name):
             self.write_off(occasion, "skipped", "It was paused.")
         else:  # only here, so another caller may want this slot
             self._passed_over = occasion
 
     def _joinable(self, occasion: Occasion) -> Firing | None:
         waiting = self._waiting
-        if waiting is None or waiting.begun or waiting.source != "schedule" or self._state.marks.thread:
+        if waiting is None or waiting.begun or waiting.source != "schedule" or self.state.marks.thread:
             return None
         return waiting if occasion.overlap != "allow" or occasion.stream == self._waiting_stream else None
 
@@ -147,9 +147,9 @@ class Turnstile:
         def move_on() -> None:
             with self._daemon.lock:
                 if not waiting.begun and occasion.source == "schedule":
-                    waiting.scheduled_at = self.since = occasion.at
+                    waiting.scheduled_at = self.state.since = occasion.at
 
-        name, blocker = self._state.handler.name, self._daemon.lane.current
+        name, blocker = self.state.handler.name, self._daemon.lane.current
         behind = f"behind {blocker.name}" if blocker else "its turn"
         self._daemon.warn(
             ("merge", name), "%s is still waiting %s, so its slots merge into one run", name, behind
@@ -163,66 +163,66 @@ class Turnstile:
         self.write_off(occasion, "skipped", f"{reason.capitalize()}.", partial(self._count_skip, reason))
 
     def _count_skip(self, reason: str) -> None:
-        name = self._state.handler.name
-        self._state.skipped += 1
-        self._daemon.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._state.skipped)
+        name = self.state.handler.name
+        self.state.skipped += 1
+        self._daemon.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self.state.skipped)
 
     def _slot(self, occasion: Occasion, state: RunState, reason: str | None = None) -> Slot:
-        name, now = self._state.handler.name, self._daemon.engine.clock.now()
+        name, now = self.state.handler.name, self._daemon.engine.clock.now()
         finished = None if reason is None else now
         attempts = occasion.attempts + 1 if reason is None else 0
-        run = RunRecord(
-            new_id(), name, name, occasion.source, state, now, occasion.at, finished, attempts, reason
-        )
-        return Slot(run, None if occasion.stream is None else name + occasion.stream, occasion.overlap)
+        source, at, overlap, _, stream, _, _ = occasion
+        fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None
+        key = None if stream is None else name + stream
+        return _new(Slot, (_new(RunRecord, fields), key, overlap))
 
     def _claim(self, occasion: Occasion) -> None:
         assert self._daemon.history is not None
-        self._claiming = True
+        self._claiming = occasion
         slot = self._slot(occasion, "running")
-        self._daemon.history.claim(slot, partial(self._decided, occasion, slot.run.id))
+        self._daemon.history.claim(slot, self._decided)
 
-    def _decided(self, occasion: Occasion, run_id: str, verdict: Verdict) -> None:
-        with self._daemon.lock:
-            self._claiming = False
-            if verdict == "recorded":
-                self._fire(occasion, run_id)
-            elif verdict == "skipped":
-                self._count_skip("another caller's run of it was still going")
-            elif verdict == "taken" and occasion.source == "schedule":
-                self.since, self.whole = max(self.since, occasion.at), True
-            elif verdict == "busy":
-                if all(each.stream != occasion.stream for each in self._queued):
-                    self._queue(occasion)
-                self._daemon.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
-                return
-            if self._queued:
-                self._ask_for_queued()
+    def _decided(self, slot: Slot, verdict: Verdict) -> None:
+        occasion, self._claiming = self._claiming, None
+        assert occasion is not None
+        if verdict == "recorded":
+            self._fire(occasion, slot.run.id)
+        elif verdict == "skipped":
+            self._count_skip("another caller's run of it was still going")
+        elif verdict == "taken" and occasion.source == "schedule":
+            self.state.since, self.state.whole = max(self.state.since, occasion.at), True
+        elif verdict == "busy":
+            if all(each.stream != occasion.stream for each in self._queued):
+                self._queue(occasion)
+            self._daemon.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
+            return
+        if self._queued:
+            self._ask_for_queued()
 
     def _fire(self, occasion: Occasion, recorded_as: str | None = None) -> None:
-        state, on_schedule = self._state, occasion.source == "schedule"
-        if state.called_at is not None:
-            self.since, self.whole, state.called_at = max(self.since, state.called_at), False, None
-        firing = self._waiting = Firing(self._daemon, state, occasion.source, self._done)
-        firing.since, firing.partial, firing.zone = (
-            self.since,
-            not (on_schedule and self.whole),
-            occasion.zone,
-        )
-        if on_schedule or occasion.source == "recovery":
-            firing.scheduled_at = occasion.at
+        source, at, _, _, self._waiting_stream, zone, attempts = occasion
+        daemon, state, on_schedule = self._daemon, self.state, source == "schedule"
+        firing = self._waiting = Firing(daemon, state, source, self)
+        firing.since = state.since
+        firing.partial = not (on_schedule and state.whole)
+        firing.zone = zone
+        if on_schedule or source == "recovery":
+            firing.scheduled_at = at
         else:
             firing.precious = True
-        self.since, self.whole = max(self.since, occasion.at), on_schedule
-        self._waiting_stream, self._passed_over = occasion.stream, None
+        if at > state.since:
+            state.since = at
+        state.whole = on_schedule
+        self._passed_over = None
         self._going += 1
-        firing.fire(self._daemon.arguments, recorded_as, occasion.attempts)
+        firing.fire(daemon.arguments, recorded_as, attempts)
 
-    def _done(self, firing: Firing) -> None:
+    def __call__(self, firing: Firing) -> None:
+        """The firing is over. A bound method for each would be one more object for the collector."""
         with self._daemon.lock:
             self._going -= 1
             if not firing.begun and firing.since is not None:  # the last call must cover its period too
-                self.since = min(self.since, firing.since)
+                self.state.since = min(self.state.since, firing.since)
             if self._waiting is firing:
                 self._waiting = None
             if self._queued:
@@ -237,7 +237,7 @@ class Turnstile:
                     self.request(occasion)
 
 
-def _if_recorded(callback: Recorded, verdict: Verdict) -> None:
+def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:
     if verdict != "taken" and callback is not None:
         callback()
 

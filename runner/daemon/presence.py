@@ -208,6 +208,7 @@ class Presence:
         if again:
             turnstile = daemon.turnstiles[handler]
             at = run.scheduled_at or run.started_at
-            turnstile.request(
-                Occasion("recovery", at, "queue", turnstile.shared, None, None, max(1, run.attempts))
-            )
+            with daemon.lock:
+                turnstile.request(
+                    Occasion("recovery", at, "queue", turnstile.shared, None, None, max(1, run.attempts))
+                )

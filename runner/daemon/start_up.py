@@ -32,7 +32,10 @@ class StartUp:
             daemon.variables = daemon.lane.variables.copy()
             if self._first_runs:
                 handler = self._latest = self._first_runs.popleft()
-                daemon.turnstiles[handler].request(Occasion("first_run", daemon.engine.clock.now(), "allow"))
+                with daemon.lock:
+                    daemon.turnstiles[handler].request(
+                        Occasion("first_run", daemon.engine.clock.now(), "allow")
+                    )
             else:
                 self._take_over()
                 self._start_sources()

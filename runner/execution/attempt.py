@@ -70,7 +70,9 @@ class Body:
 def attempt(run: Run) -> Any:
     """The handler's result, or a `Body` that will have it."""
     run.context = None
-    middleware = run.chain.engine.middleware
+    state, middleware = run.state, run.chain.engine.middleware
+    if state.supplied and run.chain.partial is None and run.attempt == 1:
+        _cut_period_short(run)
     if not middleware:
         return _start(run)
     context = run.chain.engine.context(run)
@@ -78,6 +80,13 @@ def attempt(run: Run) -> Any:
     for layer in reversed(middleware):
         call = partial(layer, context, call)
     return call()
+
+
+def _cut_period_short(run: Run) -> None:
+    """A call off schedule that gets `partial` covers the time so far, so the next slot's run does not."""
+    state = run.state
+    if state.since and "partial" in state.supplied and state.handler.scheduled:
+        run.since, state.since, state.whole = state.since, run.chain.engine.clock.now(), False
 
 
 def _complete(run: Run) -> Any:
@@ -148,7 +157,6 @@ def _with_supplied(run: Run) -> Mapping[str, Any]:
             arguments["partial"] = chain.partial
         elif state.handler.scheduled:
             arguments["partial"] = True
-            state.called_at = chain.engine.clock.now()
         else:
             arguments["partial"] = state.signature.default_of("partial", False)
     return arguments

@@ -160,8 +160,8 @@ class Engine:
             chain = run.chain
             context = run.context = Context(run.state.handler.name, run.id, run.attempt, self.clock)
             context.logger, context.job_id = self.errors.logger, chain.job_id
-            if chain.since is not None:
-                context.slot, context.period_start = chain.scheduled_at, chain.since
+            if (since := run.since or chain.since) is not None:
+                context.slot, context.period_start = chain.scheduled_at, since
                 context.zone = chain.zone or self.zone
             if chain.is_cancelled:
                 context.cancelled, context.aborted = True, chain.aborted

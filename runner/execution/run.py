@@ -57,6 +57,8 @@ class Run:
     blocking = False
     #: The run that called it directly, on the same thread.
     outer: Run | None = None
+    #: When its period began, if it has cut a schedule's short.
+    since: float | None = None
     future: Future[Any] | None = None
     context: Context | None = None
     #: Opens when a body that outlived its timeout has ended.

@@ -15,7 +15,6 @@ class HandlerState:
     """Counts are updated without a lock: CPython never switches threads inside `count += 1`."""
 
     __slots__ = (
-        "called_at",
         "executed",
         "failed",
         "gate",
@@ -24,9 +23,11 @@ class HandlerState:
         "last_error",
         "marks",
         "signature",
+        "since",
         "skipped",
         "streak",
         "supplied",
+        "whole",
     )
 
     def __init__(self, handler: Handler) -> None:
@@ -41,8 +42,9 @@ class HandlerState:
         self.streak = 0
         self.gave_up = False
         self.last_error: str | None = None
-        #: When it was last called off schedule, which cuts short the period of its next slot.
-        self.called_at: float | None = None
+        #: Once a daemon has it: when its next run's period began, and whether that was at a slot.
+        self.since = 0.0
+        self.whole = False
 
     def reset_gate(self) -> None:
         self.gate = Gate(self.marks.limit) if self.marks.limit else None

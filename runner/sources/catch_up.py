@@ -27,8 +27,8 @@ def catch_up(timetable: Timetable, newest: Mapping[str, float]) -> None:
         for member in entry.members if latest is not None else ():
             key = member.handler, entry.rules.stream
             last = newest.get(member.handler.name + entry.rules.stream, now)
-            if last < member.turnstile.since:
-                member.turnstile.since, member.turnstile.whole = last, True
+            if last < member.turnstile.state.since:
+                member.turnstile.state.since, member.turnstile.state.whole = last, True
             assert latest is not None
             if latest > (missed[key][0] if key in missed else last):
                 missed[key] = latest, entry, member

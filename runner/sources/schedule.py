@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from runner import options
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from runner.schedules import Zone
     from runner.stores.records import Overlap
 
+_PLAIN = (str, int, float, bool, type(None))
+
 
 def periodic(
     interval: Duration | rrule | rruleset,
@@ -36,7 +39,7 @@ def periodic(
 ) -> Decorator:
     """Fire each time the local clock reaches a whole number of intervals, plus `offset`."""
     pattern = every(interval, offset=offset, align=align, where="@periodic")
-    return source_decorator(ScheduleMark("@periodic", pattern, tz, jitter, overlap, catch_up, per_process))
+    return _decorator("@periodic", pattern, tz, jitter, overlap, catch_up, per_process)
 
 
 def cron(
@@ -50,7 +53,18 @@ def cron(
 ) -> Decorator:
     """Fire by a cron line of five fields, or a name such as "@daily"."""
     pattern = cron_line(expression, "@cron")
-    return source_decorator(ScheduleMark("@cron", pattern, tz, jitter, overlap, catch_up, per_process))
+    return _decorator("@cron", pattern, tz, jitter, overlap, catch_up, per_process)
+
+
+def _decorator(*details: Any) -> Decorator:
+    make = _made if all(type(detail) in _PLAIN for detail in details[2:]) else _made.__wrapped__
+    return make(*details)
+
+
+@lru_cache(maxsize=2048, typed=True)
+def _made(*details: Any) -> Decorator:
+    """Equal declarations share one mark."""
+    return source_decorator(ScheduleMark(*details))
 
 
 class ScheduleMark(SourceMark):

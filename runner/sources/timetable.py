@@ -211,8 +211,8 @@ class Timetable(Source):
             step = in_words(timeline.seen - now)
             daemon.log.warning("The clock was set back by %s: schedules start afresh", step)
             for turnstile in daemon.turnstiles.values():
-                turnstile.since, turnstile.whole, turnstile.resumed_at = (
-                    min(turnstile.since, now),
+                turnstile.state.since, turnstile.state.whole, turnstile.resumed_at = (
+                    min(turnstile.state.since, now),
                     False,
                     None,
                 )
