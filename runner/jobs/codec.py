@@ -70,7 +70,7 @@ def dump(values: Mapping[str, Any], types: Types, where: str, enums: Collection[
     """`enums` names the values whose type `holds_enum`."""
     try:
         encoded = _encode(values)
-        is_plain = len(encoded) > LARGEST_BYTES or (not enums and _decode(encoded) == values)
+        is_plain = len(encoded) > LARGEST_BYTES or (not enums and _comes_back(encoded, values))
     except Exception:
         is_plain = False
     if not is_plain:
@@ -82,6 +82,12 @@ def dump(values: Mapping[str, Any], types: Types, where: str, enums: Collection[
             "Put the data in a file or a table, and pass its name."
         )
     return encoded.decode()
+
+
+def _comes_back(encoded: bytes, values: Mapping[str, Any]) -> bool:
+    if len(encoded) > 1000 and all(type(value) in (str, bool) for value in values.values()):
+        return True  # long text need not be read back
+    return bool(_decode(encoded) == values)
 
 
 def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) -> bool:

@@ -164,6 +164,7 @@ def test_the_sample_of_version_1_opens_and_equals_a_fresh_store(path):
         ('{"n":4}', 1),
     ]
     assert (get(store, 1).result, get(store, 2).error) == ("42", "boom")
+    assert get(store, 2).arguments == '{"n":2}'
     assert (store.memory.slots({}), store.memory.notes("control")) == ({"a": 200}, {"pause": "a"})
     assert [each.state for each in store.memory.history()] == ["interrupted", "succeeded"]
     fresh = open_store(path.with_name("fresh.db"))
@@ -256,3 +257,24 @@ def test_pruning_lets_the_size_level_off(path):
         store.prune(Retention(1e12, 1000, 1e12, 1000))
         sizes.append(query(path, "PRAGMA page_count")[0][0])
     assert sizes[-1] < sizes[3] * 1.1
+
+
+def test_large_arguments_come_back_by_every_way_in_and_go_with_their_jobs(path):
+    store, texts = open_store(path), ["a" * 50_000, "", "é\0" * 4000, "small"]
+    jobs = [job()._replace(arguments=text) for text in texts]
+    for each in jobs:
+        store.queue.add([each])
+    keyed = jobs[0]._replace(key="k")
+    assert store.queue.add_many([*jobs, keyed, keyed]) == 5
+    assert store.queue.add([keyed])[0].arguments == texts[0]
+    expected = [*texts, *texts, texts[0]]
+    assert [each.arguments for each in store.queue.dump()] == expected
+    assert [each.arguments for each in store.queue.find()] == expected[::-1]
+
+    peer = store.join("")
+    claims = claim(store, peer)
+    assert [held.arguments for held in claims] == expected
+    store.queue.exchange(peer, [Outcome(held.id, held.attempt, "succeeded") for held in claims], None)
+    assert query(path, "SELECT count(*) FROM large_arguments") == [(5,)]
+    assert store.queue.purge(["succeeded"]) == 9
+    assert query(path, "SELECT count(*) FROM large_arguments") == [(0,)]

@@ -28,7 +28,7 @@ CREATE TABLE jobs (
         result TEXT,
         error TEXT);
 INSERT INTO "jobs" VALUES(1,'succeeded',0,'default','a',0,NULL,0,1,3,0,1800000000.0,1800000000.0,1800000000.0,1800000000.0,NULL,NULL,'{"n":1}','42',NULL);
-INSERT INTO "jobs" VALUES(2,'failed',0,'default','a',0,NULL,0,1,3,0,1800000000.0,1800000000.0,1800000000.0,1800000000.0,NULL,NULL,'{"n":2}',NULL,'boom');
+INSERT INTO "jobs" VALUES(2,'failed',0,'default','a',0,NULL,0,1,3,0,1800000000.0,1800000000.0,1800000000.0,1800000000.0,NULL,NULL,'',NULL,'boom');
 INSERT INTO "jobs" VALUES(3,'doing',0,'default','a',0,1,0,1,3,0,1800000000.0,1800000000.0,1800000000.0,NULL,NULL,NULL,'{"n":3}',NULL,NULL);
 INSERT INTO "jobs" VALUES(4,'todo',0,'default','a',0,NULL,0,0,3,0,1800000000.0,1800000000.0,NULL,NULL,'k',NULL,'{"n":4}',NULL,NULL);
 INSERT INTO "jobs" VALUES(5,'todo',1,'later','b',0,NULL,0,0,3,0,1800000000.0,4000000000.0,NULL,NULL,NULL,'far off','{}',NULL,NULL);
@@ -65,6 +65,11 @@ CREATE INDEX jobs_waiting ON jobs (queue, handler, run_at) WHERE waiting = 1;
 CREATE INDEX jobs_held ON jobs (peer) WHERE peer IS NOT NULL;
 CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
 CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+CREATE TABLE large_arguments (job_id INTEGER PRIMARY KEY, text TEXT NOT NULL);
+INSERT INTO "large_arguments" VALUES(2,'{"n":2}');
+CREATE TRIGGER drop_large_arguments AFTER DELETE ON jobs WHEN old.arguments = '' BEGIN
+        DELETE FROM large_arguments WHERE job_id = old.id;
+    END;
 CREATE TRIGGER keep_highest_id AFTER DELETE ON jobs
     WHEN old.id > coalesce((SELECT max(id) FROM jobs), 0) BEGIN
         DELETE FROM jobs WHERE id = (SELECT job_id FROM placeholder);

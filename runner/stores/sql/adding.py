@@ -15,6 +15,7 @@ INSERT_JOB = """
     INSERT INTO jobs (handler, max_attempts, queue, priority, enqueued_at, run_at, waiting,
                       arguments, key, label)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+ARGUMENTS_AT = 7
 _SKIP_KEYS_IN_USE = "ON CONFLICT DO NOTHING"
 _INSERT_UNLESS_KEY_IN_USE = f"{INSERT_JOB} {_SKIP_KEYS_IN_USE}"
 _WITH_KEY = f"""{SELECT_JOBS}

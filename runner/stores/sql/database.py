@@ -54,7 +54,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def insert_one(self, sql: str, row: Row) -> int | None:
-        """Run an INSERT and return the new row's id, if it made one."""
+        """Run the INSERT of one job and return the new row's id, if it made one."""
 
     @abstractmethod
     def array(self, values: Collection[int] | Collection[str]) -> object:

@@ -32,16 +32,15 @@ ENDED = {
 }
 _PARTS = (DUE, WAITING, HELD, *ENDED.values())
 
-SELECT_JOBS = f"SELECT {', '.join(JobRecord._fields)} FROM jobs"
+SELECT_JOBS = f"SELECT {', '.join(JobRecord._fields)} FROM jobs".replace("arguments", "/* whole */ arguments")
 _STATES = {"todo": "queued", "doing": "running"}
 _RECENT = 5000  # ids that `find` reads from the table before it turns to the indexes
 _SORTABLE = 20_000
 
 
 def to_job(row: Row) -> JobRecord:
-    job_id, handler, arguments, most, queue, priority, key, label, state, tries, crashes, result, error = row[
-        :13
-    ]
+    job_id, handler, arguments, most, queue, priority, key, label = row[:8]
+    state, tries, crashes, result, error = row[8:13]
     head = (job_id, handler, unpack(arguments), most, queue, priority, unpack(key), unpack(label))
     return JobRecord._make(
         (*head, _STATES.get(state, state), tries, crashes, unpack(result), unpack(error), *row[13:])

@@ -27,7 +27,7 @@ from runner.stores.sql.outcomes import Claims
 from runner.stores.sql.spool import Spool
 from runner.stores.sql.text import MARK, unpack
 
-CLAIM_COLUMNS = "id, handler, arguments, queue, priority, attempts + 1, max_attempts, crashes"
+CLAIM_COLUMNS = "id, handler, /* whole */ arguments, queue, priority, attempts + 1, max_attempts, crashes"
 #: How many delayed jobs one claim makes due, so that a flood of them holds no lock for long.
 _PROMOTIONS = 10_000
 

@@ -15,6 +15,7 @@ from runner.stores.records import JobRecord, NewJob
 from runner.stores.sql.adding import add_one
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.database import SqliteDatabase
+from runner.stores.sqlite.transaction import LARGE_ARGUMENTS
 
 
 class _Request:
@@ -36,7 +37,8 @@ class GroupCommit:
         turns = self._turns.get(getpid()) or self._turns.setdefault(getpid(), (threading.RLock(), deque()))
         leading, waiting = turns
         try:
-            if not waiting and len(jobs) == 1 and jobs[0].key is None and leading.acquire(False):
+            is_one_row = len(jobs) == 1 and jobs[0].key is None and len(jobs[0].arguments) <= LARGE_ARGUMENTS
+            if not waiting and is_one_row and leading.acquire(False):
                 try:
                     return [self._database.add_alone(jobs[0])]
                 finally:

@@ -41,6 +41,11 @@ MIGRATIONS = [
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
     CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
 
+    CREATE TABLE large_arguments (job_id INTEGER PRIMARY KEY, text TEXT NOT NULL);
+    CREATE TRIGGER drop_large_arguments AFTER DELETE ON jobs WHEN old.arguments = '' BEGIN
+        DELETE FROM large_arguments WHERE job_id = old.id;
+    END;
+
     CREATE TABLE placeholder (job_id INTEGER);
     INSERT INTO placeholder VALUES (NULL);
     CREATE TRIGGER keep_highest_id AFTER DELETE ON jobs

@@ -9,9 +9,14 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
+from runner.stores.sql.adding import ARGUMENTS_AT
 from runner.stores.sql.database import Columns, Row, Transaction
 
 _BLOCK = 100  # rows in one INSERT
+#: Longer arguments are kept in a table of their own, since SQLite rewrites a whole row at each change.
+LARGE_ARGUMENTS = 3000
+_WHOLE_ARGUMENTS = """CASE arguments
+    WHEN '' THEN coalesce((SELECT text FROM large_arguments WHERE job_id = jobs.id), '') ELSE arguments END"""
 
 
 @lru_cache(maxsize=512)
@@ -20,7 +25,7 @@ def _dialect(sql: str) -> str:
         r"FOR (UPDATE|NO KEY UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql
     )  # there is one writer at a time
     sql = sql.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
-    sql = sql.replace("json_each_text(", "json_each(")
+    sql = sql.replace("json_each_text(", "json_each(").replace("/* whole */ arguments", _WHOLE_ARGUMENTS)
     return sql.replace("digest(", "(").replace("/* by id */", "NOT INDEXED")
 
 
@@ -46,6 +51,9 @@ class SqliteTransaction(Transaction):
 
     def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
         """Binding values is most of the cost, so a column that never varies is bound once a block."""
+        if table == "jobs" and max(map(len, columns["arguments"])) > LARGE_ARGUMENTS:
+            sql, at = _insert_row(table, (*columns,), on_conflict), [*columns].index("arguments")
+            return sum(bool(self._insert_job(sql, row, at)) for row in zip(*columns.values(), strict=True))
         count = len(next(iter(columns.values())))
         whole = count - count % _BLOCK
         added = 0
@@ -59,20 +67,32 @@ class SqliteTransaction(Transaction):
             blocks = ([*fixed.values(), *flat[at : at + step]] for at in range(0, whole * len(varying), step))
             added += self._connection.executemany(sql, blocks).rowcount
         if whole < count:
-            sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
             rest = zip(*(values[whole:] for values in columns.values()), strict=True)
-            added += self._connection.executemany(_dialect(f"{sql} {on_conflict}"), rest).rowcount
+            added += self._connection.executemany(_insert_row(table, (*columns,), on_conflict), rest).rowcount
         return added
 
     def insert_one(self, sql: str, row: Row) -> int | None:
-        cursor = self._connection.execute(sql, row)
-        return cursor.lastrowid if cursor.rowcount else None
+        return self._insert_job(sql, row, ARGUMENTS_AT)
+
+    def _insert_job(self, sql: str, row: Row, at: int) -> int | None:
+        is_large = len(row[at]) > LARGE_ARGUMENTS
+        cursor = self._connection.execute(sql, (*row[:at], "", *row[at + 1 :]) if is_large else row)
+        job_id = cursor.lastrowid if cursor.rowcount else None
+        if is_large and job_id:
+            self._connection.execute("INSERT INTO large_arguments VALUES (?, ?)", (job_id, row[at]))
+        return job_id
 
     def array(self, values: Collection[int] | Collection[str]) -> object:
         return json.dumps(list(values), ensure_ascii=False)
 
     def lock_memory(self) -> None:
         """The write lock covers it."""
+
+
+def _insert_row(table: str, names: tuple[str, ...], on_conflict: str) -> str:
+    return _dialect(
+        f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))}) {on_conflict}"
+    )
 
 
 @lru_cache(maxsize=64)
