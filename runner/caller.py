@@ -191,7 +191,7 @@ class Caller:
         from runner.jobs.job import Jobs
         from runner.jobs.shapes import Shapes
 
-        return Jobs(self.store, self.engine.clock, Shapes(self.registry, self._max_attempts))
+        return Jobs(self.store, self.engine.clock, Shapes(self.registry, self._max_attempts), self.engine)
 
     def using(
         self,

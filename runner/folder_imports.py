@@ -12,25 +12,40 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, spec_from_file_location
 from types import CodeType, ModuleType
+from typing import NamedTuple
 
 _PREFIX = "_runner_folder_"
 #: Stands in a module's name for each dot in the stem of a file such as `backup.v2.py`.
 DOT = "\u00b7"
 _numbers = itertools.count(1)
-#: Each private package's folder.
-folders: dict[str, str] = {}
+
+
+class Package(NamedTuple):
+    folder: str
+    #: Each imported module's file and its text then, so that a child process runs the very same code.
+    sources: dict[str, tuple[str, bytes]]
+
+    def copy(self) -> Package:
+        return Package(self.folder, self.sources.copy())
+
+
+packages: dict[str, Package] = {}
 _finders: dict[str, dict[str, FileFinder]] = {}
 
 
-def open_package(folder: str, package: str | None = None) -> str:
+def open_package(folder: str) -> str:
     """Make the folder importable, afresh, and return its package's name."""
-    while package is None or package in folders:
-        package = f"{_PREFIX}{next(_numbers)}"
+    while (name := f"{_PREFIX}{next(_numbers)}") in packages:
+        continue
+    adopt(name, Package(folder, {}))
+    return name
+
+
+def adopt(name: str, package: Package) -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    folders[package] = folder
-    _finders[package] = {}
-    return package
+    packages[name] = package
+    _finders[name] = {}
 
 
 def close_package(package: str) -> None:
@@ -39,11 +54,21 @@ def close_package(package: str) -> None:
 
     for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
         linecache.cache.pop(getattr(sys.modules.pop(name), "__file__", ""), None)
-    folders.pop(package, None)
+    packages.pop(package, None)
     _finders.pop(package, None)
 
 
+def _folders() -> set[str]:
+    return {os.path.realpath(package.folder) for package in list(packages.values())}
+
+
+def _sources(module: str) -> dict[str, tuple[str, bytes]]:
+    return packages[module.partition(".")[0]].sources
+
+
 def _find(name: str, directory: str) -> ModuleSpec | None:
+    if known := _sources(name).get(name):
+        return spec_from_file_location(name, known[0], loader=_Loader(name, known[0]))
     finders = _finders[name.partition(".")[0]]
     if directory not in finders:
         finders[directory] = FileFinder(directory, (_Loader, [".py"]))
@@ -58,22 +83,25 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] not in folders:
+        if name.partition(".")[0] not in packages:
             return None
         if path is not None:
             return _find(name, next(iter(path)))
-        init = os.path.join(folders[name], "__init__.py")
-        has_init = os.path.isfile(init)
+        init = os.path.join(packages[name].folder, "__init__.py")
+        has_init = name in _sources(name) or os.path.isfile(init)
         spec = ModuleSpec(name, _Loader(name, init) if has_init else None, origin=init, is_package=True)
         spec.has_location = has_init
-        spec.submodule_search_locations = [folders[name]]
+        spec.submodule_search_locations = [packages[name].folder]
         return spec
 
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # Never cached bytecode: that misses an edit of the same length within the same second.
-        source = self.get_data(self.path)
+        sources = _sources(fullname)
+        if fullname not in sources:
+            sources[fullname] = self.path, self.get_data(self.path)
+        source = sources[fullname][1]
         code = compile(source, self.path, "exec", dont_inherit=True)
         siblings = {name: found for name in set(_imported_names(code)) if (found := self._sibling(name))}
         return _redirect(source, self.path, siblings.get) if siblings else code
@@ -106,7 +134,7 @@ def _belongs_outside(name: str, inside: ModuleSpec) -> bool:
     if any(os.path.basename(home) in ("site-packages", "dist-packages") for home in homes):
         return True
     # A plain directory, a private helper or a runner file is found only because it lies on `sys.path`.
-    if outside.origin is None or name.startswith("_") or homes & set(map(os.path.realpath, folders.values())):
+    if outside.origin is None or name.startswith("_") or homes & _folders():
         return False
     return inside.origin is None or os.path.realpath(outside.origin) != os.path.realpath(inside.origin)
 

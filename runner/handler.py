@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from functools import cached_property
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from runner.base import Runner
@@ -14,6 +15,9 @@ from runner.signatures import Signature, read_signature
 
 # A code object's flags, as `inspect` names them.
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+_STAR_ARGUMENTS = 0x04
+#: A first parameter called one of these was meant to get that argument, not the runner.
+_GIVEN_NAMES = frozenset({"ctx", "partial", "result", "item", "event", "path", "error", "handler"})
 
 
 class Handler:
@@ -49,6 +53,8 @@ class Handler:
         self.wrapped = not is_function or inner.__code__.co_name != method or hasattr(inner, "__wrapped__")
         self.may_await = self.wrapped or bool(self._flags & (_COROUTINE | _ASYNC_GENERATOR))
         self._signature: Signature | None = None
+        if not self.wrapped and type(self.function) is MethodType:
+            self._require_self(inner)
         if marks.sources or marks.on_failure or marks.first_run:
             self._refuse_clashes()
 
@@ -100,9 +106,27 @@ class Handler:
         """Refuse a call that lacks an argument which the handler needs."""
         for name in self.signature.required:
             if name not in given:
+                fix = "For the run's context, call it `ctx`." if name == "context" else fix
                 raise MissingArgumentError(
                     f"{self.name} needs the argument {name!r}, which was not given. {fix}"
                 )
+
+    def refuse_yielding(self) -> None:
+        """For where nothing would read a generator."""
+        if self.is_generator and not self.process:
+            raise UsageError(
+                f"{self.name} yields, so nothing would run its body. Use `return`, or @populate."
+            )
+
+    def _require_self(self, function: FunctionType) -> None:
+        code = function.__code__
+        if code.co_argcount:
+            has_default = len(function.__defaults__ or ()) == code.co_argcount
+            is_there = not has_default and code.co_varnames[0] not in _GIVEN_NAMES
+        else:
+            is_there = bool(code.co_flags & _STAR_ARGUMENTS)
+        if not is_there:
+            raise UsageError(f"{self.name} lacks `self`. Make that its first parameter.")
 
     def _refuse_clashes(self) -> None:
         marks = self.marks
@@ -116,10 +140,8 @@ class Handler:
             clash = "@populate and @then"
         if clash:
             raise UsageError(f"{self.name}: {clash} cannot go together. Give each a method of its own.")
-        if self.is_generator and "populate" not in kinds:
-            raise UsageError(
-                f"{self.name} yields, so nothing would run its body. Use `return`, or @populate."
-            )
+        if "populate" not in kinds:
+            self.refuse_yielding()
 
     def __repr__(self) -> str:
         return f"<Handler {self.name}>"
@@ -129,6 +151,15 @@ def _getter_of(member: Any) -> object:
     if issubclass(type(member), property):
         return member.fget
     return member.func if issubclass(type(member), cached_property) else None
+
+
+def _hides_marks(wrapper: FunctionType, name: str) -> bool:
+    for cell in wrapper.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            inner = cell.cell_contents
+            if type(inner) is FunctionType and inner.__name__ == name and marks_of(inner) is not None:
+                return wrapper.__name__ != name  # else it is an override that calls the one before
+    return False
 
 
 def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
@@ -143,6 +174,11 @@ def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
             elif (getter := _getter_of(member)) is not None and marks_of(getter) is not None:
                 raise UsageError(
                     f"{owner.__name__}.{name}: a property cannot be a handler. Remove @property."
+                )
+            elif type(member) is FunctionType and member.__closure__ and _hides_marks(member, name):
+                raise UsageError(
+                    f"{owner.__name__}.{name}: a decorator above its marks hides them. "
+                    "Put the marks on top, or have that decorator use functools.wraps."
                 )
             elif not callable(function_of(member)):
                 found.pop(name, None)  # `method = None` takes an inherited handler away

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from runner import folder_imports
 from runner.base import Runner
 from runner.errors import LoadError, RunnerError, expected
+from runner.marks import function_of, marks_of
 
 _METHODS = (FunctionType, property, classmethod, staticmethod)
 
@@ -35,7 +36,8 @@ class Folder:
         self.path = os.path.abspath(os.path.expanduser(path))
         if not os.path.isdir(self.path):
             what = "is a file, not a folder" if os.path.exists(self.path) else "does not exist"
-            raise LoadError(f"The runner folder {os.fspath(path)!r} {what}.")
+            where = "" if os.path.isabs(path) else f" (looked for in {os.getcwd()})"
+            raise LoadError(f"The runner folder {os.fspath(path)!r} {what}{where}.")
         self._package = folder_imports.open_package(self.path)
 
     def load(
@@ -44,6 +46,7 @@ class Folder:
         if on_error is not None and not callable(on_error):
             raise expected("load_dir(on_error)", "a function of the error", on_error)
         found: dict[str, tuple[type[Runner], str]] = {}
+        modules = []
         for package, file in _files(self.path, self._package, recursive):
             try:
                 module = _import(package, file)
@@ -54,6 +57,7 @@ class Folder:
                 problem.__cause__ = error
                 on_error(problem)
                 continue
+            modules.append((module, file))
             for runner_class in _runners(module):
                 name = vars(runner_class).get("__runner_name__", runner_class.__name__)
                 if name in found:
@@ -62,6 +66,11 @@ class Folder:
                         "Rename one."
                     )
                 found[name] = runner_class, file
+        for module, file in modules:  # last, since a later file may use a mixin
+            for problem in _strays(module, file):
+                if on_error is None:
+                    raise problem
+                on_error(problem)
         return [runner_class for runner_class, _ in found.values()]
 
     def unload(self) -> None:
@@ -110,6 +119,37 @@ def _runners(module: ModuleType) -> list[type[Runner]]:
         and not value.__name__.startswith("_")
         and not _is_abstract(value)
     ]
+
+
+def _strays(module: ModuleType, file: str) -> Iterator[LoadError]:
+    """Schedules and other sources that belong to no runner, and so would never fire."""
+    for name, value in list(vars(module).items()):
+        if name.startswith("_") or not issubclass(type(value), type | FunctionType):
+            continue
+        if value.__module__ != module.__name__:
+            continue
+        if isinstance(value, type):
+            members = [] if _leads_to_runner(value) else vars(value).values()
+            fix = f"Write `class {name}(Runner):`."
+        else:
+            members = [] if _is_a_method(value) else [value]
+            fix = "Make it a method of a Runner subclass."
+        for member in members:
+            if (marks := marks_of(member)) and (marks.sources or marks.first_run):
+                line = getattr(getattr(member, "__code__", None), "co_firstlineno", 1)
+                yield LoadError(
+                    f"{_shown(file)}:{line}: {name} is in no runner, so it would never fire. {fix}"
+                )
+                break
+
+
+def _leads_to_runner(owner: type) -> bool:
+    return issubclass(owner, Runner) or any(map(_leads_to_runner, type.__subclasses__(owner)))
+
+
+def _is_a_method(function: object, owner: type[Runner] = Runner) -> bool:
+    is_own = any(function_of(member) is function for member in vars(owner).values())
+    return is_own or any(_is_a_method(function, each) for each in owner.__subclasses__())
 
 
 def _is_abstract(runner_class: type) -> bool:

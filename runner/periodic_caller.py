@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,11 +16,16 @@ from runner.schedules import resolve_zone
 from runner.sources.schedule import ScheduleMark, coming_slots
 
 if TYPE_CHECKING:
+    import logging
+    import os
+
+    from runner.clock import Clock
     from runner.daemon.daemon import Daemon
     from runner.daemon.lifecycle import Lifecycle
     from runner.durations import Duration
     from runner.schedules import Zone
     from runner.sources.timetable import Timetable
+    from runner.stores.protocol import Store
 
 MOST_UPCOMING = 100_000
 
@@ -35,10 +40,24 @@ class PeriodicCaller(Caller):
         *runners: Runner | type[Runner],
         tz: Zone = None,
         queues: str | Collection[str] | None = None,
-        **caller_options: Any,
+        store: str | os.PathLike[str] | Store | Callable[[], Store] | None = None,
+        workers: int = 10,
+        max_attempts: int = 10,
+        graceful: bool = True,
+        logger: logging.Logger | None = None,
+        naming: Callable[[Runner], str] | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self._queues = options.queue_names(queues)
-        super().__init__(**caller_options)
+        super().__init__(
+            store=store,
+            workers=workers,
+            max_attempts=max_attempts,
+            graceful=graceful,
+            logger=logger,
+            naming=naming,
+            clock=clock,
+        )
         if tz is not None:
             self.engine.zone = resolve_zone(tz, "PeriodicCaller(tz)")
         self.add(*runners)

@@ -128,7 +128,15 @@ class Registry:
         for tag in tags:
             if tag not in self.by_tag:
                 raise unknown("tag", tag, list(self.by_tag), f"{handler.name}, {where}")
-        return self.tagged(tags)
+        targets = self.tagged(tags)
+        for target in targets:
+            if not target.marks.then:
+                target.refuse_yielding()
+        return targets
+
+    def steps(self, head: Handler) -> list[Handler]:
+        """The handler, and then the rest of its chain by priority."""
+        return [head, *sorted(self.reachable([head]) - {head}, key=by_rank)]
 
     def reachable(self, heads: Iterable[Handler]) -> set[Handler]:
         """The handlers and all that their chains lead to. Refuses an unknown target or a cycle."""

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support import write
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,9 +20,11 @@ def blocks(page):
 
 
 @named([page for page in PAGES if blocks(page)])
-def test_examples_run_and_print_what_follows_them(page, script):
+def test_examples_run_and_print_what_follows_them(page, script, tmp_path):
     for _, source, _ in blocks(page):
         compile(source, page.name, "exec")
+        if file := re.match(r"# (\S+\.py)\n", source):  # the reader is told to save it
+            write(tmp_path / file[1], source)
     runnable = [(source, output) for skipped, source, output in blocks(page) if not skipped]
     program = script("\n".join(source for source, _ in runnable))
     assert program.wait() == 0, program.err

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from runner.cli import settings
 from runner.errors import UsageError, expected
 from runner.handler import Handler
-from runner.registry import Registry, by_rank
+from runner.registry import Registry
 from runner.signatures import REQUIRED, annotation_of
 
 
@@ -120,7 +120,7 @@ class Converter:
         return first[1] if first else value[-1] if is_text else value
 
     def _declaration(self, head: Handler, name: str) -> Declared | None:
-        for step in (head, *sorted(self._registry.reachable([head]) - {head}, key=by_rank)):
+        for step in self._registry.steps(head):
             for parameter in step.signature.parameters:
                 if parameter.name == name:
                     annotation, default = annotation_of(parameter, step.signature), parameter.default

@@ -50,7 +50,10 @@ class Project:
 
         files: dict[str, str] = {}
         for path in self._dirs:
-            self._folders.append(folder := Folder(path))
+            try:
+                self._folders.append(folder := Folder(path))
+            except LoadError as problem:
+                raise LoadError(f"{problem} Name another with --dir, or make one with `runner init`.") from None
             for runner_class in folder.load(self._recursive, refuse):
                 try:
                     _add(caller, runner_class, folder, files)

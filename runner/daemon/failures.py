@@ -6,6 +6,7 @@ import threading
 from functools import partial
 from typing import TYPE_CHECKING
 
+from runner.daemon.firing import Firing
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run
 from runner.handler import Handler
@@ -31,13 +32,13 @@ class Failures:
         state.streak += 1
         policy = state.marks.max_failures
         is_tolerated = policy is not None or origin.marks.max_failures is not None
-        if in_lane and not is_tolerated:
-            tracebacks.free_locals(error) if self._errors.offer(error, run) else self.crash(error, run)
+        if in_lane and not is_tolerated and not self._errors.has_callbacks:
+            self.crash(error, run)
             return
         is_last = policy is not None and state.streak >= policy.failures and not state.gave_up
         if is_last and policy is not None and not policy.stop:  # first, so that a callback can `resume`
             self._give_up(run, origin)
-        self._errors.report(error, run, keep=keep and not is_tolerated)
+        self._errors.report(error, run, keep and not is_tolerated, self._record_alert)
         if is_last and policy is not None and policy.stop:
             self.crash(error)
 
@@ -78,8 +79,15 @@ class Failures:
         daemon.log.error("%s, so the sources of %s have ended until it is resumed", reason, origin.name)
         daemon.refresh()
 
+    def _record_alert(self, run: Run, error: BaseException | None) -> None:
+        """An alert cannot tell of its own failure, so history must."""
+        if self._daemon.history is not None:
+            text = None if error is None else tracebacks.full_text(error)
+            firing = Firing(self._daemon, run.state, "failure", lambda firing: None)
+            firing.record(run, "succeeded" if error is None else "failed", text)
+
     def _deliver(self, run: Run, error: BaseException, keep: bool) -> None:
         try:
-            self._errors.report(error, run, keep)
+            self._errors.report(error, run, keep, self._record_alert)
         finally:
             self._daemon.forget(run)

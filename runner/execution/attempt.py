@@ -20,20 +20,35 @@ _DYING_SECONDS = 0.05
 class Body:
     """A handler's code that is running elsewhere: on the event loop, or on a helper thread."""
 
-    __slots__ = ("_deadline", "_error", "_given_up", "_result", "done", "run")
+    __slots__ = ("_deadline", "_error", "_given_up", "_result", "_timeout", "done", "run")
 
     def __init__(self, run: Run, timed: bool = True) -> None:
-        timeout = run.state.marks.timeout if timed else None
+        self._timeout = run.state.marks.timeout if timed else None
         self.run = run
         self.done = Latch()
-        self._deadline = None if timeout is None else run.chain.engine.monotonic() + timeout
+        self._deadline: float | None = None
+        if not run.state.marks.process:  # whose wait for a child is not the handler's doing
+            self.start_clock()
         self._result: Any = None
         self._error: BaseException | None = None
         self._given_up = False
 
+    def start_clock(self) -> None:
+        if self._timeout is not None:
+            self._deadline = self.run.chain.engine.monotonic() + self._timeout
+
     @property
     def time_left(self) -> float | None:
-        return None if self._deadline is None else max(0, self._deadline - self.run.chain.engine.monotonic())
+        """Until the clock has started, only how long it is safe to sleep."""
+        return (
+            self._timeout
+            if self._deadline is None
+            else max(0, self._deadline - self.run.chain.engine.monotonic())
+        )
+
+    @property
+    def is_pending(self) -> bool:
+        return not self.done.is_open and self.time_left != 0
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         self._result, self._error = result, error
@@ -47,7 +62,9 @@ class Body:
         run = self.run
         clock = run.chain.engine.clock
         try:
-            if not self.done.wait(clock, self.time_left):
+            while self.is_pending:
+                self.done.wait(clock, self.time_left)
+            if not self.done.is_open:
                 limit = in_words(run.state.marks.timeout or 0)
                 raise HandlerTimeout(
                     f"{run.state.handler.name} took longer than its @timeout of {limit}. "
@@ -98,15 +115,17 @@ def _start(run: Run) -> Any:
     state = run.state
     if state.marks.timeout is None:
         result = _call(run)
-        if type(result) is CoroutineType or (state.handler.may_await and isinstance(result, Awaitable)):
-            return _on_loop(Body(run), result)
-        return result
+        return _on_loop(Body(run), result) if result is not None and _is_to_await(run, result) else result
     body, engine = Body(run), run.chain.engine
     engine.context(run)  # before another thread can ask for it
     if state.handler.is_async and not state.marks.process:
         return _on_loop(body, _call(run))
     engine.helpers.submit(partial(copy_context().run, _on_helper, body))
     return body
+
+
+def _is_to_await(run: Run, result: Any) -> bool:
+    return type(result) is CoroutineType or (run.state.handler.may_await and isinstance(result, Awaitable))
 
 
 def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
@@ -116,10 +135,8 @@ def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
 
 def _on_helper(body: Body) -> None:
     try:
-        result = _call(body.run)
-        if type(result) is CoroutineType or (
-            body.run.state.handler.may_await and isinstance(result, Awaitable)
-        ):
+        result = _call(body.run, body.start_clock)
+        if _is_to_await(body.run, result):
             _on_loop(body, result)
             return
     except BaseException as error:
@@ -128,7 +145,7 @@ def _on_helper(body: Body) -> None:
         body.finish(result)
 
 
-def _call(run: Run) -> Any:
+def _call(run: Run, child_is_ready: Callable[[], None] | None = None) -> Any:
     state = run.state
     signature, arguments = state.signature, run.arguments
     for name in signature.required:
@@ -137,7 +154,7 @@ def _call(run: Run) -> Any:
     if state.supplied:
         arguments = _with_supplied(run)
     if state.marks.process:
-        return run.chain.engine.processes.call(run, arguments)
+        return run.chain.engine.processes.call(run, arguments, child_is_ready)
     if signature.parameters or signature.takes_any:
         result = signature.call(state.handler.function, arguments)
     else:

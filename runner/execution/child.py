@@ -103,22 +103,16 @@ def _die_with_parent() -> None:
     kill_group(os.getpid())
 
 
-def _open(folders: dict[str, str]) -> None:
-    for package, folder in folders.items():
-        if package not in folder_imports.folders:
-            folder_imports.open_package(folder, package)
-
-
-def learn(folders: dict[str, str], runner_class: bytes) -> None:
+def learn(packages: dict[str, folder_imports.Package], runner_class: bytes) -> None:
     """Import a runner's module ahead of its first run."""
-    _open(folders)
+    for name, package in packages.items():
+        folder_imports.adopt(name, package)
     with suppress(Exception, SystemExit):  # `work` meets the same error, and reports it
         pickle.loads(runner_class)
 
 
-def work(handler: str, folders: dict[str, str], request: bytes) -> Reply:
+def work(handler: str, request: bytes) -> Reply:
     global _asked_to_end
-    _open(folders)
     try:
         return Reply(_pickled(handler, _call(_received(handler, request))), None, _has_strays())
     except BaseException as error:
@@ -186,7 +180,7 @@ def _call(request: Request) -> Any:
     supplied = {"ctx": context} if request.wants_context else {}
     result = read_signature(method).call(method, request.arguments | supplied)
     if isinstance(result, Awaitable | AsyncIterator):
-        return _event_loop().run(_awaited(result))
+        return _event_loop().run(_awaited(result, context))
     return list(result) if isinstance(result, GeneratorType) else result
 
 
@@ -197,5 +191,7 @@ def _event_loop() -> asyncio.Runner:
     return asyncio.Runner()
 
 
-async def _awaited(result: Awaitable[Any] | AsyncIterator[Any]) -> Any:
-    return await result if isinstance(result, Awaitable) else [item async for item in result]
+async def _awaited(result: Awaitable[Any] | AsyncIterator[Any], context: Context) -> Any:
+    value = await result if isinstance(result, Awaitable) else [item async for item in result]
+    await context.refuse_unawaited()
+    return value

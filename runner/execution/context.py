@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
 from runner.durations import seconds
+from runner.errors import UsageError
 
 if TYPE_CHECKING:
     import logging
@@ -35,6 +36,7 @@ class Context:
     logger: logging.Logger | None = None
     #: Whether `sh` gives each command a process group of its own.
     groups_commands = True
+    _unawaited: tuple[tuple[Coroutine[Any, Any, Any], str], ...] = ()
     #: Whether `sh` has killed a command, whose own children outlive it unless it had a group.
     killed_command = False
 
@@ -69,7 +71,11 @@ class Context:
     def sleep(self, duration: Duration) -> Any:
         """Sleep, but wake when cancelled; answer True if the whole time passed. Await it in a coroutine."""
         length = seconds(duration, "ctx.sleep(duration)")
-        return self._sleep_on_loop(length) if self._in_coroutine() else self._sleep(length)
+        return (
+            self._to_await(self._sleep_on_loop(length), "sleep")
+            if self._in_coroutine()
+            else self._sleep(length)
+        )
 
     def sh(
         self,
@@ -88,7 +94,7 @@ class Context:
 
         limit = None if timeout is None else seconds(timeout, "ctx.sh(timeout)", allow_zero=False)
         prepared = Command(self, command, limit, cwd, env, input)
-        return prepared.run_off_loop() if self._in_coroutine() else prepared.run()
+        return self._to_await(prepared.run_off_loop(), "sh") if self._in_coroutine() else prepared.run()
 
     def cancel(self) -> None:
         """Ask the handler to end."""
@@ -126,6 +132,25 @@ class Context:
             for hook, registered in hooks:
                 registered.remove(hook)
 
+    async def refuse_unawaited(self) -> None:
+        """A coroutine handler has returned. It did not succeed if it left out an `await`."""
+        import asyncio
+
+        if any(_is_unstarted(coroutine) for coroutine, _ in self._unawaited):
+            await asyncio.sleep(0)  # one that was given to a task starts now
+        unawaited, self._unawaited = self._unawaited, ()
+        for coroutine, name in unawaited:
+            if _is_unstarted(coroutine):
+                coroutine.close()
+                raise UsageError(f"{self.handler} never awaited ctx.{name}(). Write `await ctx.{name}(...)`.")
+
+    def _to_await(self, coroutine: Coroutine[Any, Any, Any], name: str) -> Coroutine[Any, Any, Any]:
+        self._unawaited = (
+            *(each for each in self._unawaited[:1] if _is_unstarted(each[0])),
+            (coroutine, name),
+        )
+        return coroutine
+
     def _in_coroutine(self) -> bool:
         return running_loop() not in (None, self._blocked_loop)
 
@@ -155,6 +180,12 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<Context of {self.handler}, attempt {self.attempt}>"
+
+
+def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:
+    from inspect import CORO_CREATED, getcoroutinestate
+
+    return getcoroutinestate(coroutine) == CORO_CREATED
 
 
 def running_loop() -> Any:

@@ -128,6 +128,7 @@ class Coroutines:
         with context.hooked(kill=lambda: call_on_loop(loop, task.cancel)):
             try:
                 result = await awaitable
+                await context.refuse_unawaited()
             except GeneratorExit:
                 raise
             except asyncio.CancelledError as error:

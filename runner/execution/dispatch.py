@@ -12,11 +12,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from opcode import opmap
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.errors import Stop
 from runner.execution import shutdown, tracebacks
 from runner.execution.direct import launcher
+from runner.execution.run import Chain, Run
 from runner.handler import Handler
 from runner.options import LONGEST_NAME
 from runner.signatures import REQUIRED
@@ -63,6 +66,8 @@ _BETWEEN = """
             settle(seat)
         """
 
+_CALLING = frozenset(code for name, code in opmap.items() if name.startswith("CALL"))
+
 #: Selections past this many, beyond two for each handler, are run one handler at a time.
 _SPARE_PLANS = 1000
 
@@ -103,6 +108,8 @@ class Plan:
             "signals": shutdown.signals,
             "settle": shutdown.settle,
             "Stop": Stop,
+            "Coroutine": CoroutineType,
+            "wait_for": self._wait_for,
         }
         exec(compile(self._source(), tracebacks.GENERATED, "exec"), self._names)
         self.dispatch: Dispatch = self._names["dispatch"]
@@ -124,7 +131,7 @@ class Plan:
         self._names[f"handler_{index}"] = handler.function
         if handler.signature.takes_any or any(kind in ("rest", "keyword") for _, kind, *_ in parameters):
             self._names[f"bind_{index}"] = handler.signature.call
-            return _CALL.format(call=f"bind_{index}(handler_{index}, arguments)")
+            return self._awaiting_source(index, f"bind_{index}(handler_{index}, arguments)")
         values = []
         for number, (name, _, default, _) in enumerate(parameters):
             if default is REQUIRED or name in variables:
@@ -132,7 +139,17 @@ class Plan:
             else:
                 self._names.update({f"name_{index}_{number}": name, f"default_{index}_{number}": default})
                 values.append(f"arguments.get(name_{index}_{number}, default_{index}_{number})")
-        return _CALL.format(call=f"handler_{index}({', '.join(values)})")
+        return self._awaiting_source(index, f"handler_{index}({', '.join(values)})")
+
+    def _awaiting_source(self, index: int, call: str) -> str:
+        """A plain method may return a coroutine, as in `return self.fetch()`, unless it calls nothing."""
+        if not _CALLING.isdisjoint(self._handlers[index].function.__code__.co_code[::2]):
+            call = f"result if type(result := {call}) is not Coroutine else wait_for(result, {index})"
+        return _CALL.format(call=call)
+
+    def _wait_for(self, coroutine: Awaitable[Any], index: int) -> Any:
+        engine = self._engine
+        return engine.wait_on_loop(coroutine, Run(engine.states[self._handlers[index]], {}, Chain(engine)))
 
     def _free_seat(self) -> Seat:
         """For a call that comes beside another, or inside one."""

@@ -167,14 +167,14 @@ class Engine:
                 context.cancelled, context.aborted = True, chain.aborted
         return context
 
-    def wait_on_loop(self, awaitable: Awaitable[Any], run: Run) -> None:
-        """Await a callback's coroutine where the run's own would be."""
+    def wait_on_loop(self, awaitable: Awaitable[Any], run: Run) -> Any:
+        """Await a coroutine where the run's own would be."""
         body = Body(Run(run.state, {}, Chain(self)), timed=False)
         body.run.outer = run
         if run.chain.loop is not None and run.chain.loop.is_running():
             body.run.chain.loop = run.chain.loop
         self.coroutines.start(body, awaitable)
-        body.collect()
+        return body.collect()
 
     def cancel(self, chain: Chain | None = None) -> None:
         """Ask one chain's runs to end, or at shutdown everyone's: `ctx.cancelled`, and no more retries."""

@@ -8,7 +8,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import suppress
 from multiprocessing.context import SpawnContext
@@ -24,6 +24,8 @@ from runner.execution.run import Run
 from runner.execution.shell import describe_exit, kill_group
 
 Answer = TypeVar("Answer")
+
+_IMPORT_SECONDS = 300
 
 shutdown.hook_exit()  # again, so that it comes before the executor's own hook, which waits for children
 
@@ -64,19 +66,34 @@ class _Child:
         self.process = spawner.process
         self.killed = False
         self._known: set[type] = set()
+        self._packages: set[str] = set()
 
-    def learn(self, runner_class: type) -> None:
-        if runner_class not in self._known:
-            _result(
-                self.executor.submit(child.learn, folder_imports.folders.copy(), pickle.dumps(runner_class))
-            )
+    def work(
+        self, context: Context, runner_class: type, request: bytes, is_ready: Callable[[], None] | None
+    ) -> child.Reply:
+        with context.hooked(kill=self.kill):
+            self._learn(context.handler, runner_class)
+            if is_ready is not None:
+                is_ready()
+            with context.hooked(wake=self.ask_to_end):
+                reply = self.executor.submit(child.work, context.handler, request)
+                child_logs.relay(self._logs, self.process.sentinel, context.log.logger)
+                return _result(reply)
+
+    def _learn(self, handler: str, runner_class: type) -> None:
+        packages = {
+            name: each for name, each in folder_imports.packages.copy().items() if name not in self._packages
+        }
+        if packages or runner_class not in self._known:
+            copies = {name: each.copy() for name, each in packages.items()}
+            imported = self.executor.submit(child.learn, copies, pickle.dumps(runner_class))
+            if not wait([imported], _IMPORT_SECONDS).done:
+                raise ProcessError(
+                    f"{handler}: its child process was still importing after {_IMPORT_SECONDS} s."
+                )
+            imported.result()
             self._known.add(runner_class)
-
-    def work(self, context: Context, request: bytes) -> child.Reply:
-        with context.hooked(wake=self.ask_to_end, kill=self.kill):
-            reply = self.executor.submit(child.work, context.handler, folder_imports.folders.copy(), request)
-            child_logs.relay(self._logs, self.process.sentinel, context.log.logger)
-            return _result(reply)
+            self._packages.update(packages)
 
     def ask_to_end(self) -> None:
         if self.process.pid and hasattr(os, "killpg"):
@@ -101,24 +118,22 @@ class Processes:
         self._idle: list[_Child] = []
         self._closed = False
 
-    def call(self, run: Run, arguments: Mapping[str, Any]) -> Any:
+    def call(self, run: Run, arguments: Mapping[str, Any], is_ready: Callable[[], None] | None) -> Any:
         context = run.chain.engine.context(run)
         request = _request(run, arguments, context)
         with self._places:
+            if context.aborted:
+                raise ProcessError(f"{context.handler} was given up while it waited for a child process.")
             worker = self._take(context.handler)
             try:
-                # A child is not killed while it imports, or a shorter timeout could never be met.
-                worker.learn(type(run.state.handler.runner))
-                reply = None if context.aborted else worker.work(context, request)
+                reply = worker.work(context, type(run.state.handler.runner), request, is_ready)
             except BaseException as error:
                 worker.end()
                 if not isinstance(error, BrokenExecutor):
                     raise
                 ending = describe_exit(worker.process.exitcode or 0)
                 raise ProcessError(f"{context.handler}: its child process {ending}.") from None
-            worker.end() if reply and reply.has_strays else self._put_back(worker)
-        if reply is None:
-            raise ProcessError(f"{context.handler} was given up before its child process was ready.")
+            worker.end() if reply.has_strays else self._put_back(worker)
         return child.unpack(reply, context.handler)
 
     def close(self) -> None:

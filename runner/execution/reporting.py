@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _reporting: ContextVar[bool] = ContextVar("runner.reporting", default=False)
 is_reporting = _reporting.get
 
+#: Hears how each run of an `@on_failure` handler ended.
+Alerted = Callable[[Run, BaseException | None], object]
+
 
 class Errors:
     def __init__(self, engine: Engine, logger: logging.Logger | None) -> None:
@@ -47,19 +50,22 @@ class Errors:
             raise expected("on_error(callback)", "a function of the error, and perhaps `ctx`", callback)
         self._callbacks.append((callback, signature, names[0]))
 
-    def offer(self, error: BaseException, run: Run) -> bool:
-        """Give the error to the callbacks, and answer whether they took it."""
-        if _reporting.get():
-            return False
-        token = _reporting.set(True)
-        try:
-            return self._tell_callbacks(error, run)
-        finally:
-            _reporting.reset(token)
+    @property
+    def has_callbacks(self) -> bool:
+        return bool(self._callbacks or self._engine.registry.failure_handlers)
 
-    def report(self, error: BaseException, run: Run, keep: bool = True) -> None:
-        """If no callback takes the error, log it, and with `keep` save it for `join`."""
-        if not self.offer(error, run):
+    def report(
+        self, error: BaseException, run: Run, keep: bool = True, alerted: Alerted | None = None
+    ) -> None:
+        """Give the error to the callbacks. Unless all take it, log it, and `keep` it for `join`."""
+        taken = False
+        if not _reporting.get():
+            token = _reporting.set(True)
+            try:
+                taken = self._tell_callbacks(error, run, alerted)
+            finally:
+                _reporting.reset(token)
+        if not taken:
             self.log_failure(run, error)
             if keep and self._unseen:
                 self._more_unseen += 1
@@ -95,7 +101,7 @@ class Errors:
         tracebacks.trim(error)
         self.log.error(message, run.state.handler.name, exc_info=error, extra=_fields(run))
 
-    def _tell_callbacks(self, error: BaseException, run: Run) -> bool:
+    def _tell_callbacks(self, error: BaseException, run: Run, alerted: Alerted | None) -> bool:
         engine = self._engine
         taken = []
         for callback, signature, name in tuple(self._callbacks):
@@ -110,7 +116,7 @@ class Errors:
                 taken.append(False)
         arguments = {**engine.arguments, "error": error, "handler": run.state.handler.name}
         for handler in engine.registry.failure_handlers:
-            chain = _Alert(engine, error, run)
+            chain = _Alert(engine, error, run, alerted)
             alert = Run(engine.states[handler], arguments, chain)
             chain.start(alert) if handler.thread else finish_here(alert)
             taken.append(not chain.failed)
@@ -123,12 +129,15 @@ class _Alert(Chain):
     source = "failure"
     failed = False
 
-    def __init__(self, engine: Engine, error: BaseException, about: Run) -> None:
+    def __init__(self, engine: Engine, error: BaseException, about: Run, alerted: Alerted | None) -> None:
         super().__init__(engine)
         self._error = error
         self._about = about
+        self._alerted = alerted
 
     def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
+        if self._alerted is not None:
+            self._alerted(run, error)
         if error is not None:
             self.failed = True
             self.engine.errors.report(error, run)

@@ -56,8 +56,7 @@ class Command:
         self._env = None if env is None else {**os.environ, **env}
         self._stdin = None if stdin is None else stdin.encode()
         # Only the program is named: the rest may hold secrets, and errors reach logs.
-        program = _program(command) if isinstance(command, str) else os.fspath(command[0])
-        self._name = f"{context.handler}: the command {program!r}"
+        self._name = f"{context.handler}: the {_describe(command)}"
         self._child: subprocess.Popen[bytes] | None = None
         self._abandoned = False
 
@@ -121,13 +120,19 @@ class Command:
             kill_group(self._child.pid)
 
 
-def _program(line: str) -> str:
-    """The first word of a shell line that sets no variable."""
-    words = shlex.shlex(line, posix=True)
-    words.whitespace_split = True
+def _describe(command: str | Sequence[str | os.PathLike[str]]) -> str:
+    """By the first word that sets no variable."""
+    if not isinstance(command, str):
+        return f"command {os.fspath(command[0])!r}"
+    reader = shlex.shlex(command, posix=True, punctuation_chars=True)
+    reader.whitespace_split = True
+    words = []
     with suppress(ValueError):  # an open quote, which the shell will report
-        return next((word for word in words if "=" not in word), "")
-    return ""
+        for word in reader:
+            words.append(word)
+    is_compound = "\n" in command.strip() or not {";", "&&", "||", "|", "&"}.isdisjoint(words)
+    program = next((word for word in words if "=" not in word), "")
+    return f"{'shell line that starts' if is_compound else 'command'} {program!r}"
 
 
 def _is_word(word: object) -> bool:

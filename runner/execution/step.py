@@ -94,7 +94,7 @@ def live(run: Run) -> Steps:
                 result = attempt(run)
                 if type(result) is Body:
                     body, result = result, None
-                    if chain.frees_thread(run) and not run.blocking:
+                    while body.is_pending and chain.frees_thread(run) and not run.blocking:
                         yield from _wait(run, engine.timer, body.time_left, body.done)
                     result = body.collect()
                 break

@@ -14,6 +14,7 @@ GENERATED = "<runner dispatch>"
 _PACKAGE = os.path.dirname(runner.__file__) + os.sep
 _SUSPENDABLE = 0x20 | 0x80 | 0x200  # a code object's flags for generators and coroutines
 _LONGEST_TEXT = 20_000
+_NOTE = "in handler "
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -35,10 +36,16 @@ def raiser(error: BaseException) -> CodeType | None:
 
 
 def name_handler(error: BaseException, handler: str) -> None:
-    note = f"in handler {handler}"
+    note = _NOTE + handler
     with suppress(AttributeError, TypeError):  # a frozen exception takes no note
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
+
+
+def named_handler(error: BaseException) -> str | None:
+    """The innermost handler that `name_handler` has put on the error."""
+    notes = (note for note in getattr(error, "__notes__", ()) if note.startswith(_NOTE))
+    return next((note.removeprefix(_NOTE) for note in notes), None)
 
 
 def summary(error: BaseException) -> str:

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
 from enum import Enum, EnumType
 from pathlib import PurePath
 from types import UnionType
@@ -20,6 +22,7 @@ import msgspec
 from runner.errors import UsageError, brief
 
 LARGEST_BYTES = 1024 * 1024
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 #: The type of the value of a name, or None.
 Types = Callable[[str], Any]
@@ -98,7 +101,7 @@ def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) 
         if is_equal and not is_enum:
             return False
         with suppress(ValueError):
-            if (kind := types(name)) is not None and _convert_any(plain, kind) == value:
+            if (kind := types(name)) is not None and _in_utc(_convert_any(plain, kind)) == _in_utc(value):
                 return True
         if is_equal:
             return False
@@ -109,6 +112,23 @@ def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) 
     raise UsageError(
         f"{where}: {brief(name)}, a {type(value).__name__}, would not come back equal from the store. {fix}."
     )
+
+
+def _in_utc(value: Any) -> Any:
+    """For comparing: in an hour that the clocks repeat, Python finds no two zones' datetimes equal."""
+    if isinstance(value, datetime):
+        return value - _EPOCH if value.utcoffset() is not None else value
+    if isinstance(value, list | tuple):
+        return isinstance(value, list), [_in_utc(each) for each in value]
+    if isinstance(value, dict):
+        return {
+            _in_utc(key) if isinstance(key, datetime) else key: _in_utc(each) for key, each in value.items()
+        }
+    if isinstance(value, set | frozenset):
+        return {_in_utc(each) if isinstance(each, datetime) else each for each in value}
+    if is_dataclass(value):
+        return type(value), [_in_utc(getattr(value, field.name)) for field in fields(value)]
+    return value
 
 
 def load(text: str, types: Types | None = None) -> dict[str, Any]:

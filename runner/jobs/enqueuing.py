@@ -99,4 +99,5 @@ class Enqueuer:
         if untaken:
             self._shapes.registry.refuse_untaken(untaken, [shape.handler for shape in shapes], which)
         for shape in shapes:
+            shape.handler.refuse_yielding()
             shape.handler.require(arguments)

@@ -11,6 +11,7 @@ from runner import options
 from runner.clock import Clock
 from runner.durations import in_words, seconds
 from runner.errors import JobFailed, StoreUnavailable, UsageError, WaitTimeout, expected, unknown
+from runner.execution.context import running_loop
 from runner.execution.run import current
 from runner.execution.waiting import Latch
 from runner.jobs import codec
@@ -20,6 +21,7 @@ from runner.stores.records import JobRecord, JobState
 
 if TYPE_CHECKING:
     from runner.durations import Duration
+    from runner.execution.engine import Engine
 
 STATES: tuple[JobState, ...] = get_args(JobState)
 _FINISHED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
@@ -119,6 +121,11 @@ class Job:
         limit = float("inf") if timeout is None else seconds(timeout, "wait(timeout)")
         deadline, pause = clock.monotonic() + limit, 0.001
         while not self._has_finished(patient=(left := deadline - clock.monotonic()) > 0):
+            if left > 0 and self._jobs.blocks_its_workers(self.handler):
+                raise UsageError(
+                    f"Job {self.id} needs the event loop that wait() would block. "
+                    "Use `await asyncio.to_thread(job.wait)`."
+                )
             if left <= 0:
                 raise WaitTimeout(
                     f"Job {self.id} ({self.handler}) is still {self.state} after {in_words(limit)}."
@@ -155,10 +162,24 @@ class Job:
 class Jobs:
     """The jobs in a store. It needs none of their handlers."""
 
-    def __init__(self, store: Store, clock: Clock | None = None, shapes: Shapes | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock | None = None,
+        shapes: Shapes | None = None,
+        engine: Engine | None = None,
+    ) -> None:
         self.store = store
         self.clock = clock or Clock()
         self.shapes = shapes
+        self._engine = engine
+
+    def blocks_its_workers(self, name: str) -> bool:
+        """Whether this thread is the event loop on which this process would run that handler."""
+        engine, loop = self._engine, running_loop()
+        if engine is None or loop is None or not engine.daemon or name not in engine.registry.by_name:
+            return False
+        return engine.registry.by_name[name].may_await and engine.coroutines.is_serving(loop)
 
     def get(self, id: int) -> Job:
         record = self.store.queue.get(options.whole_number(id, "a job's id", 0, 2**63 - 1))

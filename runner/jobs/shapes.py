@@ -9,7 +9,7 @@ from typing import Any
 from runner.errors import UsageError
 from runner.handler import Handler
 from runner.jobs import codec
-from runner.registry import Registry, by_rank
+from runner.registry import Registry
 from runner.signatures import Parameter, Signature, annotation_of
 
 
@@ -19,7 +19,7 @@ class Shape:
     def __init__(self, registry: Registry, handler: Handler, default_attempts: int) -> None:
         self.handler = handler
         self._registry = registry
-        self._steps = [handler, *sorted(registry.reachable([handler]) - {handler}, key=by_rank)]
+        self._steps = registry.steps(handler)
         self.takes_any = any(step.signature.takes_any for step in self._steps)
         self.names = frozenset(name for step in self._steps for name in step.signature.names) - {"ctx"}
         self.required = frozenset(handler.signature.required)

@@ -5,6 +5,7 @@ Fields are read and cached one by one, so lines that differ only in their times 
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from datetime import datetime
 from functools import lru_cache
@@ -103,7 +104,9 @@ def _read_line(expression: str) -> _CronLine:
     fields = _NICKNAMES.get(line, line).upper().split()
     if len(fields) != len(_FIELDS):
         fix = 'There is no field for seconds or years: for seconds, use @periodic("10s").'
-        if len(fields) < len(_FIELDS):
+        if len(fields) > len(_FIELDS) and not re.fullmatch(r"[\d*?,/-]+|[A-Z]{3}([,-][A-Z]{3})*", fields[5]):
+            fix = "Leave the command out of the line, and run it in the method with ctx.sh."
+        elif len(fields) < len(_FIELDS):
             fix = 'For a plain interval, use @periodic("15m").'
         raise _BadLine(_FIVE_FIELDS, f"That is {len(fields)}. {fix}")
     return _CronLine(tuple(_respell(index, field) for index, field in enumerate(fields)))

@@ -30,6 +30,10 @@ def every(interval: object, *, offset: Duration = 0, align: bool = True, where: 
             raise expected(_option(where, "align"), "True with a rule, which names its own times", align)
         return rule_pattern(interval, shift, _option(where, "interval"))
 
+    if callable(interval):
+        raise expected(
+            _option(where, "interval"), "a duration", interval, "It needs parentheses and a value."
+        )
     if isinstance(interval, str) and ("*" in interval or interval.startswith("@")):
         raise expected(_option(where, "interval"), "a duration", interval, "For a cron line, use @cron.")
     length = round(seconds(interval, _option(where, "interval"), allow_zero=False) * SECOND)

@@ -72,6 +72,8 @@ def _unknown_zone(text: str, where: str) -> UsageError:
     for name in names:
         if name.lower().endswith(city):
             return UsageError(f"{where}: unknown time zone {brief(text)}. Did you mean {name!r}?")
+    if text.isalpha() and len(text) <= 4 and text.upper().endswith("T"):  # the nearest name is another zone
+        return expected(where, 'a zone such as "America/Los_Angeles"', text, "An abbreviation is ambiguous.")
     return unknown("time zone", text, names, where)
 
 

@@ -181,7 +181,7 @@ class Store(Protocol):
     def join(self, profile: str) -> int:
         """Register a peer that lives as long as this process does. Its id is never used again."""
 
-    def heartbeat(self, peer: int, vitals: str, profile: str | None = None) -> Pulse:
+    def heartbeat(self, peer: int, vitals: str) -> Pulse:
         """Say that the peer is alive; peers do at least every 5 s. Need not be durable."""
 
     def leave(self, peer: int) -> None:

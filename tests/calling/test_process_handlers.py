@@ -74,6 +74,19 @@ RUNNERS = """
             return "made it"
 
         @process
+        @thread
+        def on_hold(self, folder, name):
+            (folder / name).touch()
+            while not (folder / "go").exists():
+                time.sleep(0.05)
+
+        @process
+        @thread
+        @timeout(2)
+        def on_patient(self):
+            return "made it"
+
+        @process
         @timeout(1)
         def on_hang(self, file):
             file.write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '1000']).pid}")
@@ -272,3 +285,26 @@ def test_a_childs_log_records_are_written_by_the_parent(caller, caplog):
     assert (own.name, own.getMessage(), own.handler) == ("runner", "3 rows", "Heavy.on_log")
     assert own.process != os.getpid() and "lock" in own.lock
     assert other.name == "library" and other.getMessage() == "x" * 200_000 + "\nKeyError: 'k'"
+
+
+def test_a_child_runs_the_code_that_was_loaded_not_what_is_on_disk_now(tmp_path):
+    helper = write(tmp_path / "_words.py", "WORD = 'loaded'")
+    method = "  @runner.process\n  def on_say(self): return _words.WORD"
+    source = f"import runner, _words\nclass A(runner.Runner):\n{method}"
+    file = write(tmp_path / "a.py", source)
+    with Caller(*load_dir(tmp_path)) as caller:
+        file.write_text("a broken edit")
+        helper.unlink()
+        assert caller.run("say") == ["loaded"]
+
+
+def test_the_wait_for_a_child_does_not_count_towards_the_timeout(Heavy, tmp_path):
+    places = max(4, os.cpu_count())
+    with Caller(Heavy) as caller:
+        holders = [caller.run("hold", folder=tmp_path, name=str(number))[0] for number in range(places)]
+        wait_until(lambda: len(list(tmp_path.iterdir())) == places)
+        (queued,) = caller.run("patient")
+        wait_until(lambda: caller.status()["Heavy.on_patient"].busy > 3)
+        (tmp_path / "go").touch()
+        assert queued.result(PATIENCE) == "made it"
+        assert not any(holder.exception(PATIENCE) for holder in holders)

@@ -16,7 +16,8 @@ class Job(Runner):
         print("began")
         ctx.sleep(1000)
         print("cancelled")
-        time.sleep(float(os.environ.get("STUCK", 0)))
+        while "STUCK" in os.environ:
+            time.sleep(0.05)  # Python misses a signal that lands just before one long sleep
 
     @thread
     def on_follow(self):
@@ -55,7 +56,7 @@ def test_a_signal_lets_the_chain_end_and_then_acts(script, number, ending):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("ending", ["caller.run()", "caller.start().wait()"])
 def test_a_second_signal_acts_at_once(script, number, ending):
-    child = script(program(ending), env={"STUCK": "1000"})
+    child = script(program(ending), env={"STUCK": "1"})
     child.expect("began")
     child.signal(number)
     child.expect("cancelled")

@@ -16,6 +16,7 @@ from runner.caller import Caller
 from runner.cli import arguments, flags
 from runner.cli.project import Project
 from runner.errors import UsageError, suggestion, unknown
+from runner.execution import tracebacks
 from runner.execution.context import Context
 from runner.handler import Handler
 from runner.registry import Registry, by_rank
@@ -68,6 +69,8 @@ def run_command(
         calls = {handler: arguments.Converter(registry, [handler]).values(given) for handler in handlers}
         for handler in handlers:
             handler.require(given, "Give it with --arg NAME=VALUE.")
+            if not handler.marks.then:
+                handler.refuse_yielding()
         if "logging" in sys.modules or any(map(_may_log, caller.handlers)):
             report.logs()
         for handler, values in calls.items():
@@ -131,14 +134,7 @@ class _Report:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if not isinstance(error, SystemExit) or error.code:
-                self.failed = True
-                self.logs().log_failure(error, {"handler": _culprit(error, handler)})
+            self.failed = True
+            self.logs().log_failure(error, {"handler": tracebacks.named_handler(error) or handler.name})
             return False
         return True
-
-
-def _culprit(error: BaseException, head: Handler) -> str:
-    """The step of the chain that failed, which the library names in a note."""
-    notes = (note for note in getattr(error, "__notes__", ()) if note.startswith("in handler "))
-    return next(notes, head.name).removeprefix("in handler ")

@@ -31,10 +31,10 @@ class PeerTests:
         assert store.heartbeat(peer, "well\0").known
         (listed,) = store.peers()
         assert listed[:3] == (peer, "first\0", "well\0") and 0 <= listed.silent_for < 30
-        store.heartbeat(peer, "", "second")
+        store.heartbeat(peer, "")
         store.close()
         assert store.rescue() == 0
-        assert store.peers()[0][:3] == (peer, "second", "")
+        assert store.peers()[0][:3] == (peer, "first\0", "")
         store.leave(peer)
         store.leave(peer)
         assert store.peers() == []

@@ -50,10 +50,9 @@ class SqlStore(ABC):
             tx.run("UPDATE peers SET profile = ? WHERE id = ?", pack(profile), peer)
             return peer
 
-    def heartbeat(self, peer: int, vitals: str, profile: str | None = None) -> Pulse:
+    def heartbeat(self, peer: int, vitals: str) -> Pulse:
         with self._database.write() as tx:
-            sql = "UPDATE peers SET vitals = ?, profile = coalesce(?, profile) WHERE id = ?"
-            if not tx.run(sql, pack(vitals), pack(profile), peer):
+            if not tx.run("UPDATE peers SET vitals = ? WHERE id = ?", pack(vitals), peer):
                 return Pulse(False)
             self._touch(tx, peer)
             cancelled = tx.rows("SELECT id FROM jobs WHERE peer = ? AND abort_requested", peer)

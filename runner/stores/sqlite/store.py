@@ -49,8 +49,8 @@ class SqliteStore(SqlStore):
     def _alive(self, peer: int, silent_for: float) -> bool:
         return self.liveness.alive(peer, silent_for)
 
-    def heartbeat(self, peer: int, vitals: str, profile: str | None = None) -> Pulse:
-        pulse = super().heartbeat(peer, vitals, profile)
+    def heartbeat(self, peer: int, vitals: str) -> Pulse:
+        pulse = super().heartbeat(peer, vitals)
         if not pulse.known:
             self.liveness.release(peer)
         return pulse
