@@ -72,6 +72,10 @@ class Presence:
         """Whether the store still has the peer as alive."""
         return any(each.id == peer for each in self._store.peers())
 
+    def others(self) -> dict[int, bulletin.Profile]:
+        """The other live daemons and workers."""
+        return {each.id: json.loads(each.profile) for each in self._store.peers() if each.id != self.peer}
+
     def leave(self) -> None:
         if self._stop_listening is not None:
             self._stop_listening()

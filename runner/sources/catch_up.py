@@ -6,51 +6,136 @@ import math
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runner.errors import MissedRun
 from runner.handler import Handler
 
 if TYPE_CHECKING:
+    from runner.daemon.presence import Presence
     from runner.sources.timetable import Entry, Member, Timetable
+    from runner.stores.protocol import Memory
 
 
-def catch_up(timetable: Timetable, newest: Mapping[str, float]) -> None:
-    """Run or report each handler's newest missed slot. `newest` holds the last that any caller dealt with."""
-    daemon = timetable.daemon
-    if daemon.presence is None:
-        return
-    now = daemon.started_at
-    missed: dict[tuple[Handler, str], tuple[float, Entry, Member]] = {}
-    for entry in timetable.entries.values():
-        latest = entry.schedule.latest(0, now) if entry.rules.shared else None
-        for member in entry.members if latest is not None else ():
-            key = member.handler, entry.rules.stream
-            last = newest.get(member.handler.name + entry.rules.stream, now)
-            if last < member.turnstile.state.since:
-                member.turnstile.state.since, member.turnstile.state.whole = last, True
-            assert latest is not None
-            if latest > (missed[key][0] if key in missed else last):
-                missed[key] = latest, entry, member
-    for slot, entry, member in sorted(missed.values(), key=lambda each: each[2].rank):
-        handler, occasion = member.handler, entry.occasion(slot)
-        if handler.name in daemon.presence.rescheduled:  # written down, or the next start would make it up
-            member.turnstile.write_off(occasion, "skipped", "Its schedule has changed since.")
-            continue
-        following = min((each.schedule.after(now) or math.inf) for each in timetable.by_handler[handler])
-        if daemon.holds.holds(handler.name) or _worth_running(
-            member.mark.catch_up, now - slot, following - now
+class _Gap(NamedTuple):
+    """A handler's newest slot before the start, which no caller had dealt with by then."""
+
+    slot: float
+    entry: Entry
+    member: Member
+    #: The live daemons that were up at the slot, and may have it queued or in its jitter.
+    witnesses: frozenset[int] = frozenset()
+
+    @property
+    def key(self) -> str:
+        return self.member.handler.name + self.entry.rules.stream
+
+
+class CatchUp:
+    """Made before anything runs. Runs or reports each handler's newest missed slot."""
+
+    def __init__(
+        self, timetable: Timetable, presence: Presence, memory: Memory, newest: Mapping[str, float]
+    ) -> None:
+        self._timetable, self._presence, self._memory = timetable, presence, memory
+        self._daemon = daemon = timetable.daemon
+        #: By handler, the last slot that any caller dealt with.
+        self._last: dict[Handler, float] = {}
+        self._gaps = self._find_gaps(newest)
+        self._waiting: list[_Gap] = []
+        #: Those whose `@first_run` covers the time since that slot.
+        self._standing_in = {
+            gap.member.handler
+            for gap in self._gaps
+            if gap.member.handler.marks.first_run and not gap.witnesses
+        }
+        for handler in self._standing_in:
+            daemon.turnstiles[handler].state.since = self._last[handler]
+
+    def start(self) -> None:
+        """The `@first_run` handlers have run. Call it under the daemon's lock."""
+        for handler, last in self._last.items():
+            if handler not in self._standing_in:
+                self._go_back(handler, last)
+        for gap in self._gaps:
+            if gap.witnesses:
+                state = gap.member.turnstile.state
+                state.since = max(state.since, gap.slot)
+            else:
+                self._close(gap, self._daemon.started_at)
+        self._waiting = [gap for gap in self._gaps if gap.witnesses]
+        self._gaps, self._last = [], {}
+
+    def look_again(self) -> None:
+        """A witness may stop without running its slot, or may have been dead already."""
+        daemon, now = self._daemon, self._daemon.engine.clock.now()
+        if not self._waiting or not daemon.firing:
+            return
+        live = self._presence.others()
+        waiting = [gap for gap in self._waiting if self._following(gap, gap.slot) > now]
+        if orphans := [gap for gap in waiting if gap.witnesses.isdisjoint(live)]:
+            newest = self._memory.slots({})
+            with daemon.lock:
+                for gap in orphans:
+                    if daemon.firing and (last := newest.get(gap.key, now)) < gap.slot:
+                        self._go_back(gap.member.handler, last)
+                        self._close(gap, now)
+        self._waiting = [gap for gap in waiting if not gap.witnesses.isdisjoint(live)]
+
+    def _find_gaps(self, newest: Mapping[str, float]) -> list[_Gap]:
+        now = self._daemon.started_at
+        gaps: dict[str, _Gap] = {}
+        for entry in self._timetable.entries.values():
+            if not entry.rules.shared or (slot := entry.schedule.latest(0, now)) is None:
+                continue
+            for member in entry.members:
+                gap = _Gap(slot, entry, member)
+                last = newest.get(gap.key, now)
+                self._last[member.handler] = min(last, self._last.get(member.handler, last))
+                if slot > (gaps[gap.key].slot if gap.key in gaps else last):
+                    gaps[gap.key] = gap
+        others = [
+            (peer, profile["started_at"], set(profile["handlers"]))
+            for peer, profile in (self._presence.others() if gaps else {}).items()
+            if profile["kind"] == "daemon"
+        ]
+        found = []
+        for gap in sorted(gaps.values(), key=lambda gap: gap.member.rank):
+            name = gap.member.handler.name
+            were_up = (peer for peer, started_at, names in others if started_at < gap.slot and name in names)
+            found.append(gap._replace(witnesses=frozenset(were_up)))
+        return found
+
+    def _go_back(self, handler: Handler, last: float) -> None:
+        state = self._daemon.turnstiles[handler].state
+        if last < state.since:
+            state.since, state.whole = last, True
+
+    def _following(self, gap: _Gap, after: float) -> float:
+        entries = self._timetable.by_handler[gap.member.handler]
+        return min((entry.schedule.after(after) or math.inf) for entry in entries if entry.rules.shared)
+
+    def _close(self, gap: _Gap, now: float) -> None:
+        """A slot that does not run is written down, or the next start would make it up."""
+        daemon, (slot, entry, (_, turnstile, handler, mark), _) = self._daemon, gap
+        occasion = entry.occasion(slot)
+        if handler.name in self._presence.rescheduled:
+            turnstile.write_off(occasion, "skipped", "Its schedule has changed since.")
+        elif handler.marks.first_run:
+            turnstile.write_off(occasion, "skipped", "The run at start-up stood in for it.")
+        elif daemon.holds.holds(handler.name) or _worth_running(
+            mark.catch_up, now - slot, self._following(gap, now) - now
         ):
-            member.turnstile.request(occasion)
-            continue
-        shown = datetime.fromtimestamp(slot, entry.schedule.zone).isoformat(" ")
-        error = MissedRun(
-            f"{handler.name} missed its slot of {shown}, as no caller was running. "
-            "With catch_up=True it would run late."
-        )
-        member.turnstile.write_off(
-            occasion, "missed", str(error), partial(daemon.report, handler, error, False, slot)
-        )
+            turnstile.request(occasion)
+        else:
+            shown = datetime.fromtimestamp(slot, entry.schedule.zone).isoformat(" ")
+            error = MissedRun(
+                f"{handler.name} missed its slot of {shown}, as no caller was running. "
+                "With catch_up=True it would run late."
+            )
+            turnstile.write_off(
+                occasion, "missed", str(error), partial(daemon.report, handler, error, False, slot)
+            )
 
 
 def _worth_running(catch_up: float | bool | None, age: float, until_next: float) -> bool:

@@ -13,6 +13,7 @@ from runner.daemon.source import Source
 from runner.durations import in_words
 from runner.handler import Handler
 from runner.schedules import Schedule, zone_name
+from runner.sources.catch_up import CatchUp
 from runner.sources.forecast import publish_slots
 from runner.sources.schedule import ScheduleMark
 from runner.sources.timeline import Timeline
@@ -80,7 +81,7 @@ class Timetable(Source):
             False: Timeline(self._elapsed, self._elapsed()),
         }
         self._held: set[Handler] = set()
-        self._stored: dict[str, float] = {}
+        self._catch_up: CatchUp | None = None
         self._jittered: dict[Turnstile, float] = {}
         self._delayed = 0
         self.started = False
@@ -154,20 +155,20 @@ class Timetable(Source):
 
     def recall(self) -> None:
         daemon = self.daemon
-        assert daemon.store is not None
+        assert daemon.store is not None and daemon.presence is not None
         shared = (entry for entry in self.entries.values() if entry.rules.shared)
         keys = [member.handler.name + entry.rules.stream for entry in shared for member in entry.members]
         if keys:
-            self._stored = daemon.store.memory.slots(dict.fromkeys(keys, daemon.started_at))
+            newest = daemon.store.memory.slots(dict.fromkeys(keys, daemon.started_at))
+            if _previous(daemon, started=True) is None:
+                self._catch_up = CatchUp(self, daemon.presence, daemon.store.memory, newest)
 
     def start(self) -> None:
-        from runner.sources.catch_up import catch_up
-
         with self.daemon.lock:
             previous = _previous(self.daemon, started=True)
-            if previous is None:
-                catch_up(self, self._stored)
-            self._stored = {}
+            if previous is None and self._catch_up is not None:
+                self._catch_up.start()
+                self.daemon.publishers.append(self._catch_up.look_again)
             for aligned, timeline in self._timelines.items():
                 timeline.restart((previous or self)._timelines[aligned].seen)
             self.started = True
