@@ -86,6 +86,8 @@ class Daemon:
         self.observer: Callable[[Run, Any, BaseException | None], object] | None = None
         #: The daemon that this one takes over from, until it has.
         self.predecessor: Daemon | None = None
+        #: This daemon, and those before and after it in reloads that have not ended, oldest first.
+        self.lineage: list[Daemon] = [self]
         #: Opens once the sources have started.
         self.started = Latch()
         self.firing = self.stopping = self.retiring = False
@@ -126,6 +128,15 @@ class Daemon:
         while previous is not None:
             yield previous
             previous = previous.predecessor
+
+    def elders(self) -> list[Daemon]:
+        """Those before it that have yet to end."""
+        lineage = self.lineage[:]
+        return lineage[: lineage.index(self)] if self in lineage else []
+
+    def heirs(self) -> list[Daemon]:
+        lineage = self.lineage[:]
+        return lineage[lineage.index(self) + 1 :] if self in lineage else []
 
     def duty(self, name: str, step: Callable[[], float | None], **options: Any) -> Duty:
         """A loop that lives as long as the daemon. Make it before the source starts."""
@@ -200,6 +211,9 @@ class Daemon:
         for source in self.leasing:
             if source.lease in changed and self.firing:
                 source.refresh()
+        for heir in self.heirs():
+            if heir.presence is not None:
+                heir.presence.duty.wake()  # to take what this one has let go
 
     def lacking(self, handler: Handler) -> list[str]:
         """The arguments that a poke could not give the handler."""

@@ -25,6 +25,8 @@ _LANE_SECONDS = 1.0
 class Lifecycle:
     def __init__(self, daemon: Daemon) -> None:
         self.daemon = daemon
+        if daemon.predecessor is not None:  # their turnstiles and loops look at each other
+            daemon.lock = daemon.predecessor.lock
         self.pid = os.getpid()
         self.blocked_thread: int | None = None
         self.start_up, self.ending = StartUp(daemon), WindDown(daemon)
@@ -237,6 +239,7 @@ class Lifecycle:
                 daemon.log.error("The caller has stopped", exc_info=error)
         finally:
             self._driver = None
+            daemon.lineage.remove(daemon)
             engine.arguments, engine.stopping = {}, bool(shutdown.signals)
             engine.daemon = None  # last, since another start may follow at once
             self.finished.open()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from runner.daemon.daemon import Daemon
 
-#: How often a queued slot asks whether another caller's run has ended.
+#: How often a queued slot asks whether another caller's run has ended, or one across a reload.
 _ASK_AGAIN_SECONDS = 0.25
 
 Recorded = Callable[[], object] | None
@@ -43,6 +43,7 @@ class Turnstile:
         "_claiming",
         "_daemon",
         "_going",
+        "_kin",
         "_passed_over",
         "_queued",
         "_waiting",
@@ -62,7 +63,10 @@ class Turnstile:
         self.state.since, self.state.whole = daemon.started_at, False
         #: When a pause ended, until the next slot is seen: that may still be one of the pause's.
         self.resumed_at: float | None = None
+        #: Chains under way, and one for each of `_kin`.
         self._going = 0
+        #: The handler's turnstiles across a reload that it waits for, and whether each is the older.
+        self._kin: tuple[tuple[Turnstile, bool], ...] = ()
         #: What the store is being asked about.
         self._claiming: Occasion | None = None
         self._waiting: Firing | None = None
@@ -72,11 +76,12 @@ class Turnstile:
 
     @property
     def busy(self) -> bool:
-        return bool(self._going or self._claiming)
+        """Whether a chain of its own is under way, or being asked for."""
+        return self._going > len(self._kin) or self._claiming is not None
 
     @property
     def settled(self) -> bool:
-        return not self._claiming and not (self._queued and self._daemon.retiring and not self._going)
+        return not self._claiming and (self.busy or not any(map(self._is_owed, self._queued)))
 
     @property
     def is_quiet(self) -> bool:
@@ -88,6 +93,24 @@ class Turnstile:
         if "partial" not in old.state.supplied and self.state.since == self._daemon.started_at:
             self.state.since, self.state.whole = old.state.since, old.state.whole
 
+    def wait_for(self, other: Turnstile, is_elder: bool) -> None:
+        """Count its chains as this one's until they end, and an elder's queued ones too."""
+        if not self._kin:
+            self._daemon.timer.call_later(_ASK_AGAIN_SECONDS, self._watch_kin)
+        self._kin += ((other, is_elder),)
+        self._going += 1
+
+    def make_last_call(self) -> None:
+        """After a reload it takes its turn between the new code's runs. A real stop waits for no one."""
+        daemon, name = self._daemon, self.state.handler.name
+        if daemon.retiring and self.overlap != "allow":
+            for heir in daemon.heirs():
+                if handler := heir.engine.registry.by_name.get(name):
+                    heir.turnstiles[handler].wait_for(self, is_elder=True)
+                    self.wait_for(heir.turnstiles[handler], is_elder=False)
+        overlap: Overlap = "allow" if self.overlap == "allow" else "queue"
+        self.request(Occasion("shutdown", daemon.engine.clock.now(), overlap))
+
     def request(self, occasion: Occasion) -> None:
         """Call it under the daemon's lock."""
         daemon = self._daemon
@@ -97,6 +120,8 @@ class Turnstile:
             self._pass_over(occasion)
         elif not self._going and not self._claiming:
             self._claim(occasion) if occasion.shared else self._fire(occasion)
+        elif self._kin and self._forget_idle_kin():
+            self.request(occasion)
         elif self._claiming:
             self._queue(occasion)
         elif (waiting := self._joinable(occasion)) is not None:
@@ -229,12 +254,35 @@ class Turnstile:
                 self._ask_for_queued()
 
     def _ask_for_queued(self) -> None:
-        daemon = self._daemon
-        with daemon.lock:
+        with self._daemon.lock:
             queued, self._queued = self._queued, ()
-            if daemon.retiring or not daemon.stopping:
-                for occasion in queued:
+            for occasion in queued:
+                if not self._daemon.stopping or self._is_owed(occasion):
                     self.request(occasion)
+
+    def _is_owed(self, occasion: Occasion) -> bool:
+        """Whether it runs though the daemon is stopping."""
+        return self._daemon.retiring or occasion.source == "shutdown"
+
+    def _watch_kin(self) -> None:
+        with self._daemon.lock:
+            self._forget_idle_kin()
+            if self._kin:
+                self._daemon.timer.call_later(_ASK_AGAIN_SECONDS, self._watch_kin)
+
+    def _forget_idle_kin(self) -> bool:
+        """Say whether there were any."""
+        daemon, before = self._daemon, self._kin
+        self._kin = tuple(
+            (other, is_elder)
+            for other, is_elder in (before if daemon.retiring or not daemon.stopping else ())
+            if not other._daemon.drained and (other.busy or (is_elder and other._queued))
+        )
+        gone = len(before) - len(self._kin)
+        self._going -= gone
+        if gone and self._queued:
+            self._ask_for_queued()
+        return gone > 0
 
 
 def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from runner.errors import Stop
 from runner.handler import Handler
@@ -19,6 +19,8 @@ class Source:
     alive = True
     #: Among callers that share a store, only the holder of this name is `active`. None: all are.
     lease: str | None = None
+    #: If a source of its class had this name before a reload, it is given to `carry_on_from`.
+    identity: str | None = None
 
     def __init__(self, daemon: Daemon, handler: Handler) -> None:
         self.daemon = daemon
@@ -49,6 +51,9 @@ class Source:
 
     def recall(self) -> None:
         """Read what it needs from the store, before anything runs. Called again if the store is busy."""
+
+    def carry_on_from(self, old: Self) -> None:
+        """Go on where the one that it replaces has got to. Called before `start`, under the daemon's lock."""
 
     def start(self) -> None:
         """The `@first_run` handlers have run."""

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from runner.daemon.daemon import Daemon
-from runner.daemon.overlap import Occasion
 from runner.errors import StoreError
 from runner.execution import shutdown
 
@@ -115,7 +114,7 @@ class WindDown:
                 turnstile.close()
                 wanted = handler.scheduled and "partial" in handler.signature.supplied
                 if wanted and daemon.started.is_open and not turnstile.busy and not self._is_cut_short:
-                    turnstile.request(Occasion("shutdown", daemon.engine.clock.now()))
+                    turnstile.make_last_call()
 
     def _leave_store(self) -> None:
         daemon = self._daemon

@@ -46,7 +46,7 @@ class PopulateMark(LoopMark):
 
     @property
     def words(self) -> str:
-        return f"in a loop that feeds items to {self.tag!r}{self.pause_words}"
+        return f"in a loop that feeds items to {self.tag!r}{self.delay_words}"
 
     @property
     def feeds(self) -> tuple[str, ...]:
@@ -102,6 +102,11 @@ class Items(Loop):
     def settled(self) -> bool:
         with self._lock:
             return not self._is_reading
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Any stop drops the waiting items, so a successor fetches again at once."""
+        return self.daemon.stopping
 
     def ends_with(self, handlers: Iterable[str]) -> bool:
         return any(name in handlers for name in self._names)
@@ -222,7 +227,7 @@ class Items(Loop):
             else:
                 return
         if reading is None:
-            self.end_turn(self._failed, self._is_last)
+            self.end_turn(self._failed, self._is_last and not self.is_cut_short)
         elif self.handler.thread:
             daemon.engine.threads.submit(partial(daemon.variables.copy().run, self._read, reading))
         else:  # on the thread where it began, which may own a database cursor

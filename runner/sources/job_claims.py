@@ -70,9 +70,10 @@ class Throttle:
     """
 
     def __init__(self, limit: Limit, on_room: Callable[[], object]) -> None:
+        self.limit = limit
         self._room = limit.concurrency or math.inf
         self._starts = Gate(limit) if limit.rate else None
-        self._on_room = on_room
+        self.on_room = on_room
         self._lock = threading.Lock()
         self._next_start = -math.inf
 
@@ -89,7 +90,7 @@ class Throttle:
     def leave(self) -> None:
         with self._lock:
             self._room += 1
-        self._on_room()
+        self.on_room()
 
     def closed_for(self, now: float) -> float:
         """Seconds until a job is worth claiming; infinite until one leaves."""

@@ -62,6 +62,11 @@ class _Lease(Source):
 
     alive = False
 
+    @property
+    def working(self) -> bool:
+        turnstile = self.daemon.turnstiles[self.handler]
+        return turnstile.overlap != "allow" and (turnstile.busy or not turnstile.is_quiet)
+
 
 class Timetable(Source):
     def __init__(self, daemon: Daemon) -> None:
@@ -112,7 +117,7 @@ class Timetable(Source):
             daemon.zones[handler.name] = zone_name(entries[0].schedule.zone)
         if any(entry.rules.leased for entry in entries):
             sources.append(_Lease(daemon, handler))
-            sources[-1].lease = f"elapsed:{handler.name}"
+            sources[-1].lease = _lease_name(handler)
         return sources
 
     def _entry(self, mark: ScheduleMark, shared: bool, stream: str) -> Entry:
@@ -232,10 +237,15 @@ class Timetable(Source):
         for slot, entry in sorted(due, key=lambda pair: -pair[0]):
             occasion, rules = entry.occasion(slot), entry.rules
             for member in entry.members:
-                if not rules.leased or f"elapsed:{member.handler.name}" in self.daemon.leases:
+                if not rules.leased or self._has_lease(member.handler):
                     offers.setdefault((member.handler, rules.stream), (member, entry, occasion))
         for offer in sorted(offers.values(), key=lambda offer: offer[0].rank):
             self._offer(*offer)
+
+    def _has_lease(self, handler: Handler) -> bool:
+        """One that the old code keeps for a run under way counts, since the turnstile knows of that run."""
+        name = _lease_name(handler)
+        return name in self.daemon.leases or any(name in elder.leases for elder in self.daemon.elders())
 
     def _offer(self, member: Member, entry: Entry, occasion: Occasion) -> None:
         daemon, rules = self.daemon, entry.rules
@@ -254,6 +264,10 @@ class Timetable(Source):
             if daemon.retiring or not daemon.stopping:
                 turnstile.request(occasion)
             self._delayed -= 1
+
+
+def _lease_name(handler: Handler) -> str:
+    return f"elapsed:{handler.name}"
 
 
 def _previous(daemon: Daemon, started: bool = False) -> Timetable | None:

@@ -30,6 +30,8 @@ _LONGEST_SLEEP = 10.0
 
 
 class Worker(Source):
+    identity = "jobs"
+
     def __init__(self, daemon: Daemon, shapes: Shapes, drain: bool = False) -> None:
         super().__init__(daemon, daemon.handlers[0])
         assert daemon.store is not None and daemon.presence is not None
@@ -67,6 +69,11 @@ class Worker(Source):
 
     def ends_with(self, handlers: Collection[str]) -> bool:
         return False
+
+    def carry_on_from(self, old: Worker) -> None:
+        for name, throttle in old._throttles.items():
+            if name in self._throttles and self._throttles[name].limit == throttle.limit:
+                self._throttles[name], throttle.on_room = throttle, self._duty.wake
 
     def refresh(self) -> None:
         daemon = self.daemon

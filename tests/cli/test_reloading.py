@@ -168,3 +168,49 @@ def test_fifty_reloads_keep_no_old_code_threads_or_files(cli):
         lambda: all(now <= then + spare for now, then, spare in zip(counts(), first, (1, 3, 12), strict=True))
     )
     cli.stop(daemon)
+
+
+def test_an_edit_that_fails_its_set_up_is_a_failed_reload(cli):
+    source = """
+        class Shop(Runner):
+            @first_run
+            def set_up(self): self.word = {}
+            @periodic("50ms")
+            def tick(self): print(self.word)
+    """
+    cli.save(source.format("'good'"))
+    daemon = cli.daemon("--fail-fast")
+    cli.save(source.format("oops"))
+    daemon.signal(signal.SIGHUP)
+    assert "Shop.set_up failed at start-up: NameError" in daemon.expect("The reload failed")
+    seen = len(daemon.out)
+    wait_until(lambda: "good" in daemon.out[seen:])
+    cli.save(source.format("'mended'"))
+    reloaded(daemon)
+    wait_until(lambda: "mended" in daemon.out)
+    cli.stop(daemon)
+
+
+def test_a_limit_holds_across_reloads_of_a_worker(cli):
+    cli.save("""
+        import os
+        class Shop(Runner):
+            @limit(1)
+            def on_slow(self, ctx):
+                print("slow began")
+                while not os.path.exists("release"):
+                    ctx.sleep(0.01)
+            def on_quick(self): print("quick ran")
+    """)
+    worker = cli.daemon(command="worker")
+    cli("enqueue", "--tag", "slow")
+    cli("enqueue", "--tag", "slow")
+    wait_until(lambda: "slow began" in worker.out)
+    reloaded(worker)
+    reloaded(worker)
+    cli("enqueue", "--tag", "quick")
+    worker.expect("quick ran")
+    assert len(cli.json("jobs", "list", "--state", "queued")) == worker.out.count("slow began") == 1
+    (cli.folder / "release").touch()
+    wait_until(lambda: worker.out.count("slow began") == 2)
+    cli.stop(worker)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from runner.caller import Caller
-from runner.cli.logs import keep_enabled, log
+from runner.cli.logs import keep_enabled, log, log_error
 from runner.cli.project import Project
 from runner.daemon.lifecycle import Lifecycle
 from runner.execution.context import Context
@@ -60,6 +60,12 @@ class Generation:
         if daemon := self.caller.engine.daemon:  # there already while `prepare` waits for the store
             daemon.request_stop()
 
+    def _on_error(self, error: BaseException, ctx: Context) -> None:
+        if self.lifecycle is not None and self.lifecycle.start_up.is_on_trial(ctx.handler):
+            log_error(error, ctx)  # it fails the reload, which even under --fail-fast stops nothing
+        else:
+            self._listener.on_error(error, ctx)
+
     def _live(self) -> None:
         project = None
         try:
@@ -76,7 +82,7 @@ class Generation:
 
     def _prepare(self, project: Project) -> Lifecycle | None:
         caller, previous, self._previous = self.caller, self._previous, None
-        caller.on_error(self._listener.on_error)
+        caller.on_error(self._on_error)
         if previous is not None:
             project.forget_public_imports()
         try:
@@ -89,6 +95,8 @@ class Generation:
             self._is_loaded = True
         self._usual_workers = caller.workers
         lifecycle = self.lifecycle = self._recipe.prepare(caller, previous.lifecycle if previous else None)
+        if previous is not None and previous.lifecycle is not None:
+            lifecycle.daemon.predecessor = previous.lifecycle.daemon  # a worker's is not yet set
         if previous is not None and previous.caller.workers != previous._usual_workers:
             caller.workers = previous.caller.workers  # it was scaled
         if log.isEnabledFor(logging.DEBUG):
