@@ -113,6 +113,8 @@ class Watch(Source):
         self._topic = f"watch:{handler.name}:{mark.path}:{'|'.join(mark.patterns)}"[: options.LONGEST_NAME]
         if daemon.is_shared(handler, mark.per_process):
             self.lease = self._topic
+        #: The files to pass over at a first start. Listed now, so that all that comes after `start()` is new.
+        self._existing = {} if mark.existing else self._view.versions()
         #: Name to version: of the last that was delivered, and of those not yet still for long enough.
         self._delivered: dict[str, str] | None = None
         self._changing = OrderedDict[str, tuple[str | None, float]]()
@@ -124,10 +126,15 @@ class Watch(Source):
     def working(self) -> bool:
         return len(self._going) > len(self._ended)
 
-    def start(self) -> None:
-        if self.lease is None:  # so that what is there at start-up is told apart from what comes just after
-            self._attach()
-        self.refresh()
+    def recall(self) -> None:
+        """The first start's files are written down now, as its lease may come much later or never."""
+        store, journal = self.daemon.store, self.daemon.journal
+        if self.lease and store and journal:
+            if not store.memory.notes(self._topic):
+                for name, version in {_SEEN: "", **self._existing}.items():
+                    self._remember(name, version)
+                journal.flush()
+            self._existing = {}
 
     def refresh(self) -> None:
         self._duty.wake()
@@ -140,17 +147,12 @@ class Watch(Source):
         self._view.close()
 
     def _attach(self) -> None:
-        store = self.daemon.store
-        remembered = store.memory.notes(self._topic) if store and self.lease else {}
-        delivered = {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
-        if not remembered:
-            self._remember(_SEEN, "")
-            if not self._mark.existing:
-                delivered = self._view.versions()
-                for name, version in delivered.items():
-                    self._remember(name, version)
+        if self.daemon.store and self.lease:
+            remembered = self.daemon.store.memory.notes(self._topic)
+            self._delivered = {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
+        else:
+            self._delivered = self._existing
         self._view.look_again()
-        self._delivered = delivered
 
     def _remember(self, name: str, version: str | None) -> None:
         if self.daemon.journal is not None and self.lease:
@@ -166,8 +168,6 @@ class Watch(Source):
             self._view.close()
             return None
         if self._delivered is None:
-            if self.lease is None:
-                return None
             self._attach()
         assert self._delivered is not None
         now = self.daemon.engine.clock.monotonic()

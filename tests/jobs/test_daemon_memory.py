@@ -239,3 +239,22 @@ def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(sto
     first.stop()
     assert [type(error) for error in second.errors] == [InterruptedRun]
     assert (job.wait(0), [run.state for run in first.store.memory.history()]) == (2, ["interrupted"])
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_file_that_arrives_during_the_first_start_is_not_an_existing_one(new_caller, tmp_path, stored):
+    seen, folder = [], tmp_path / "in"
+    folder.mkdir()
+    (folder / "old").touch()
+
+    class Inbox(Runner):
+        @watch(folder, existing=False, settle=0)
+        def arrived(self, path):
+            seen.append(path.name)
+
+    caller = new_caller(Inbox, **{} if stored else {"store": None})
+    lifecycle = caller.prepare({}, manual=True)
+    (folder / "new").touch()
+    for _ in range(3):
+        lifecycle.tick()
+    assert seen == ["new"]
