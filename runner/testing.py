@@ -47,6 +47,9 @@ def simulate(
 
     `until` may also be a duration. Times with no zone are read in `tz`, which defaults to the
     zone of `start`, or else the machine's.
+
+    Each attempt at a job is a run of its own, so a failed one is listed with its error. An error is raised
+    only when no attempt is left: one whose retry `until` cut off is listed, but not raised.
     """
     begins = _moment(start, "start")
     clock = VirtualClock()

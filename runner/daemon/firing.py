@@ -6,21 +6,20 @@ from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
+from runner.daemon.sourced import SourcedChain
 from runner.execution import tracebacks
-from runner.execution.run import Chain, Run
+from runner.execution.run import Run
 from runner.execution.state import HandlerState
 from runner.stores.records import RunRecord, RunState
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
-    from runner.execution.timer import Timer
 
 
-class Firing(Chain):
+class Firing(SourcedChain):
     """Its plain steps take turns in the lane. `done` hears when the last step is over."""
 
-    #: The first step's result, and whether that raised `Stop`.
-    result: Any = None
+    #: Whether the first step raised `Stop`.
     was_stopped = False
     #: Whether any step failed, or was dropped at shutdown.
     failed = False
@@ -39,10 +38,6 @@ class Firing(Chain):
         self.origin = origin
         self.source = source
         self._done = done
-
-    @property
-    def timer(self) -> Timer:
-        return self.daemon.timer
 
     def fire(self, arguments: Mapping[str, Any], recorded_as: str | None = None, attempts: int = 0) -> None:
         """Start the chain. `recorded_as` is the id under which the store already has its first run."""
@@ -100,22 +95,14 @@ class Firing(Chain):
         if run.parent is None:
             self.was_stopped = True
 
-    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        daemon = self.daemon
-        if daemon.history is not None:
-            text = None if error is None else tracebacks.full_text(error)
-            self.record(run, "succeeded" if error is None else "failed", text)
-        if daemon.observer is not None:
-            daemon.observer(run, result, error)
-        if error is None:
-            run.state.streak = 0
-            if run.parent is None:
-                self.result = result
-            return
+    def fail(self, run: Run, error: BaseException) -> None:
         self.failed = True
-        daemon.failed(run, error, self.origin.handler, in_lane=not run.state.marks.thread)
-        if run.lingering is not None:
-            daemon.forget(run)
+        if self.daemon.history is not None:
+            self.record(run, "failed", tracebacks.full_text(error))
+        self.report(run, error)
+
+    def report(self, run: Run, error: BaseException) -> None:
+        self.daemon.failed(run, error, self.origin.handler, in_lane=not run.state.marks.thread)
 
     def dropped(self, run: Run) -> None:
         self.failed = True

@@ -14,6 +14,7 @@ from runner.signatures import Signature, read_signature
 
 if TYPE_CHECKING:
     from runner.sources.items import Items
+    from runner.stores.records import RunState
 
 _OUTCOME = ("item", "result", "error")
 _signatures: dict[object, Signature] = {}
@@ -53,6 +54,7 @@ class ItemChain(Firing):
     """An item's handlers, and the plain steps of their chains, take turns on one worker thread."""
 
     _error: BaseException | None = None
+    _result: Any = None
     _ran = False
 
     def __init__(self, items: Items, item: Item) -> None:
@@ -108,27 +110,24 @@ class ItemChain(Firing):
             self._items.passed_gate()
 
     def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        daemon = self.daemon
-        if daemon.observer is not None:
-            daemon.observer(run, result, error)
-        if error is None:
-            run.state.streak = 0
-            if run is self._first:
-                self.result = result
-            return
+        if run is self._first:
+            self._result = result
+        super().ended(run, result, error)
+
+    def record(self, run: Run, state: RunState, error: str | None = None) -> None:
+        if state == "failed":  # items are not stored, but their failures are history
+            super().record(run, state, error)
+
+    def report(self, run: Run, error: BaseException) -> None:
         self._error = error if self._error is None else self._error
-        if daemon.history is not None:  # items are not stored, but their failures are history
-            self.record(run, "failed", tracebacks.full_text(error))
         origin = (run.state if run.parent is None else self.origin).handler
-        daemon.failed(run, error, origin, in_lane=False, keep=self._item.callback is None)
-        if run.lingering is not None:
-            daemon.forget(run)
+        self.daemon.failed(run, error, origin, in_lane=False, keep=self._item.callback is None)
 
     def _over(self, chain: Firing) -> None:
         item, first = self._item, self._first
         try:
             if item.callback is not None and self._ran:
-                outcome = {"item": item.data, "result": self.result, "error": self._error}
+                outcome = {"item": item.data, "result": self._result, "error": self._error}
                 answer = self.daemon.variables.copy().run(item.signature.call, item.callback, outcome)
                 if isinstance(answer, Awaitable):
                     self.engine.wait_on_loop(answer, first)

@@ -13,7 +13,7 @@ from runner.stores.protocol import Queue
 from runner.stores.records import Batch, Claim, Demand, Outcome
 
 
-class Claims:
+class HeldJobs:
     """Each held job is ready, or started, or has its outcome waiting for the next exchange.
 
     A worker that was given up for dead begins a new account, so what its old runs leave counts for nothing.

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from runner.daemon.sourced import SourcedChain
 from runner.errors import UsageError
 from runner.execution import tracebacks
-from runner.execution.run import Chain, Run, passed_on
+from runner.execution.run import Run, passed_on
 from runner.jobs.shapes import Shape
 from runner.marks import Retry
 from runner.stores.records import Claim, NewJob, Outcome
 
 if TYPE_CHECKING:
-    from runner.execution.timer import Timer
-    from runner.sources.job_claims import Claims, Throttle
+    from runner.sources.job_claims import HeldJobs, Throttle
     from runner.sources.worker import Worker
 
 _DEFAULT_RETRY = Retry(0)
 
 
-class JobChain(Chain):
+class JobChain(SourcedChain):
     """Its retries and its `@then` steps go through the store, so that they outlive this process."""
 
     source = "job"
@@ -28,7 +28,8 @@ class JobChain(Chain):
     #: The `@limit` under which it has a place.
     throttle: Throttle | None = None
 
-    def __init__(self, worker: Worker, claims: Claims, claim: Claim, shape: Shape) -> None:
+    def __init__(self, worker: Worker, claims: HeldJobs, claim: Claim, shape: Shape) -> None:
+        self.daemon = worker.daemon
         self.engine = worker.daemon.engine
         self.job_id = claim.id
         self.claims = claims
@@ -36,12 +37,8 @@ class JobChain(Chain):
         self._worker = worker
         self._shape = shape
 
-    @property
-    def timer(self) -> Timer:
-        return self._worker.daemon.timer
-
     def work(self) -> None:
-        daemon, claim = self._worker.daemon, self.claim
+        daemon, claim = self.daemon, self.claim
         run = Run(self.engine.states[self._shape.handler], daemon.arguments, self)
         run.attempt = claim.attempt - 1
         daemon.runs.add(run)
@@ -58,7 +55,7 @@ class JobChain(Chain):
         self.engine.advance(run)
 
     def place(self, run: Run) -> None:
-        self._worker.daemon.work(run.state.handler, run)
+        self.daemon.work(run.state.handler, run)
 
     def frees_thread(self, run: Run) -> bool:
         return False
@@ -74,7 +71,9 @@ class JobChain(Chain):
     def defers(self, run: Run, error: BaseException, delay: float) -> bool:
         if run.lingering is not None and not run.lingering.is_open:
             delay += 1  # only at shutdown: let this process end before another starts the job
-            self._worker.daemon.forget(run)
+            self.daemon.forget(run)
+        if self.daemon.observer is not None:  # this run ends here, and the next attempt may never come
+            self.daemon.observer(run, None, error)
         claim = self.claim
         self._finish(run, Outcome(claim.id, claim.attempt, "retry", None, tracebacks.full_text(error), delay))
         return True
@@ -103,25 +102,28 @@ class JobChain(Chain):
             self._unstorable = error
 
     def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        daemon, claim = self._worker.daemon, self.claim
+        claim = self.claim
         if self._unstorable is not None:
             error, self._unstorable = self._unstorable, None
             self._fail_once(run, error, "The job's own work is done, but its @then cannot be queued.")
         elif error is not None:
-            self._fail(run, error)
+            super().ended(run, None, error)
         elif self.cancelled and "ctx" in run.state.supplied:  # it may have returned with its work half done
             self._finish(run, Outcome(claim.id, claim.attempt, "failed"))
         else:
-            if daemon.observer is not None:
-                daemon.observer(run, result, None)
-            run.state.streak = 0
+            super().ended(run, result, None)
             stored = None if result is None else self._stored(result)
             self._finish(
                 run, Outcome(claim.id, claim.attempt, "succeeded", stored, None, 0.0, self._next_jobs)
             )
 
+    def fail(self, run: Run, error: BaseException) -> None:
+        claim = self.claim
+        self._finish(run, Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
+        self.daemon.failed(run, error, run.state.handler, in_lane=False, keep=False)
+
     def released(self, run: Run) -> None:
-        self._worker.daemon.forget(run)
+        self.daemon.forget(run)
 
     def _finish(self, run: Run, outcome: Outcome) -> None:
         if (throttle := self.throttle) is not None:
@@ -133,7 +135,7 @@ class JobChain(Chain):
         try:
             return self._shape.dump_result(result)
         except UsageError as error:
-            self._worker.daemon.warn(("result", name), "A job's result is kept as None. %s", error)
+            self.daemon.warn(("result", name), "A job's result is kept as None. %s", error)
             return None
 
     def _fail_once(self, run: Run, error: BaseException, note: str) -> None:
@@ -142,13 +144,4 @@ class JobChain(Chain):
         error.add_note(note)
         run.state.failed += 1
         run.state.last_error = tracebacks.summary(error)
-        self._fail(run, error)
-
-    def _fail(self, run: Run, error: BaseException) -> None:
-        daemon, claim = self._worker.daemon, self.claim
-        if daemon.observer is not None:
-            daemon.observer(run, None, error)
-        self._finish(run, Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
-        daemon.failed(run, error, run.state.handler, in_lane=False, keep=False)
-        if run.lingering is not None:
-            daemon.forget(run)
+        super().ended(run, None, error)

@@ -13,7 +13,7 @@ from runner.daemon.daemon import Daemon
 from runner.daemon.source import Source
 from runner.errors import StoreError
 from runner.jobs.shapes import Shapes
-from runner.sources.job_claims import Claims, Throttle
+from runner.sources.job_claims import HeldJobs, Throttle
 from runner.sources.job_runs import JobChain
 from runner.stores.records import Batch, Demand, Outcome
 
@@ -43,7 +43,7 @@ class Worker(Source):
         self._exchanging = threading.Lock()
         #: The handlers that are not paused. Unknown until the start.
         self._names: frozenset[str] | None = None
-        self._claims = Claims()
+        self._claims = HeldJobs()
         self._running: set[JobChain] = set()
         self._retrying: set[int] = set()
         self._cancelled: set[int] = set()
@@ -109,7 +109,7 @@ class Worker(Source):
     def _lose(self) -> None:
         """This process was given up for dead, and others may be running its jobs."""
         with self._exchanging:
-            lost, self._claims = self._claims, Claims()
+            lost, self._claims = self._claims, HeldJobs()
             lost.ready.clear()
         for chain in self._running.copy():
             self.daemon.engine.cancel(chain)

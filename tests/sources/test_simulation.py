@@ -127,8 +127,8 @@ def test_jobs_run_with_their_delays_retries_and_chains():
 
     runs = simulated(Job, seconds=86400)
     assert (methods(runs), ends(runs), runs[-1].result) == (
-        ["begin", "on_work", "on_follow"],
-        [0, 3660, 3660],
+        ["begin", "on_work", "on_work", "on_follow"],
+        [0, 3600, 3660, 3660],
         4,
     )
 
@@ -193,3 +193,17 @@ def test_a_long_loop_with_an_end_is_not_taken_for_endless():
         def loop(self): ...
 
     assert len(simulated(Job, seconds=0)) == 12_000
+
+
+def test_a_job_that_is_still_retrying_at_the_end_is_listed_with_its_errors():
+    class Job(Runner):
+        @repeat(1)
+        def ask(self):
+            self.caller.enqueue("work")
+
+        @retry(9, delay=60, backoff=1)
+        def on_work(self):
+            raise OSError
+
+    attempts = [(run.attempts, type(run.error)) for run in simulated(Job, seconds=100)[1:]]
+    assert attempts == [(1, OSError), (2, OSError)]
