@@ -29,6 +29,11 @@ class Process(NamedTuple):
     def name(self) -> str:
         return f"{self.profile['kind']} {self.profile['pid']} on {self.profile['host']}"
 
+    @property
+    def reload_error(self) -> str | None:
+        """Why it still runs older code. That is not ill health."""
+        return self.vitals.get("reload_error") if self.vitals else None
+
     def takes(self, queue: str) -> bool:
         return self.profile["queues"] is None or queue in self.profile["queues"]
 
@@ -118,7 +123,7 @@ def problems(store: Store) -> list[str]:
     live = processes(store)
     found = [] if live else [f"No daemon is alive on {store.location}."]
     if live and all(process.profile["kind"] != "daemon" for process in live):
-        sourced = sorted(name for name, listing in listings(store).items() if _has_source(listing))
+        sourced = sorted(name for name, listing in listings(store).items() if listing.get("sourced"))
         if sourced:
             found.append(f"No daemon is alive, only workers, so nothing fires {', '.join(sourced[:5])}.")
     for process in live:
@@ -135,7 +140,3 @@ def problems(store: Store) -> list[str]:
         found += [f"{name} has given up after too many failures. Resume it." for name in vitals["given_up"]]
         found += [f"A source of {name} raised an error and has ended." for name in vitals["broken"]]
     return list(dict.fromkeys(found))
-
-
-def _has_source(listing: Listing) -> bool:
-    return any(words != "on any failure" for words in listing["when"])

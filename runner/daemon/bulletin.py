@@ -27,6 +27,7 @@ SCALE = "scale"
 class Listing(TypedDict):
     tags: list[str]
     when: list[str]
+    sourced: bool  # whether a daemon fires it, so that workers alone are not enough
     then: list[str]  # the handlers that follow it
     zone: str | None  # of its first schedule
     needs: list[str]  # arguments without which it cannot be poked
@@ -59,6 +60,7 @@ class Vitals(TypedDict):
     paused: list[str]
     given_up: list[str]
     broken: list[str]  # handlers with a source that raised and ended
+    reload_error: str | None  # why the last reload failed, until one succeeds
 
 
 def paused_by(orders: dict[str, str], handler: str) -> bool:

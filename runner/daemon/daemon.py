@@ -80,6 +80,8 @@ class Daemon:
         #: The runs that shutdown waits for.
         self.runs: set[Run] = set()
         self.broken: set[str] = set()
+        #: Why the last attempt to replace it failed.
+        self.reload_error: str | None = None
         self.zones: dict[str, str] = {}
         self.publishers: list[Callable[[], object]] = []
         self.rows_written = 0
@@ -205,6 +207,11 @@ class Daemon:
         if self.presence is not None:
             self.presence.duty.wake()
         self.changes.notify()
+
+    def outlive_reload(self, reason: str) -> None:
+        self.reload_error = reason
+        if self.presence is not None:
+            self.presence.list_again()
 
     def set_leases(self, leases: set[str]) -> None:
         changed, self.leases = self.leases ^ leases, leases

@@ -45,7 +45,7 @@ def _carry_on_from(daemon: Daemon, previous: Daemon) -> None:
             turnstile.carry_on_from(turnstiles[handler.name])
     sources = {(type(each), each.identity): each for each in previous.sources if each.identity}
     for source in daemon.sources:
-        if old := sources.get((type(source), source.identity)):
+        if source.identity and (old := sources.get((type(source), source.identity))):
             source.carry_on_from(old)
 
 

@@ -6,11 +6,10 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runner.daemon import bulletin, reports
-from runner.daemon.overlap import Occasion
-from runner.errors import InterruptedRun, StoreUnavailable, UsageError
+from runner.daemon import bulletin, recovery, reports
+from runner.errors import StoreUnavailable, UsageError
 from runner.stores.protocol import Store
-from runner.stores.records import Retention, RunRecord, Topic
+from runner.stores.records import Retention, Topic
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
@@ -36,6 +35,7 @@ class Presence:
         #: Called when this process learns that it was given up for dead, before it joins again.
         self.on_lost: Callable[[], object] = lambda: None
         self._news = self._may_have_interrupted = True
+        self._is_misdescribed = False
         self._answered_at = 0.0
         self._pruned_at = daemon.engine.monotonic() - _PRUNE_SECONDS
         self._pruned_rows = 0
@@ -51,22 +51,13 @@ class Presence:
             self._obey(memory.notes(bulletin.CONTROL), standing_only=True)
         self.peer = self.peer or self._store.join(json.dumps(reports.profile(daemon)))
         self._stop_listening = self._stop_listening or self._store.listen(self._hear)
-        known = memory.notes(bulletin.HANDLERS)
-        changed = {}
-        for handler in daemon.handlers:
-            listing = reports.listing(daemon, handler)
-            before = json.loads(known[handler.name]) if handler.name in known else None
-            if before is None or (before != listing and daemon.kind == "daemon"):
-                changed[handler.name] = json.dumps(listing)
-            if (
-                before
-                and before["zone"]
-                and (before["when"], before["zone"]) != (listing["when"], listing["zone"])
-            ):
-                self.rescheduled.add(handler.name)
-        if changed:
-            memory.note(bulletin.HANDLERS, changed)
+        self.rescheduled |= self._list_handlers()
         self._store.rescue()
+
+    def list_again(self) -> None:
+        """Code that failed to take over may have listed its own handlers in place of these."""
+        self._is_misdescribed = True
+        self.duty.wake()
 
     def is_known(self, peer: int) -> bool:
         """Whether the store still has the peer as alive."""
@@ -82,6 +73,26 @@ class Presence:
             self._stop_listening = None
         if self.peer:
             self._store.leave(self.peer)
+
+    def _list_handlers(self) -> set[str]:
+        """Describe them in the store, and name those whose schedules it knew otherwise."""
+        daemon, memory = self._daemon, self._store.memory
+        known = memory.notes(bulletin.HANDLERS)
+        changed, rescheduled = {}, set()
+        for handler in daemon.handlers:
+            listing = reports.listing(daemon, handler)
+            before = json.loads(known[handler.name]) if handler.name in known else None
+            if before is None or (before != listing and daemon.kind == "daemon"):
+                changed[handler.name] = json.dumps(listing)
+            if (
+                before
+                and before["zone"]
+                and (before["when"], before["zone"]) != (listing["when"], listing["zone"])
+            ):
+                rescheduled.add(handler.name)
+        if changed:
+            memory.note(bulletin.HANDLERS, changed)
+        return rescheduled
 
     def _hear(self, topic: Topic) -> None:
         if topic == "jobs":
@@ -100,13 +111,14 @@ class Presence:
             daemon.set_leases(set())
         if self._news:
             self._read_news()
+        if self._is_misdescribed and daemon.firing and not daemon.heirs():
+            self._list_handlers()
+            self._is_misdescribed = False
         self._beat()
         if self._store.rescue():
             self._may_have_interrupted = True
         if self._may_have_interrupted and daemon.firing and daemon.kind == "daemon":
-            for run in self._store.memory.take_interrupted([each.name for each in daemon.handlers]):
-                self._recover(run)
-            self._may_have_interrupted = False
+            self._may_have_interrupted = recovery.recover(daemon, self._store.memory)
         self._renew_leases()
         for publish in daemon.publishers:
             publish()
@@ -197,22 +209,3 @@ class Presence:
             self._daemon.poke([self._daemon.engine.registry.by_name[name]], asked_at)
         except UsageError as error:
             self._daemon.log.warning("%s", error)
-
-    def _recover(self, run: RunRecord) -> None:
-        daemon = self._daemon
-        handler = daemon.engine.registry.by_name[run.handler]
-        retry = handler.marks.retry
-        # The arguments of other runs were never stored, and their sources deliver again by themselves.
-        repeatable = run.source in ("schedule", "poke", "recovery") and not daemon.lacking(handler)
-        again = repeatable and retry and run.attempts <= retry.times
-        message = f"A run of {run.handler} was cut off by a crash or by the end of the grace time. " + (
-            "It runs again now." if again else "It is not run again."
-        )
-        daemon.report(handler, InterruptedRun(message), scheduled_at=run.scheduled_at)
-        if again:
-            turnstile = daemon.turnstiles[handler]
-            at = run.scheduled_at or run.started_at
-            with daemon.lock:
-                turnstile.request(
-                    Occasion("recovery", at, "queue", turnstile.shared, None, None, max(1, run.attempts))
-                )

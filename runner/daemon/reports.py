@@ -45,6 +45,7 @@ def vitals(daemon: Daemon) -> Vitals:
         paused=holds.paused_among(handler.name for handler in daemon.handlers),
         given_up=sorted(holds.given_up),
         broken=sorted(daemon.broken),
+        reload_error=None if daemon.retiring else daemon.reload_error,
     )
 
 
@@ -55,6 +56,7 @@ def listing(daemon: Daemon, handler: Handler) -> Listing:
     return Listing(
         tags=list(handler.tags),
         when=handler.when,
+        sourced=bool(handler.marks.sources or handler.marks.first_run),
         then=[follower.name for follower in then],
         zone=daemon.zones.get(handler.name),
         needs=daemon.lacking(handler),

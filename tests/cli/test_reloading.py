@@ -214,3 +214,21 @@ def test_a_limit_holds_across_reloads_of_a_worker(cli):
     (cli.folder / "release").touch()
     wait_until(lambda: worker.out.count("slow began") == 2)
     cli.stop(worker)
+
+
+def test_status_tells_of_a_failed_reload_until_one_succeeds(cli):
+    def errors():
+        return [process["reload_error"] for process in cli.json("status")["processes"]]
+
+    cli.save(ticker("'good'"))
+    daemon = cli.daemon()
+    cli.save("class Shop(Runner):\n @periodic('1h')\n def tick(self): pass\n @first_run\n def go(self): oops")
+    daemon.signal(signal.SIGHUP)
+    daemon.expect("The reload failed")
+    assert "NameError" in wait_until(lambda: errors()[0])
+    assert "last reload failed, so older code is running. Shop.go failed" in cli("status").out
+    assert "50" in cli.json("status", "Shop.tick")["handlers"][0]["when"][0]
+    cli("health")
+    cli.save(ticker("'mended'"))
+    reloaded(daemon)
+    wait_until(lambda: errors() == [None])

@@ -235,3 +235,12 @@ def test_metrics_parse_and_keep_odd_names(scene):
     assert samples["runner_handler_next_run_timestamp_seconds", ODD] == scene.view(ODD).upcoming[0]
     assert ("runner_handler_last_run_success", ODD) not in samples
     assert samples["runner_jobs", "Shop.on_send", QUEUE, "failed"] == 1
+
+
+def test_a_failed_reload_is_shown_and_its_reason_needs_the_token(scene):
+    scene.caller.engine.daemon.daemon.outlive_reload("<b>private-reason")
+    trusted, stranger = visit(scene.store), create_app(scene.store, TOKEN, loopback=True).test_client()
+    wait_until(lambda: "&lt;b&gt;private-reason" in trusted.get("/").text)
+    page = words(stranger.get("/"))
+    assert "failed, so older code is running" in page and "private-reason" not in page
+    assert stranger.get("/healthz").status_code == 200

@@ -46,6 +46,8 @@ def status_command(
     text.say(f"Store {opened.location}, at {moments.local(view.at, tz):%Y-%m-%d %H:%M:%S %Z}")
     for process in view.processes:
         text.say(_process_line(process, view.at))
+        if process.reload_error:
+            text.say(f"Its last reload failed, so older code is running. {process.reload_error}", "yellow")
     for problem in problems:
         text.say(problem, "red")
     if view.handlers:
@@ -120,6 +122,7 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
             "started_at": moments.iso(each.profile["started_at"], zone),
             "workers": each.vitals and each.vitals["workers"],
             "stopping": bool(each.vitals and each.vitals["stopping"]),
+            "reload_error": each.reload_error,
             "silent_for": each.silent_for,
         }
         for each in view.processes

@@ -153,8 +153,10 @@ class Supervisor:
         error, current = generation.error, self._current
         if generation is self._coming:
             self._coming = None
-            if error is not None and current is not None and _is_firing(current):
-                log.error("The reload failed, so the last good code keeps running. %s", _explain(error))
+            daemon = current.lifecycle.daemon if current and current.lifecycle else None
+            if error is not None and daemon is not None and not daemon.stopping:
+                daemon.outlive_reload(reason := _explain(error))
+                log.error("The reload failed, so the last good code keeps running. %s", reason)
                 self._systemd.ready("The last reload failed")
             else:
                 self._stop_after(generation)
@@ -210,10 +212,6 @@ class Supervisor:
         else:
             log.info("Stopped")
         ending.exit_now(code or self._code or int(bool(names)))
-
-
-def _is_firing(generation: Generation) -> bool:
-    return generation.lifecycle is not None and not generation.lifecycle.daemon.stopping
 
 
 def _was_replaced(generation: Generation) -> bool:
