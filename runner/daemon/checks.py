@@ -37,10 +37,12 @@ def _check(registry: Registry, handler: Handler, arguments: Collection[str] | No
     marks = handler.marks
     for source in marks.sources:
         source.check(handler.runner, handler)
-        if source.feeds and handler in registry.targets(handler, source.feeds, f"@{source.kind}"):
+        if source.feeds and handler in registry.tagged(source.feeds):
             raise UsageError(
                 f"{handler.name} has the tag that its own items run. Give the work its own method."
             )
+        if source.feeds:
+            registry.targets(handler, source.feeds, f"@{source.kind}")  # refuses those that cannot run
     if arguments is None or not (marks.sources or marks.first_run or marks.on_failure):
         return
     if handler.signature.required:
