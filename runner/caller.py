@@ -231,13 +231,16 @@ class Caller:
         lifecycle.run()
         return worker.summary
 
-    def prepare_work(self, queues: str | Collection[str] | None, drain: bool) -> tuple[Lifecycle, Worker]:
+    def prepare_work(
+        self, queues: str | Collection[str] | None, drain: bool, replacing: Lifecycle | None = None
+    ) -> tuple[Lifecycle, Worker]:
         """All of `work` but the running, for a program that watches over it."""
         names = options.queue_names(queues)
         if not self.registry.by_name or names == frozenset():
             raise UsageError("work() needs at least one handler and one queue.")
         self.registry.reachable(self.handlers)
         daemon = self._new_daemon(self.store, {}, "worker", names, manual=False)
+        daemon.predecessor = replacing.daemon if replacing else None
         worker = self._add_worker(daemon, drain)
         return self._begin(daemon), worker
 

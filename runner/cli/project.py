@@ -53,7 +53,9 @@ class Project:
             try:
                 self._folders.append(folder := Folder(path))
             except LoadError as problem:
-                raise LoadError(f"{problem} Name another with --dir, or make one with `runner init`.") from None
+                raise LoadError(
+                    f"{problem} Name another with --dir, or make one with `runner init`."
+                ) from None
             for runner_class in folder.load(self._recursive, refuse):
                 try:
                     _add(caller, runner_class, folder, files)

@@ -115,7 +115,7 @@ def worker_command(drain: bool, queues: Sequence[str], **shared: Any) -> int:
     tally = Drain(queues) if drain else None
 
     def prepare(caller: Caller, replacing: Lifecycle | None) -> Lifecycle:
-        lifecycle, worker = caller.prepare_work(queues or None, drain)
+        lifecycle, worker = caller.prepare_work(queues or None, drain, replacing)
         if tally is not None:
             tally.follow(worker)
         return lifecycle

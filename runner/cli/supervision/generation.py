@@ -95,8 +95,6 @@ class Generation:
             self._is_loaded = True
         self._usual_workers = caller.workers
         lifecycle = self.lifecycle = self._recipe.prepare(caller, previous.lifecycle if previous else None)
-        if previous is not None and previous.lifecycle is not None:
-            lifecycle.daemon.predecessor = previous.lifecycle.daemon  # a worker's is not yet set
         if previous is not None and previous.caller.workers != previous._usual_workers:
             caller.workers = previous.caller.workers  # it was scaled
         if log.isEnabledFor(logging.DEBUG):
