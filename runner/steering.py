@@ -11,6 +11,8 @@ from runner.errors import UsageError, unknown
 from runner.monitor import Process
 from runner.stores.protocol import Store
 
+_ANSWER_SECONDS = 5.0
+
 
 def select(store: Store, which: str) -> list[str]:
     """The handler of that name, or else those with that tag, among all that the store has known."""
@@ -57,6 +59,20 @@ def scale(store: Store, workers: int) -> list[Process]:
     count = options.whole_number(workers, "scale", 1, MOST_WORKERS)
     store.memory.note(bulletin.CONTROL, {bulletin.SCALE: f"{count} {time.time()!r}"})
     return _reached(store, None)
+
+
+def answering(store: Store, processes: list[Process], since: float) -> list[Process]:
+    """Those that show life after an order given at the monotonic time `since`. Each beats on hearing one.
+
+    On PostgreSQL a process that has died is still listed for a while.
+    """
+    ids = {process.id for process in processes}
+    while True:
+        waited = time.monotonic() - since
+        heard = [each for each in monitor.processes(store) if each.id in ids and each.silent_for <= waited]
+        if len(heard) == len(ids) or waited > _ANSWER_SECONDS:
+            return heard
+        time.sleep(0.02)
 
 
 def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None, list[Process]]:

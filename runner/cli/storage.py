@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import click
 
-from runner.errors import StoreError, UsageError
+from runner.cli import text
+from runner.errors import StoreError, StoreUnavailable, UsageError
 from runner.stores import Store, open_store
 
 _MEMORY = ":memory:"
@@ -38,11 +39,18 @@ def for_others(store: str | None, dirs: Sequence[str]) -> Store:
     return _closed_afterwards(for_writing(store, dirs))
 
 
-def existing(store: str | None, dirs: Sequence[str]) -> Store:
+def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) -> Store:
     """The store, for a command that has no business creating one."""
     _refuse_memory(store)
     opened = open_store(_default_path(dirs) if store is None else store)
-    if "://" not in opened.location and _is_absent(opened.location):
+    try:
+        is_absent = not opened.exists() if hasattr(opened, "exists") else _is_absent(opened.location)
+    except StoreUnavailable as error:
+        if not may_be_away:
+            raise
+        text.note(f"Warning: {error}")
+        is_absent = False
+    if is_absent:
         raise UsageError(
             f"There is no store at {opened.location}: no daemon has run there, and no job was enqueued. "
             "Start `runner periodic`, or give the --dir or --store that it uses."

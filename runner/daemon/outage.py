@@ -33,8 +33,9 @@ class Outage:
             try:
                 delay = step()
             except StoreUnavailable as error:
+                if not self._failing:
+                    daemon.log.warning("Waiting for the store: %s", error)
                 self._failing.setdefault(step, daemon.engine.monotonic())
-                daemon.warn("outage", "Waiting for the store: %s", error)
                 return RETRY_SECONDS
             if self._failing and self._failing.pop(step, None) is not None and not self._failing:
                 daemon.log.info("The store answers again")

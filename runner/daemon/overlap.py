@@ -10,6 +10,7 @@ from runner.daemon.firing import Firing
 from runner.execution.run import new_id
 from runner.handler import Handler
 from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
+from runner.wording import counted
 
 if TYPE_CHECKING:
     from datetime import tzinfo
@@ -44,6 +45,7 @@ class Turnstile:
         "_daemon",
         "_going",
         "_kin",
+        "_merged_away",
         "_passed_over",
         "_queued",
         "_waiting",
@@ -72,6 +74,8 @@ class Turnstile:
         self._waiting: Firing | None = None
         self._waiting_stream: str | None = None
         self._queued: tuple[Occasion, ...] = ()
+        #: Slots that a later one replaced while the store had yet to answer.
+        self._merged_away = 0
         self._passed_over: Occasion | None = None
 
     @property
@@ -123,6 +127,7 @@ class Turnstile:
         elif self._kin and self._forget_idle_kin():
             self.request(occasion)
         elif self._claiming:
+            self._merged_away += any(each.stream == occasion.stream for each in self._queued)
             self._queue(occasion)
         elif (waiting := self._joinable(occasion)) is not None:
             self._merge(occasion, waiting)
@@ -210,6 +215,11 @@ class Turnstile:
     def _decided(self, slot: Slot, verdict: Verdict) -> None:
         occasion, self._claiming = self._claiming, None
         assert occasion is not None
+        if self._merged_away:
+            count, self._merged_away = self._merged_away, 0
+            self.state.skipped += count
+            reason = f"{counted(count, 'slot')} after this one passed while the store was away."
+            self.write_off(occasion._replace(shared=False), "skipped", reason)
         if verdict == "recorded":
             self._fire(occasion, slot.run.id)
         elif verdict == "skipped":

@@ -35,9 +35,16 @@ def open_store(spec: str | os.PathLike[str] | Store, clock: Clock | None = None)
     if url := re.fullmatch(r"\s*([a-z][a-z0-9+.-]+):(//?)(.*?)\s*", spec, re.IGNORECASE | re.DOTALL):
         scheme, slashes, rest = url.groups()
         if scheme.lower() not in ("postgresql", "postgres") or slashes != "//":
-            fix = "For SQLite, give the file's path alone."
+            has_driver = scheme.lower().startswith("postgres") and "+" in scheme
+            fix = "Leave the +driver out." if has_driver else "For SQLite, give the file's path alone."
             raise UsageError(f"store: expected {_CHOICES}, got a URL that starts {scheme}:{slashes}. {fix}")
         return _open_postgres(f"postgresql://{rest}")
+    # Taken for a path, it would give each machine a store of its own, named with the password.
+    if re.search(r"(?i)://|postgres(ql)?:/|^[^/\\]{2,}:[^/\\]*@", spec):
+        raise UsageError(
+            f"store: expected {_CHOICES}, got something like a URL that does not start with postgresql://. "
+            "Remove any quotes or prefix."
+        )
     if re.search(r"(^|\s)(password|dbname)\s*=", spec):
         raise UsageError(f"store: expected {_CHOICES}, got connection settings. Write them as a URL.")
 

@@ -67,7 +67,8 @@ def _process_line(process: Process, now: float) -> str:
     parts.append("all queues" if queues is None else f"queues {some(queues)}" if queues else "no jobs")
     if vitals and vitals["stopping"]:
         parts.append("stopping")
-    return f"Alive: {process.name}: {', '.join(parts)}"
+    state = "Silent" if process.silent_for > monitor.STALLED_SECONDS else "Alive"
+    return f"{state}: {process.name}: {', '.join(parts)}"
 
 
 def _rows(handler: HandlerView, view: Overview, zone: tzinfo | None) -> Iterator[Sequence[str] | str]:

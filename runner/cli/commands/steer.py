@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 import click
@@ -10,6 +11,7 @@ from runner import steering
 from runner.caller import MOST_WORKERS
 from runner.cli import flags, storage, text
 from runner.monitor import Process
+from runner.stores import Store
 from runner.wording import counted, some
 
 
@@ -22,13 +24,13 @@ def poke_command(which: str | None, dirs: Sequence[str], store: str | None) -> i
     WHICH is a tag or a handler's name; with none, every scheduled handler is fired. The next slot stays.
     """
     opened = storage.existing(store, dirs)
+    asked_at = time.monotonic()
     names, daemons = steering.poke(opened, which)
     if not names:
         wanted = "a scheduled handler" if which is None else which
         text.note(f"No daemon with {wanted} is running on {opened.location}, so nothing was poked.")
         return 1
-    text.say(f"Poked {some(names)}. {_reached(daemons)}")
-    return 0
+    return _confirm(opened, f"Poked {some(names)}.", daemons, asked_at)
 
 
 @click.command("pause", epilog="\b\nExamples:\n  runner pause\n  runner pause Backup.nightly")
@@ -63,16 +65,26 @@ def scale_command(workers: int, dirs: Sequence[str], store: str | None) -> int:
     It outlasts a reload, but not a restart: for that, use --workers.
     """
     opened = storage.existing(store, dirs)
+    asked_at = time.monotonic()
     if not (reached := steering.scale(opened, workers)):
         text.note(f"No daemon or worker is running on {opened.location}, so nothing was scaled.")
         return 1
-    text.say(f"Scaled to {counted(workers, 'worker')}. {_reached(reached)}")
-    return 0
+    return _confirm(opened, f"Scaled to {counted(workers, 'worker')}.", reached, asked_at)
 
 
 def _report(done: str, names: list[str] | None, reached: list[Process]) -> None:
     effect = _reached(reached) if reached else "No daemon is running; it holds for the next that starts."
     text.say(f"{done} {'everything' if names is None else some(names)}. {effect}")
+
+
+def _confirm(store: Store, done: str, processes: list[Process], asked_at: float) -> int:
+    """For an order that is not kept for later, and so is worth nothing unless someone hears it."""
+    if heard := steering.answering(store, processes, asked_at):
+        text.say(f"{done} {_reached(heard)}")
+        return 0
+    silent = some([process.name for process in processes])
+    text.note(f"The {silent} did not answer. If it has died, the order is lost: give it again.")
+    return 1
 
 
 def _reached(processes: list[Process]) -> str:

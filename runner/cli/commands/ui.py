@@ -35,4 +35,6 @@ def ui_command(
     It needs the `web` extra, and also serves /healthz and /metrics. Open the link that it prints.
     """
     logs.configure(log_format, log_level)
-    serve(storage.existing(store, dirs), host=host, port=port, token=token, announce=text.say)
+    serve(
+        storage.existing(store, dirs, may_be_away=True), host=host, port=port, token=token, announce=text.say
+    )

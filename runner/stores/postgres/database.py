@@ -106,6 +106,8 @@ class PostgresDatabase(Database):
                 "connection: expected a psycopg 3 Connection (not an asynchronous one), "
                 f"got a value of type {type(connection).__name__}."
             )
+        if connection.closed:
+            raise UsageError("connection: expected an open connection, got one that is closed.")
         return self._joining(connection)
 
     @contextmanager

@@ -108,7 +108,7 @@ class Server:
 def _one_line(error: Exception) -> str:
     """Without the server's details, which may quote a job's arguments."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
-    return " ".join((primary or str(error)).split()).rstrip(".")
+    return " ".join((primary or str(error).partition("\n\t")[0]).split()).rstrip(".")
 
 
 def _parse(url: str) -> dict[str, str]:
@@ -119,8 +119,8 @@ def _parse(url: str) -> dict[str, str]:
         if not stray_at and re.fullmatch("[0-9,]*", settings.get("port", "")):
             return settings
     raise UsageError(
-        "store: expected a URL like postgresql://user:password@host:5432/database, got one that cannot be "
-        "read. Check the port and any ?options, and write @ / % and spaces in a password as %40 %2F %25 %20."
+        "store: expected a URL that can be read. Check its port and any ?options, and write @ / % and "
+        "spaces in a password as %40 %2F %25 %20."
     )
 
 

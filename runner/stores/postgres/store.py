@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import psycopg
+
 from runner.stores.postgres.database import PostgresDatabase
 from runner.stores.postgres.listener import Notifications
 from runner.stores.postgres.queue import PostgresQueue
@@ -33,9 +35,17 @@ class PostgresStore(SqlStore):
     restart_grace = 10.0
 
     def __init__(self, url: str) -> None:
-        server = Server(url)
+        server = self._server = Server(url)
         database = PostgresDatabase(server)
         super().__init__(database, PostgresQueue(database), Listeners(partial(Notifications, server)))
+
+    def exists(self) -> bool:
+        """Whether the database has the schema yet. Asking does not create it."""
+        try:
+            with self._server.connect() as connection:
+                return connection.execute(f"SELECT to_regclass('{SCHEMA}.version')").fetchall() != [(None,)]
+        except psycopg.Error as error:
+            raise self._server.translate(error) from None
 
     def _register(self, tx: Transaction) -> int:
         return int(tx.value("SELECT worker_id FROM procrastinate_register_worker_v1()"))
