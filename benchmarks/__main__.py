@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def main():
     given = parser.parse_args()
     if unknown := set(given.groups) - set(GROUPS):
         parser.error(f"unknown group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    # As in an ordinary install, every contender's bytecode is cached.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     rows = []
     for name in given.groups or GROUPS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

@@ -67,5 +67,5 @@ def for_each_handler(statement, runners):
 
 def rows():
     for work, statement in WAYS.items():
-        medians = alternate({count: for_each_handler(statement, count) for count in (1, 10)})
-        yield Row(f"{work}, 10 runners", medians[10], "1 runner", medians[1])
+        bests = alternate({count: for_each_handler(statement, count) for count in (1, 10)})
+        yield Row(f"{work}, 10 runners", bests[10], "1 runner", bests[1])

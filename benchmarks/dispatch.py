@@ -107,7 +107,7 @@ def one_call(wire, handlers):
     receivers = [QuietRunner() for _ in range(handlers)]
     target, statement = wire(receivers)
     timer = timeit.Timer(statement, "import gc; gc.enable()", globals={"target": target, "kept": receivers})
-    calls = 200_000 // (handlers + 4)
+    calls = 100_000 // (handlers + 4)
     return lambda: timer.timeit(calls) / calls
 
 
@@ -130,14 +130,14 @@ def rows():
     for handlers in (1, 10, 100):
         work = f"`run(tag)`, {handlers} handler{'s' * (handlers > 1)}"
         contenders = {name: one_call(wire, handlers) for name, wire in peers.items()}
-        yield against(work, one_call(with_runner, handlers), contenders, rounds=15, charted=True)
+        yield against(work, one_call(with_runner, handlers), contenders, rounds=41, charted=True)
         by_position = {"pyee by position": one_call(with_pyee_by_position, handlers)}
-        yield against(work, one_call(with_runner, handlers), by_position, rounds=15)
+        yield against(work, one_call(with_runner, handlers), by_position, rounds=41)
 
     with Caller(Background) as caller, ThreadPoolExecutor() as pool:
         method = Background().event
         ours = partial(in_threads, lambda: [caller.run("event", a=a)[0] for a in range(THREAD_RUNS)])
         theirs = partial(in_threads, lambda: [pool.submit(method, a) for a in range(THREAD_RUNS)])
         yield against(
-            "each of 20,000 `@thread` runs", ours, {"`ThreadPoolExecutor`": theirs}, 9, charted=True
+            "each of 20,000 `@thread` runs", ours, {"`ThreadPoolExecutor`": theirs}, 21, charted=True
         )

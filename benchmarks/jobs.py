@@ -57,7 +57,8 @@ def drain_runner(workers, count=50_000, value=0):
     with new_file() as path, Caller(tasks, store=path, workers=workers) as caller:
         caller.enqueue_many("note", ({"value": value or number} for number in range(count)))
         seconds = timed(partial(caller.work, drain=True), count)
-        check(len(tasks.seen) == caller.jobs.counts()["succeeded"] == count, "drained jobs")
+        left = caller.jobs.counts()
+        check(len(tasks.seen) == count and left.pop("succeeded") and not any(left.values()), "drained jobs")
     return seconds
 
 

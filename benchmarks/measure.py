@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import statistics
 import time
 from typing import NamedTuple
 
@@ -43,21 +42,21 @@ def show(value, unit):
 
 
 def alternate(contenders, rounds=5):
-    """Each contender's median. They take turns, so that the machine's moods fall on all alike."""
+    """Each contender's best round. They take turns, so that the machine's moods fall on all alike."""
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             gc.collect()
             samples[name].append(measure())
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return {name: min(values) for name, values in samples.items()}
 
 
 def against(work, ours, peers, rounds=5, **details):
     """A row for ours against the best of the peers."""
-    medians = alternate({"": ours, **peers}, rounds)
-    own = medians.pop("")
-    best = min(medians, key=medians.get, default="")
-    return Row(work, own, best, medians.get(best), **details)
+    bests = alternate({"": ours, **peers}, rounds)
+    own = bests.pop("")
+    best = min(bests, key=bests.get, default="")
+    return Row(work, own, best, bests.get(best), **details)
 
 
 def timed(action, count=1):

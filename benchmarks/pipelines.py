@@ -162,9 +162,8 @@ def rows():
     yield against("an item, on 10 workers", items, {"`ThreadPoolExecutor.map`": pooled_items})
     large, small = (peak_memory(partial(items, count)) for count in (1_000_000, 100_000))
     yield Row("peak memory for 1,000,000 items", large, "100,000 items", small, "bytes")
-    yield Row(
-        "each of 10,000 files, writing it included", dropped_files(10_000), "1,000 files", dropped_files(1000)
-    )
+    fewer = {"1,000 files": partial(dropped_files, 1000)}
+    yield against("each of 10,000 files, writing it included", partial(dropped_files, 10_000), fewer, 3)
     with Caller(Cruncher) as caller:
         crunch(caller, 2, 1_000_000)  # starts the children
         one = {"one run": partial(crunch, caller, 1)}

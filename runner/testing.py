@@ -70,7 +70,7 @@ def simulate(
         scheduled_at = None if slot is None else datetime.fromtimestamp(slot, run.chain.zone or zone)
         clock.count_run(run)
         shown = None if run.chain.source == "populate" else result
-        runs.append(SimulatedRun(run.state.handler.name, scheduled_at, shown, error, run.attempt, now))
+        runs.append(SimulatedRun(run.handler.name, scheduled_at, shown, error, run.attempt, now))
 
     @caller.on_error
     def keep(error: BaseException, ctx: Any) -> None:

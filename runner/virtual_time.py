@@ -111,7 +111,7 @@ class VirtualClock(Clock):
 
     def count_run(self, run: Run) -> None:
         """Stop a simulation in which time would never move."""
-        handler = run.state.handler
+        handler = run.handler
         self._runs_at_once[handler] += 1
         count = self._runs_at_once[handler]
         if count < MOST_TURNS_AT_ONCE or self._lifecycle is None or self._lifecycle.daemon.stopping:

@@ -29,6 +29,7 @@ class Firing(SourcedChain):
     #: Whether the store has given it a slot, which no caller would get again.
     _is_claimed = False
     _open = 0
+    _head: Run | None = None
 
     def __init__(
         self, daemon: Daemon, origin: HandlerState, source: str, done: Callable[[Any], object]
@@ -39,9 +40,21 @@ class Firing(SourcedChain):
         self.source = source
         self._done = done
 
+    def get_ready(self) -> Firing:
+        """Build the first run now, for a `fire` that must be quick."""
+        run = self._head = Run(self.origin, self.daemon.arguments, self)
+        # Set now, since CPython gives an object a dictionary of its own when new attributes come late.
+        self.since = self.partial = self.zone = self.scheduled_at = self.result = None
+        self.begun, self._open, run.attempt = False, 0, 0
+        run.variables = run.context = run.life = None
+        return self
+
     def fire(self, arguments: Mapping[str, Any], recorded_as: str | None = None, attempts: int = 0) -> None:
         """Start the chain. `recorded_as` is the id under which the store already has its first run."""
-        run = Run(self.origin, arguments, self)
+        if (run := self._head) is None:
+            run = Run(self.origin, arguments, self)
+        else:
+            run.arguments, self._head = arguments, None
         if attempts:
             run.attempt = attempts
         if recorded_as is not None:
@@ -65,7 +78,7 @@ class Firing(SourcedChain):
             self.engine.threads.submit(run, run.state.marks.priority)
         else:
             run.variables = daemon.lane.variables
-            daemon.lane.put(run.state.handler, run)
+            daemon.lane.put(run.handler, run)
 
     def drop_at_stop(self, run: Run) -> bool:
         """Drop a run whose turn has come after a stop, unless it is owed; say whether it was dropped."""
@@ -79,7 +92,7 @@ class Firing(SourcedChain):
         if run.state.marks.thread:
             super().place(run)
         else:
-            self.daemon.lane.put(run.state.handler, run)
+            self.daemon.lane.put(run.handler, run)
 
     def follow(self, run: Run, result: Any) -> None:
         for follower in self.followers(run, result):
@@ -127,7 +140,7 @@ class Firing(SourcedChain):
         history.record(
             RunRecord(
                 run.id,
-                run.state.handler.name,
+                run.handler.name,
                 self.origin.handler.name,
                 self.source if run.parent is None else "chain",
                 state,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from operator import itemgetter
+from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,18 @@ if TYPE_CHECKING:
 #: A turn that takes this long is named in the log, with the handlers that it kept waiting.
 _NOTICEABLE_SECONDS = 1.0
 
-Turn = tuple[int, Handler, Callable[[], object]]
+
+class _Errand:
+    """A task that is no run, but takes its handler's turn."""
+
+    def __init__(self, handler: Handler, task: Callable[[], object]) -> None:
+        self.handler, self._task = handler, task
+
+    def __call__(self) -> None:
+        self._task()
+
+
+Turn = Run | _Errand
 
 
 class Lane:
@@ -42,7 +53,7 @@ class Lane:
         return bool(self._turns or self._round)
 
     def put(self, handler: Handler, task: Callable[[], object]) -> None:
-        self._turns.append((handler.rank, handler, task))
+        self._turns.append(task if type(task) is Run else _Errand(handler, task))
         if self._asleep:
             self.wake()
 
@@ -64,12 +75,12 @@ class Lane:
             for _ in range(len(self._turns)):
                 turns.append(self._turns.popleft())
             if len(turns) > 1:
-                turns.sort(key=itemgetter(0))
+                turns.sort(key=attrgetter("handler.rank"))
                 turns.reverse()
         began = monotonic()
         while turns:
-            _, handler, task = turns.pop()
-            self.current = handler
+            task = turns.pop()
+            handler = self.current = task.handler
             try:
                 if not (daemon.stopping and _drop_at_stop(task)):
                     task()
@@ -85,7 +96,7 @@ class Lane:
     def _name_delay(self, slow: Handler, seconds: float) -> None:
         waiting = [*reversed(self._round), *self._turns.copy()]
         chain = self._daemon.engine.registry.reachable([slow])
-        names = list(dict.fromkeys(handler.name for _, handler, _ in waiting if handler not in chain))
+        names = list(dict.fromkeys(turn.handler.name for turn in waiting if turn.handler not in chain))
         if names:
             message = "%s took %s and delayed %s. Give it @thread to let them run beside it"
             self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), some(names, 5))

@@ -48,6 +48,7 @@ class Turnstile:
         "_merged_away",
         "_passed_over",
         "_queued",
+        "_ready",
         "_waiting",
         "_waiting_stream",
         "overlap",
@@ -72,6 +73,7 @@ class Turnstile:
         #: What the store is being asked about.
         self._claiming: Occasion | None = None
         self._waiting: Firing | None = None
+        self._ready: Firing | None = None
         self._waiting_stream: str | None = None
         self._queued: tuple[Occasion, ...] = ()
         #: Slots that a later one replaced while the store had yet to answer.
@@ -114,6 +116,11 @@ class Turnstile:
                     self.wait_for(heir.turnstiles[handler], is_elder=False)
         overlap: Overlap = "allow" if self.overlap == "allow" else "queue"
         self.request(Occasion("shutdown", daemon.engine.clock.now(), overlap))
+
+    def get_ready(self) -> None:
+        """A slot is coming."""
+        if self._ready is None:
+            self._ready = Firing(self._daemon, self.state, "schedule", self).get_ready()
 
     def request(self, occasion: Occasion) -> None:
         """Call it under the daemon's lock."""
@@ -237,7 +244,11 @@ class Turnstile:
     def _fire(self, occasion: Occasion, recorded_as: str | None = None) -> None:
         source, at, _, _, self._waiting_stream, zone, attempts = occasion
         daemon, state, on_schedule = self._daemon, self.state, source == "schedule"
-        firing = self._waiting = Firing(daemon, state, source, self)
+        if on_schedule and self._ready is not None:
+            firing, self._ready = self._ready, None
+        else:
+            firing = Firing(daemon, state, source, self)
+        self._waiting = firing
         firing.since = state.since
         firing.partial = not (on_schedule and state.whole)
         firing.zone = zone

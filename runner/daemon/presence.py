@@ -14,7 +14,7 @@ from runner.stores.records import Retention, Topic
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
 
-_BEAT_SECONDS = 2.0
+_BEAT_SECONDS = 3.0
 #: A caller cut off from its store for this long lets its leases go, before anyone else can take them.
 _LEASE_SECONDS = 20.0
 _PRUNE_SECONDS = 300.0

@@ -31,7 +31,7 @@ def vitals(daemon: Daemon) -> Vitals:
     now = engine.monotonic()
     oldest: dict[str, Running] = {}
     for run, began in list(engine.running.items()):
-        name = run.state.handler.name
+        name = run.handler.name
         overdue = run.lingering is not None and not run.lingering.is_open
         if name not in oldest or (overdue and not oldest[name]["overdue"]):
             oldest[name] = Running(

@@ -70,7 +70,7 @@ class WindDown:
         daemon.on_stop()
         self._leave_store()
         daemon.engine.abort()
-        return sorted({run.state.handler.name for run in runs})
+        return sorted({run.handler.name for run in runs})
 
     def close(self) -> None:
         """Let go of threads, files and the store."""

@@ -67,7 +67,7 @@ class Body:
             if not self.done.is_open:
                 limit = in_words(run.state.marks.timeout or 0)
                 raise HandlerTimeout(
-                    f"{run.state.handler.name} took longer than its @timeout of {limit}. "
+                    f"{run.handler.name} took longer than its @timeout of {limit}. "
                     "Make it quicker, or allow it more."
                 )
         except BaseException:
@@ -125,7 +125,7 @@ def _start(run: Run) -> Any:
 
 
 def _is_to_await(run: Run, result: Any) -> bool:
-    return type(result) is CoroutineType or (run.state.handler.may_await and isinstance(result, Awaitable))
+    return type(result) is CoroutineType or (run.handler.may_await and isinstance(result, Awaitable))
 
 
 def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:

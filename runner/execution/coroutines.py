@@ -50,7 +50,7 @@ class Coroutines:
         ]
 
     def start(self, body: Body, awaitable: Awaitable[Any]) -> None:
-        name = body.run.state.handler.name
+        name = body.run.handler.name
         with self._lock:  # or `close` could take the loop away
             loop = body.run.chain.loop or self.loop
             if loop is running_loop():
@@ -110,7 +110,7 @@ class Coroutines:
             self.end_stranded()
 
     def _begin(self, body: Body, awaitable: Awaitable[Any]) -> None:
-        task = asyncio.create_task(self.await_body(body, awaitable), name=body.run.state.handler.name)
+        task = asyncio.create_task(self.await_body(body, awaitable), name=body.run.handler.name)
         self._tasks.add(task)
         task.add_done_callback(lambda _: self._ended(task, body, awaitable))
 
@@ -142,7 +142,7 @@ class Coroutines:
 
 def _interrupted(body: Body) -> InterruptedRun:
     return InterruptedRun(
-        f"The event loop stopped before {body.run.state.handler.name} had ended. "
+        f"The event loop stopped before {body.run.handler.name} had ended. "
         "To wait for background runs, use `async with caller`."
     )
 

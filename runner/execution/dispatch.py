@@ -9,26 +9,25 @@ Users' names and values reach it only as variables, never as source text.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from opcode import opmap
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import Stop
 from runner.execution import shutdown, tracebacks
 from runner.execution.direct import launcher
 from runner.execution.run import Chain, Run
 from runner.handler import Handler
-from runner.options import LONGEST_NAME
 from runner.signatures import REQUIRED
 
 if TYPE_CHECKING:
     from runner.execution.engine import Engine
 
 Dispatch = Callable[[Mapping[str, Any]], list[Any]]
-Made = TypeVar("Made")
 
 # `status()` is worked out from the seats: counting for each handler would halve the speed.
 # CPython switches threads only at calls and loops, so a seat is checked and taken in one step.
@@ -61,15 +60,8 @@ try:
             results.append({call})
         except Stop:
             results.append(None)"""
-_BETWEEN = """
-        if seat.signalled:
-            settle(seat)
-        """
 
 _CALLING = frozenset(code for name, code in opmap.items() if name.startswith("CALL"))
-
-#: Selections past this many, beyond two for each handler, are run one handler at a time.
-_SPARE_PLANS = 1000
 
 
 class Seat:
@@ -86,7 +78,7 @@ class Seat:
         self.cut_short: dict[int, int] = {}
         #: The number of a call that was under way at a fork, and so is the parent's.
         self.inherited = 0
-        #: Whether a signal has ever come during a call. It is quicker to test than `signals`.
+        #: Whether a signal has just ended the call between two handlers.
         self.signalled = False
 
 
@@ -99,6 +91,7 @@ class Plan:
         #: Those that need nothing from `step`, and are called right in the generated code.
         self._inline = [not engine.middleware and is_simple(handler) for handler in handlers]
         self._seats = [Seat()]
+        self._heeds_signals = False
         self._names: dict[str, Any] = {
             "first_seat": self._seats[0],
             "free_seat": self._free_seat,
@@ -120,7 +113,7 @@ class Plan:
         self._names.update({f"name_of_{variable}": name for name, variable in variables.items()})
         fetch = "; ".join(f"{variable} = arguments[name_of_{variable}]" for variable in variables.values())
         calls = [self._call_source(index, variables) for index in range(len(self._handlers))]
-        return _TEMPLATE.format(fetch=fetch or "pass", body=_BETWEEN.join(calls))
+        return _TEMPLATE.format(fetch=fetch or "pass", body="\n        ".join(calls))
 
     def _call_source(self, index: int, variables: dict[str, str]) -> str:
         handler = self._handlers[index]
@@ -159,8 +152,16 @@ class Plan:
         self._seats.append(seat := Seat())
         return seat
 
+    def heed_signals(self) -> None:
+        """From now on look for a signal before each later handler, which until one comes would be waste."""
+        if not self._heeds_signals:
+            self._heeds_signals = True
+            for index in range(1, len(self._handlers)):
+                name = f"handler_{index}" if self._inline[index] else f"launch_{index}"
+                self._names[name] = partial(_settle_first, self._names[name])
+
     def _failed(self, error: BaseException, seat: Seat) -> None:
-        between_handlers = tracebacks.raiser(error) is shutdown.settle.__code__
+        between_handlers, seat.signalled = seat.signalled, False
         index = len(seat.results or ()) - between_handlers
         if index == len(self._handlers):
             return
@@ -198,67 +199,16 @@ class Plan:
             seat.inherited = seat.calls
 
 
-class Plans:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        #: The quickest way in, by the tags as given. Emptied whenever what they select may change.
-        self.by_tag: dict[object, Dispatch] = {}
-        self.by_tags: dict[tuple[object, ...], Dispatch] = {}
-        self.by_name: dict[str, Dispatch] = {}
-        self.awaited: dict[tuple[object, ...], Callable[[Mapping[str, Any]], Awaitable[list[Any]]]] = {}
-        # Never dropped, since they hold the counts.
-        self._plans: dict[tuple[tuple[Handler, ...], bool], Plan] = {}
-
-    def all(self) -> list[Plan]:
-        return list(self._plans.values())
-
-    def forget(self) -> None:
-        with self._engine.registry.lock:
-            self.by_tag.clear()
-            self.by_tags.clear()
-            self.by_name.clear()
-            self.awaited.clear()
-
-    def after_fork(self) -> None:
-        self.forget()
-        for plan in self.all():
-            plan.after_fork()
-
-    def for_tags(
-        self,
-        tags: tuple[object, ...],
-        known: dict[Any, Made],
-        make: Callable[[tuple[Handler, ...]], Made],
-    ) -> Made:
-        """Make the plan for these tags, and keep it in `known`."""
-        registry = self._engine.registry
-        with registry.lock:
-            plan = make(registry.tagged(tags))
-            if len(known) >= _SPARE_PLANS + 2 * len(registry.by_tag):
-                known.clear()
-            if sum(len(str(tag)) for tag in tags) <= LONGEST_NAME:  # tags from outside must not fill memory
-                known[tags[0] if known is self.by_tag else tags] = plan
-            return plan
-
-    def for_name(self, name: str) -> Dispatch:
-        with self._engine.registry.lock:
-            dispatch = self.for_handlers((self._engine.registry.named(name),))
-            self.by_name[name] = dispatch
-            return dispatch
-
-    def for_handlers(self, handlers: tuple[Handler, ...]) -> Dispatch:
-        if not handlers:
-            return _nothing
-        engine = self._engine
-        key = handlers, bool(engine.middleware)
-        with engine.registry.lock:
-            engine.registry.reachable(handlers)  # each time: a runner added since may close a cycle
-            shutdown.before_running(engine)
-            if key not in self._plans:
-                if len(handlers) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(engine.registry.by_name):
-                    return partial(_one_by_one, handlers, [self.for_handlers((each,)) for each in handlers])
-                self._plans[key] = Plan(engine, handlers)
-            return self._plans[key].dispatch
+def _settle_first(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if shutdown.signals:
+        frame = sys._getframe(1)
+        while frame.f_code.co_filename != tracebacks.GENERATED and frame.f_back:
+            frame = frame.f_back
+        seat = frame.f_locals["seat"]
+        seat.signalled = True
+        shutdown.settle(frame, seat)
+        seat.signalled = False
+    return call(*args, **kwargs)
 
 
 def is_simple(handler: Handler, awaited: bool = False) -> bool:
@@ -283,15 +233,3 @@ def missing_argument(handlers: tuple[Handler, ...], arguments: Mapping[str, Any]
     except TypeError as error:
         return error.with_traceback(None)
     raise AssertionError("no argument is missing")
-
-
-def _nothing(arguments: Mapping[str, Any]) -> list[Any]:
-    return []
-
-
-def _one_by_one(
-    handlers: tuple[Handler, ...], each: list[Dispatch], arguments: Mapping[str, Any]
-) -> list[Any]:
-    for handler in handlers:
-        handler.require(arguments)
-    return [dispatch(arguments)[0] for dispatch in each]

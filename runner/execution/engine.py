@@ -17,7 +17,7 @@ from runner.errors import UsageError
 from runner.execution import shutdown
 from runner.execution.attempt import Body
 from runner.execution.context import Context, running_loop
-from runner.execution.dispatch import Plans
+from runner.execution.plans import Plans
 from runner.execution.pool import Pool
 from runner.execution.reporting import Errors
 from runner.execution.run import Chain, Run, current
@@ -158,7 +158,7 @@ class Engine:
         context = run.context
         if context is None:
             chain = run.chain
-            context = run.context = Context(run.state.handler.name, run.id, run.attempt, self.clock)
+            context = run.context = Context(run.handler.name, run.id, run.attempt, self.clock)
             context.logger, context.job_id = self.errors.logger, chain.job_id
             if (since := run.since or chain.since) is not None:
                 context.slot, context.period_start = chain.scheduled_at, since
@@ -237,7 +237,7 @@ class Engine:
         held = Counter(run.state.gate for run in joining if run.in_gate)
         for other in others:
             if other.at_gate and (gate := other.state.gate) and held[gate] == gate.concurrency:
-                name = other.state.handler.name
+                name = other.handler.name
                 raise UsageError(f"join() would never end: a run of {name} waits for this one's @limit.")
         if sum(run.state.marks.timeout is None for run in joining & self.background) >= self.threads.size:
             raise UsageError(f"join() would never end: all {self.threads.size} threads are waiting in it.")
@@ -246,13 +246,13 @@ class Engine:
         for run in self.coroutines.runs_on(loop):
             if run not in self.joining and not others.isdisjoint(run.and_outer()):
                 raise UsageError(
-                    f"join() would block the event loop that {run.state.handler.name} needs. "
+                    f"join() would block the event loop that {run.handler.name} needs. "
                     "Use `await asyncio.to_thread(caller.join)`, or `async with caller`."
                 )
 
     def status(self) -> dict[str, HandlerStatus]:
         # Before the handlers are listed, since another thread may add a runner and run it meanwhile.
-        under_way = [(run.state.handler, began) for run, began in self.running.copy().items()]
+        under_way = [(run.handler, began) for run, began in self.running.copy().items()]
         plans = self.plans.all()
         table = {}
         for handler in self.registry.handlers:

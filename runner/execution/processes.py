@@ -126,7 +126,7 @@ class Processes:
                 raise ProcessError(f"{context.handler} was given up while it waited for a child process.")
             worker = self._take(context.handler)
             try:
-                reply = worker.work(context, type(run.state.handler.runner), request, is_ready)
+                reply = worker.work(context, type(run.handler.runner), request, is_ready)
             except BaseException as error:
                 worker.end()
                 if not isinstance(error, BrokenExecutor):
@@ -171,7 +171,7 @@ def _result(future: Future[Answer]) -> Answer:
 
 
 def _request(run: Run, arguments: Mapping[str, Any], context: Context) -> bytes:
-    handler = run.state.handler
+    handler = run.handler
     taken = {name: value for name, value in arguments.items() if run.state.signature.takes(name)}
     wants_context = taken.get("ctx") is context
     if wants_context:

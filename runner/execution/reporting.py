@@ -87,7 +87,7 @@ class Errors:
         self._unseen, self._more_unseen = [], 0
 
     def log_retry(self, run: Run, error: BaseException, delay: float) -> None:
-        name = run.state.handler.name
+        name = run.handler.name
         details = (name, run.attempt, tracebacks.summary(error), in_words(delay))
         self.log.warning("%s failed attempt %d (%s); the next is in %s", *details, extra=_fields(run))
 
@@ -99,7 +99,7 @@ class Errors:
 
     def _log(self, run: Run, error: BaseException, message: str) -> None:
         tracebacks.trim(error)
-        self.log.error(message, run.state.handler.name, exc_info=error, extra=_fields(run))
+        self.log.error(message, run.handler.name, exc_info=error, extra=_fields(run))
 
     def _tell_callbacks(self, error: BaseException, run: Run, alerted: Alerted | None) -> bool:
         engine = self._engine
@@ -114,7 +114,7 @@ class Errors:
             except BaseException as failure:
                 self._log(run, failure, "The on_error callback failed on an error of %s")
                 taken.append(False)
-        arguments = {**engine.arguments, "error": error, "handler": run.state.handler.name}
+        arguments = {**engine.arguments, "error": error, "handler": run.handler.name}
         for handler in engine.registry.failure_handlers:
             chain = _Alert(engine, error, run, alerted)
             alert = Run(engine.states[handler], arguments, chain)
@@ -146,4 +146,4 @@ class _Alert(Chain):
 
 
 def _fields(run: Run) -> dict[str, object]:
-    return {"handler": run.state.handler.name, "run_id": run.id, "job_id": run.chain.job_id}
+    return {"handler": run.handler.name, "run_id": run.id, "job_id": run.chain.job_id}

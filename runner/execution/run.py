@@ -73,6 +73,7 @@ class Run:
 
     def __init__(self, state: HandlerState, arguments: Mapping[str, Any], chain: Chain) -> None:
         self.state = state
+        self.handler = state.handler
         self.arguments = arguments
         self.chain = chain
 
@@ -151,7 +152,7 @@ class Chain:
         arguments = passed_on(run.arguments, "result", result)
         engine = self.engine
         followers = []
-        for handler in engine.registry.followers(run.state.handler):
+        for handler in engine.registry.followers(run.handler):
             follower = Run(engine.states[handler], arguments, self)
             follower.parent = run.id
             followers.append(follower)

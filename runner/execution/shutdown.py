@@ -98,14 +98,14 @@ def in_signal_handler() -> bool:
     return frame is not None
 
 
-def settle(own_seat: Seat | None = None) -> None:
+def settle(asking: FrameType | None = None, own_seat: Seat | None = None) -> None:
     """Act on the signal that was put off, if the main thread has just come out of its last handler.
 
-    `own_seat` is the record of a dispatch that has handlers left, which is not to be waited for.
+    A dispatch that has handlers left gives its frame and its seat, so as not to be waited for.
     """
     if not signals or threading.current_thread() is not threading.main_thread():
         return
-    asking = sys._getframe(1)
+    asking = asking or sys._getframe(1)
     if _inside_handler(asking.f_back if asking.f_code.co_filename == GENERATED else asking):
         return
     number = signals[0]
@@ -150,8 +150,8 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     for engine in engines:
         engine.stopping = True
         for plan in engine.plans.all():
-            for seat in plan.taken_seats():
-                seat.signalled = True
+            if plan.taken_seats():
+                plan.heed_signals()
         if engine.daemon:
             engine.daemon.request_stop()
     with suppress(RuntimeError):  # the interpreter is exiting, and `_at_exit` will act

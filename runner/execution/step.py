@@ -180,7 +180,7 @@ def _pass_gate(run: Run, gate: Gate, began: bool) -> Generator[Latch, None, bool
     try:
         if ticket is not None:
             if sum(each.in_gate and each.state.gate is gate for each in run.and_outer()) == gate.concurrency:
-                raise UsageError(f"{run.state.handler.name} would wait for itself: raise its @limit.")
+                raise UsageError(f"{run.handler.name} would wait for itself: raise its @limit.")
             run.at_gate = True
             if engine.joining:
                 engine.changes.notify()

@@ -83,7 +83,7 @@ class ItemChain(Firing):
         if self.frees_thread(run):
             Chain.place(self, run)
         else:
-            self.daemon.work(run.state.handler, run)
+            self.daemon.work(run.handler, run)
 
     def frees_thread(self, run: Run) -> bool:
         return run.state.marks.thread and run.parent is not None

@@ -69,7 +69,7 @@ class _Fetch(Firing):
 
     def digest(self, run: Run, result: Any) -> Any:
         marks = run.state.marks
-        reading = self.reading = Reading(result, self.engine.monotonic, run.state.handler.is_generator)
+        reading = self.reading = Reading(result, self.engine.monotonic, run.handler.is_generator)
         if marks.retry is None:  # else the next attempt would give the same items again
             reading.on_first = self.items.hand_over_soon
         return reading.read(READ_AHEAD)

@@ -55,7 +55,7 @@ class JobChain(SourcedChain):
         self.engine.advance(run)
 
     def place(self, run: Run) -> None:
-        self.daemon.work(run.state.handler, run)
+        self.daemon.work(run.handler, run)
 
     def frees_thread(self, run: Run) -> bool:
         return False
@@ -82,9 +82,7 @@ class JobChain(SourcedChain):
         self._finish(run, Outcome(self.claim.id, self.claim.attempt, "released"))
 
     def follow(self, run: Run, result: Any) -> None:
-        shapes = [
-            self._worker.shapes[each.name] for each in self.engine.registry.followers(run.state.handler)
-        ]
+        shapes = [self._worker.shapes[each.name] for each in self.engine.registry.followers(run.handler)]
         claim = self.claim
         try:
             arguments = passed_on(self._own, "result", result)
@@ -120,7 +118,7 @@ class JobChain(SourcedChain):
     def fail(self, run: Run, error: BaseException) -> None:
         claim = self.claim
         self._finish(run, Outcome(claim.id, claim.attempt, "failed", None, tracebacks.full_text(error)))
-        self.daemon.failed(run, error, run.state.handler, in_lane=False, keep=False)
+        self.daemon.failed(run, error, run.handler, in_lane=False, keep=False)
 
     def released(self, run: Run) -> None:
         self.daemon.forget(run)
@@ -140,7 +138,7 @@ class JobChain(SourcedChain):
 
     def _fail_once(self, run: Run, error: BaseException, note: str) -> None:
         tracebacks.trim(error)
-        tracebacks.name_handler(error, run.state.handler.name)
+        tracebacks.name_handler(error, run.handler.name)
         error.add_note(note)
         run.state.failed += 1
         run.state.last_error = tracebacks.summary(error)

@@ -22,6 +22,8 @@ from runner.stores.records import Overlap
 
 #: The wall clock can jump, or the machine sleep, while a monotonic wait goes on unaware.
 _LONGEST_SLEEP = 0.9
+#: The runs of a schedule with this many handlers are built this long before each slot.
+_CROWD, _READY_SECONDS = 500, 0.6
 
 
 class Rules(NamedTuple):
@@ -50,6 +52,7 @@ class Entry:
         self.due: float | None = None
         #: Whether its slots go straight to its members, with no jitter or lease to mind.
         self.is_direct = not rules.leased
+        self.ready_for: float | None = None
         self.published: list[float] | None = None
 
     def occasion(self, slot: float) -> Occasion:
@@ -85,6 +88,7 @@ class Timetable(Source):
             True: Timeline(self._clock.now, daemon.started_at),
             False: Timeline(self._elapsed, self._elapsed()),
         }
+        self._crowded: list[Entry] = []
         self._held: set[Handler] = set()
         self._catch_up: CatchUp | None = None
         self._jittered: dict[Turnstile, float] = {}
@@ -108,6 +112,8 @@ class Timetable(Source):
             if entry not in entries:
                 entry.members.append(Member(handler.rank, turnstile, handler, mark))
                 entries.append(entry)
+                if len(entry.members) == _CROWD:
+                    self._crowded.append(entry)
         self.by_handler[handler] = tuple(entries)
         turnstile.overlap, turnstile.shared = (
             marks[0].overlap,
@@ -209,7 +215,26 @@ class Timetable(Source):
         if due and daemon.changes.listeners:
             daemon.changes.notify()
         wait = min(timeline.wait for timeline in self._timelines.values())
+        if self._crowded and not daemon.manual:
+            wait = min(wait, self._get_ready())
         return None if wait == math.inf else wait
+
+    def _get_ready(self) -> float:
+        """Build a crowd's runs ahead of their slot: so many new objects bring on a garbage collection."""
+        wait = math.inf
+        for entry in self._crowded:
+            if entry.due is None or entry.due == entry.ready_for:
+                continue
+            left = entry.due - self._timelines[entry.schedule.aligned].now()
+            if left > _READY_SECONDS:
+                wait = min(wait, left - _READY_SECONDS)
+                continue
+            entry.ready_for = entry.due
+            if left > _READY_SECONDS / 2:
+                for member in entry.members:
+                    member.turnstile.get_ready()
+                wait = 0  # that took time
+        return wait
 
     def _take_due(self, timeline: Timeline) -> list[tuple[float, Entry]]:
         daemon, now = self.daemon, timeline.now()

@@ -194,7 +194,7 @@ class Store(Protocol):
         """Those that are alive."""
 
     def rescue(self) -> int:
-        """Remove and count dead peers; cheap when there are none, as peers call it every 2 s.
+        """Remove and count dead peers; cheap when there are none, as peers call it every 3 s.
 
         Their leases are freed and their running runs become "interrupted". Each job that they held
         counts a crash, and is queued again at once, or failed if that was its last attempt.

@@ -42,7 +42,7 @@ def program(ending):
     [
         "caller.run()",
         "caller.start().wait()",
-        "caller.start(); time.sleep(1000)",
+        "caller.start(); [time.sleep(0.05) for _ in range(20_000)]",
         "asyncio.run(caller.serve())",
     ],
 )

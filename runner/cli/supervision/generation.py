@@ -107,5 +107,5 @@ class Generation:
 
 def _log_success(run: Run, result: Any, error: BaseException | None) -> None:
     if error is None:
-        name = run.state.handler.name
+        name = run.handler.name
         log.debug("%s succeeded", name, extra={"handler": name, "run_id": run.id, "job_id": run.chain.job_id})
