@@ -112,7 +112,7 @@ def peak_memory(action):
 
 
 def dropped_files(count):
-    """From the first write to the last run, less the time for which a file must be still."""
+    """Processor time, since the clock's would mostly be the wait for files to be still."""
     seen, all_in, settle = [], threading.Event(), 0.2
     with tempfile.TemporaryDirectory() as folder:
 
@@ -130,8 +130,10 @@ def dropped_files(count):
 
         with PeriodicCaller(Inbox).start():
             time.sleep(0.3)
-            seconds = timed(drop) - settle
-            time.sleep(1.5)  # for any second delivery to show
+            began = time.process_time()
+            drop()
+            time.sleep(2.5)  # for any second delivery to show
+            seconds = time.process_time() - began
     check(len(seen) == len(set(seen)) == count, "each file once")
     return seconds / count
 
@@ -163,7 +165,7 @@ def rows():
     large, small = (peak_memory(partial(items, count)) for count in (1_000_000, 100_000))
     yield Row("peak memory for 1,000,000 items", large, "100,000 items", small, "bytes")
     fewer = {"1,000 files": partial(dropped_files, 1000)}
-    yield against("each of 10,000 files, writing it included", partial(dropped_files, 10_000), fewer, 3)
+    yield against("processor time for each of 10,000 files", partial(dropped_files, 10_000), fewer, 3)
     with Caller(Cruncher) as caller:
         crunch(caller, 2, 1_000_000)  # starts the children
         one = {"one run": partial(crunch, caller, 1)}

@@ -21,7 +21,7 @@ from runner import PeriodicCaller, cron, periodic
 
 MANY = 10_000
 #: Long enough for the slowest contender to register its handlers before they are due.
-LEAD_SECONDS = 4
+LEAD_SECONDS = 3
 
 
 class Arrivals:
@@ -135,7 +135,7 @@ def methods(bench):
 
 
 def unmarked(count):
-    return marked(lambda _: lambda method: method, count, print)
+    return marked(lambda _: lambda method: method, count, int)
 
 
 def afresh(call):
@@ -163,7 +163,7 @@ def bytes_of(register):
 
 def idle_share(stored, seconds=20):
     with tempfile.TemporaryDirectory() as folder:
-        bench = marked(lambda _: cron("0 0 29 2 *"), 100, print)
+        bench = marked(lambda _: cron("0 0 29 2 *"), 100, int)
         with PeriodicCaller(bench, store=Path(folder, "state.db") if stored else None).start():
             time.sleep(3)
             before = time.process_time()
@@ -178,7 +178,7 @@ def rows():
         "apscheduler": "burst_apscheduler()",
         "schedule": "burst_schedule()",
     }
-    p99 = alternate({name: partial(afresh, call) for name, call in calls.items()})
+    p99 = alternate({name: partial(afresh, call) for name, call in calls.items()}, 7)
     work = "p99 lateness, 10,000 handlers due together"
     yield Row(work, p99["plain"], "APScheduler", p99["apscheduler"], charted=True)
     yield Row(work, p99["plain"], "`schedule`", p99["schedule"], charted=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from runner.daemon.firing import Firing
 from runner.durations import in_words
 from runner.execution.run import Run
+from runner.execution.step import advance
 from runner.handler import Handler
 from runner.wording import some
 
@@ -82,8 +83,10 @@ class Lane:
             task = turns.pop()
             handler = self.current = task.handler
             try:
-                if not (daemon.stopping and _drop_at_stop(task)):
+                if type(task) is not Run:
                     task()
+                elif not (daemon.stopping and _drop_at_stop(task)):
+                    advance(task)
             finally:
                 self.current = None
             if daemon.interruption is not None:
@@ -102,5 +105,5 @@ class Lane:
             self._daemon.warn(("delay", slow), message, slow.name, in_words(seconds), some(names, 5))
 
 
-def _drop_at_stop(task: object) -> bool:
-    return isinstance(task, Run) and isinstance(task.chain, Firing) and task.chain.drop_at_stop(task)
+def _drop_at_stop(task: Run) -> bool:
+    return isinstance(task.chain, Firing) and task.chain.drop_at_stop(task)

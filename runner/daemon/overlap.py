@@ -120,7 +120,7 @@ class Turnstile:
     def get_ready(self) -> None:
         """A slot is coming."""
         if self._ready is None:
-            self._ready = Firing(self._daemon, self.state, "schedule", self).get_ready()
+            self._ready = Firing(self._daemon, self.state, "schedule", self._done).get_ready()
 
     def request(self, occasion: Occasion) -> None:
         """Call it under the daemon's lock."""
@@ -247,7 +247,7 @@ class Turnstile:
         if on_schedule and self._ready is not None:
             firing, self._ready = self._ready, None
         else:
-            firing = Firing(daemon, state, source, self)
+            firing = Firing(daemon, state, source, self._done)
         self._waiting = firing
         firing.since = state.since
         firing.partial = not (on_schedule and state.whole)
@@ -263,8 +263,7 @@ class Turnstile:
         self._going += 1
         firing.fire(daemon.arguments, recorded_as, attempts)
 
-    def __call__(self, firing: Firing) -> None:
-        """The firing is over. A bound method for each would be one more object for the collector."""
+    def _done(self, firing: Firing) -> None:
         with self._daemon.lock:
             self._going -= 1
             if not firing.begun and firing.since is not None:  # the last call must cover its period too

@@ -88,6 +88,9 @@ def attempt(run: Run) -> Any:
     """The handler's result, or a `Body` that will have it."""
     run.context = None
     state, middleware = run.state, run.chain.engine.middleware
+    if state.is_bare and not middleware:  # as most scheduled handlers are
+        result = run.handler.function()
+        return result if result is None else _awaited_if_need_be(run, _digested(run, result))
     if state.supplied and run.chain.partial is None and run.attempt == 1:
         _cut_period_short(run)
     if not middleware:
@@ -115,7 +118,7 @@ def _start(run: Run) -> Any:
     state = run.state
     if state.marks.timeout is None:
         result = _call(run)
-        return _on_loop(Body(run), result) if result is not None and _is_to_await(run, result) else result
+        return result if result is None else _awaited_if_need_be(run, result)
     body, engine = Body(run), run.chain.engine
     engine.context(run)  # before another thread can ask for it
     if state.handler.is_async and not state.marks.process:
@@ -126,6 +129,10 @@ def _start(run: Run) -> Any:
 
 def _is_to_await(run: Run, result: Any) -> bool:
     return type(result) is CoroutineType or (run.handler.may_await and isinstance(result, Awaitable))
+
+
+def _awaited_if_need_be(run: Run, result: Any) -> Any:
+    return _on_loop(Body(run), result) if _is_to_await(run, result) else result
 
 
 def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
@@ -155,10 +162,11 @@ def _call(run: Run, child_is_ready: Callable[[], None] | None = None) -> Any:
         arguments = _with_supplied(run)
     if state.marks.process:
         return run.chain.engine.processes.call(run, arguments, child_is_ready)
-    if signature.parameters or signature.takes_any:
-        result = signature.call(state.handler.function, arguments)
-    else:
-        result = state.handler.function()
+    result = signature.call(state.handler.function, arguments)
+    return result if result is None else _digested(run, result)
+
+
+def _digested(run: Run, result: Any) -> Any:
     if type(result) is GeneratorType or type(result) is AsyncGeneratorType:
         return run.chain.digest(run, result)
     return result

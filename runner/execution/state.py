@@ -20,6 +20,7 @@ class HandlerState:
         "gate",
         "gave_up",
         "handler",
+        "is_bare",
         "last_error",
         "marks",
         "signature",
@@ -36,6 +37,9 @@ class HandlerState:
         self.signature = handler.signature
         #: Whether it declares `ctx` or `partial`.
         self.supplied = self.signature.supplied
+        takes_nothing = not self.signature.parameters and not self.signature.takes_any
+        #: Whether an attempt is just `function()`, on this thread.
+        self.is_bare = takes_nothing and not self.marks.timeout and not self.marks.process
         self.reset_gate()
         self.executed = self.failed = self.skipped = 0
         #: Failed runs in a row, among those that sources fired.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _LOOK_SECONDS = 1.0
 #: The system drops events when they come faster than they are read, so a burst ends with a full look.
 _BURST_EVENTS = 1000
+_LONGEST_BURST_LOOKS = 30
 
 
 class FolderView:
@@ -37,7 +38,7 @@ class FolderView:
         self._observer: BaseObserver | None = None
         self._identity: tuple[int, int] | None = None
         self._hints: deque[str] = deque()
-        self._events = 0
+        self._events = self._busy_looks = 0
         self._stale = self._replaced = False
         self.next_look = 0.0
 
@@ -67,8 +68,11 @@ class FolderView:
             self.next_look = math.inf if self._when_told else now + _LOOK_SECONDS
             is_there = self._follow_root()
             events, self._events = self._events, 0
+            self._busy_looks += events > _BURST_EVENTS or self._busy_looks > 0
+            if self._busy_looks and (events <= _BURST_EVENTS or self._busy_looks > _LONGEST_BURST_LOOKS):
+                self._stale, self._busy_looks = True, 0
             # A folder that is away, such as a lost mount, says nothing about its files.
-            if is_there and (self._stale or self._observer is None or events > _BURST_EVENTS):
+            if is_there and (self._stale or self._observer is None):
                 self._stale = False
                 names.update(self._names(), known)
         return names
