@@ -46,7 +46,8 @@ class Firing(SourcedChain):
         # Set now, since CPython gives an object a dictionary of its own when new attributes come late.
         self.since = self.partial = self.zone = self.scheduled_at = self.result = None
         self.begun, self._open, run.attempt = False, 0, 0
-        run.variables = run.context = run.life = None
+        run.variables = run.context = run.life = run.future = run.parent = run.waiting = run.lingering = None
+        self.aborted = False
         return self
 
     def fire(self, arguments: Mapping[str, Any], recorded_as: str | None = None, attempts: int = 0) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import repeat
 from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 #: A turn that takes this long is named in the log, with the handlers that it kept waiting.
 _NOTICEABLE_SECONDS = 1.0
+_CROWD = 500
 
 
 class _Errand:
@@ -73,28 +75,28 @@ class Lane:
     def take_round(self) -> None:
         daemon, turns, monotonic = self._daemon, self._round, self._daemon.engine.monotonic
         if not turns:
-            for _ in range(len(self._turns)):
-                turns.append(self._turns.popleft())
+            turns += map(deque.popleft, repeat(self._turns, len(self._turns)))
             if len(turns) > 1:
                 turns.sort(key=attrgetter("handler.rank"))
                 turns.reverse()
+        _freed_afterwards = turns.copy() if len(turns) > _CROWD else None  # so that no turn waits for that
         began = monotonic()
-        while turns:
-            task = turns.pop()
-            handler = self.current = task.handler
-            try:
+        try:
+            while turns:
+                task = turns.pop()
+                self.current = task.handler
                 if type(task) is not Run:
                     task()
                 elif not (daemon.stopping and _drop_at_stop(task)):
                     advance(task)
-            finally:
-                self.current = None
-            if daemon.interruption is not None:
-                return
-            ended = monotonic()
-            if ended - began >= _NOTICEABLE_SECONDS:
-                self._name_delay(handler, ended - began)
-            began = ended
+                if daemon.interruption is not None:
+                    return
+                ended = monotonic()
+                if ended - began >= _NOTICEABLE_SECONDS:
+                    self._name_delay(task.handler, ended - began)
+                began = ended
+        finally:
+            self.current = None
 
     def _name_delay(self, slow: Handler, seconds: float) -> None:
         waiting = [*reversed(self._round), *self._turns.copy()]

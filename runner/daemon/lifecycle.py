@@ -18,7 +18,7 @@ from runner.execution.context import running_loop
 from runner.execution.reporting import is_reporting
 from runner.execution.waiting import Latch
 
-#: A signal that lands on another thread does not wake the main one, so the lane never sleeps longer.
+#: A signal that lands on another thread does not wake the main one, so there the lane never sleeps longer.
 _LANE_SECONDS = 1.0
 
 
@@ -217,6 +217,7 @@ class Lifecycle:
     def _serve(self) -> None:
         daemon, lane = self.daemon, self.daemon.lane
         self._driver = threading.current_thread()
+        longest_sleep = _LANE_SECONDS if self._driver is threading.main_thread() else 10 * _LANE_SECONDS
         try:
             if not self._begun:
                 self._open()
@@ -225,7 +226,9 @@ class Lifecycle:
                     self.start_up.step()
                     if daemon.stopping or daemon.interruption is not None:
                         break
-                lane.take_round() if lane else lane.wait(_LANE_SECONDS)
+                lane.take_round() if lane else lane.wait(
+                    longest_sleep if self.ready.is_open else _LANE_SECONDS
+                )
         except BaseException as error:
             daemon.interruption = error
         self.wind_down()
