@@ -41,14 +41,14 @@ def show(value, unit):
     return f"{value / scale:.3g} {name}".replace("1e+03", "1000")
 
 
-def alternate(contenders, rounds=5):
-    """Each contender's best round. They take turns, so that the machine's moods fall on all alike."""
+def alternate(contenders, rounds=5, pick=min):
+    """Each contender's best round, or other `pick`. They take turns, so that noise falls on all alike."""
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             gc.collect()
             samples[name].append(measure())
-    return {name: min(values) for name, values in samples.items()}
+    return {name: pick(values) for name, values in samples.items()}
 
 
 def against(work, ours, peers, rounds=5, **details):

@@ -178,7 +178,8 @@ def rows():
         "apscheduler": "burst_apscheduler()",
         "schedule": "burst_schedule()",
     }
-    p99 = alternate({name: partial(afresh, call) for name, call in calls.items()}, 7)
+    # The median, since a tail's best round says little.
+    p99 = alternate({name: partial(afresh, call) for name, call in calls.items()}, 7, statistics.median)
     work = "p99 lateness, 10,000 handlers due together"
     yield Row(work, p99["plain"], "APScheduler", p99["apscheduler"], charted=True)
     yield Row(work, p99["plain"], "`schedule`", p99["schedule"], charted=True)
