@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-WIDTH, ROW_HEIGHT, ONE_X, PER_DOUBLING = 900, 26, 540, 44
+WIDTH, ROW_HEIGHT, ONE_X, PER_DOUBLING = 980, 26, 620, 44
 STYLE = (
     "text{font:13px system-ui,sans-serif;fill:#1f2328}.back{fill:#fff}line{stroke:#d0d7de}"
     ".ahead{fill:#1a7f64}.behind{fill:#c2410c}"
