@@ -54,14 +54,14 @@ def launcher(engine: Engine, handler: Handler, loop: Any = None) -> Callable[[Ma
     if not handler.thread:
         return in_foreground
 
-    from runner.execution.futures import new_future
+    from runner.execution.futures import RunFuture
 
     shared, priority = Chain(engine), handler.priority
     shared.loop = loop
 
     def in_background(arguments: Mapping[str, Any]) -> Future[Any]:
         run = Run(state, arguments, shared)
-        future = run.future = new_future()
+        future = run.future = RunFuture()
         run.variables = copy_context()
         engine.background.add(run)
         engine.threads.submit(run, priority)

@@ -1,37 +1,55 @@
-"""Standard Futures, built for less: making and locking their `Condition` was half the cost of a run."""
+"""Futures that lock nothing until someone needs it: their `Condition` was half the cost of a run."""
 
 from __future__ import annotations
 
-import _thread
 import threading
 from concurrent.futures import Future
+from concurrent.futures._base import FINISHED, PENDING, RUNNING
 from typing import Any
 
-_PENDING = Future()._state
+_Guards = tuple[threading.Condition, list[Any], list[Any]]
 
 
-class _LateCondition(_thread.RLock):  # type: ignore[misc]
-    """A lock that becomes a `Condition` only if someone waits on it. Both methods are called under it."""
+def _guard(index: int) -> Any:
+    def get(future: RunFuture) -> Any:
+        if future._guards is None:
+            made: _Guards = threading.Condition(), [], []
+            future._guards = future._guards or made  # another thread may have been quicker
+        return future._guards[index]
 
-    __slots__ = ("_condition",)
-
-    def wait(self, timeout: float | None = None) -> bool:
-        if self._condition is None:
-            self._condition: threading.Condition | None = threading.Condition(self)
-        return self._condition.wait(timeout)
-
-    def notify_all(self) -> None:
-        if self._condition is not None:
-            self._condition.notify_all()
-            self._condition = None  # it refers back to this lock, and no one waits on a finished Future
+    return property(get)
 
 
-def new_future() -> Future[Any]:
-    """Sets what `Future.__init__` sets; a test compares the two."""
-    future: Any = object.__new__(Future)
-    future._condition = lock = _LateCondition()
-    lock._condition = future._result = future._exception = None
-    future._state = _PENDING
-    future._waiters = []
-    future._done_callbacks = []
-    return future  # type: ignore[no-any-return]
+class RunFuture(Future[Any]):
+    """Every inherited method starts by taking `_condition`. Until one has, no one can be waiting.
+
+    Each check of `_guards` shares a line with its assignment, where even a debugger cannot switch threads.
+    """
+
+    __slots__ = ("_exception", "_guards", "_result", "_state")
+
+    _condition, _waiters, _done_callbacks = _guard(0), _guard(1), _guard(2)
+
+    def __init__(self) -> None:
+        self._state = PENDING
+        self._result = self._exception = None
+        self._guards: _Guards | None = None
+
+    def begin(self) -> bool:
+        """False if it was cancelled."""
+        self._state = RUNNING if (unwatched := self._guards is None) else self._state
+        return unwatched or self.set_running_or_notify_cancel()
+
+    def succeed(self, result: Any) -> None:
+        self._result = result
+        self._state = FINISHED if (unwatched := self._guards is None) else self._state
+        if not unwatched:
+            self.set_result(result)
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self._state is FINISHED and self._exception is None:
+            return self._result
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # else its error's traceback would keep it alive

@@ -15,11 +15,11 @@ from runner.marks import Retry
 from runner.signatures import SUPPLIED
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
     from datetime import tzinfo
 
     from runner.execution.context import Context
     from runner.execution.engine import Engine
+    from runner.execution.futures import RunFuture
     from runner.execution.timer import Timer
 
 #: The run on whose behalf this code is executing.
@@ -59,7 +59,7 @@ class Run:
     outer: Run | None = None
     #: When its period began, if it has cut a schedule's short.
     since: float | None = None
-    future: Future[Any] | None = None
+    future: RunFuture | None = None
     context: Context | None = None
     #: Opens when a body that outlived its timeout has ended.
     lingering: Latch | None = None
@@ -185,7 +185,7 @@ class Chain:
         future = run.future
         if error is None:
             if future is not None:
-                future.set_result(result)
+                future.succeed(result)
             return
         self.engine.errors.report(error, run)
         if future is not None:

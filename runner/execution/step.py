@@ -84,7 +84,7 @@ def live(run: Run) -> Steps:
                 break
             try:
                 if not began:
-                    if chain.aborted or (run.future and not run.future.set_running_or_notify_cancel()):
+                    if chain.aborted or (run.future and not run.future.begin()):
                         break
                     began = True
                     engine.running[run] = engine.monotonic()

@@ -24,7 +24,7 @@ def test_join_waits_for_runs_and_those_that_they_start():
     with Caller(Shop) as caller:
         assert not caller.running
         [future] = caller.run("x", depth=20)
-        assert type(future) is Future
+        assert isinstance(future, Future)
         assert caller.running and caller.join("10ms") is False
         go.set()
         assert caller.join() is True
