@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hmac
 import re
-from hashlib import sha256
 from ipaddress import ip_address
 
 from flask import abort, g, redirect, request, url_for
 from werkzeug import Response
 
 from runner.errors import UsageError
+from runner.web import cookie
 from runner.web.addresses import with_query
 
 LARGEST_BODY = 16_384
@@ -50,7 +50,7 @@ class Gate:
             abort(403, "This server answers only to localhost and to loopback addresses.")
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         has_bearer = scheme.lower() == "bearer" and _same(bearer.strip(), self._token)
-        g.trusted = has_bearer or _same(request.cookies.get(_cookie_name(), ""), self._cookie_value())
+        g.trusted = has_bearer or _same(request.cookies.get(cookie.NAME, ""), cookie.value(self._token))
         g.welcome = g.trusted or (self._loopback and _is_local())
         if request.endpoint == "probes.healthz":
             return None
@@ -74,23 +74,7 @@ class Gate:
                 abort(401, _WRONG)
             # A wrong token leaves the address bar too: it may be right for another server.
             return redirect(onward if g.trusted else url_for("sign_in"), 303)
-        response = redirect(onward, 303)
-        secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
-        path = request.script_root or "/"
-        # Under "Strict", a link followed from another site would lose the cookie in the redirect.
-        response.set_cookie(
-            _cookie_name(), self._cookie_value(), path=path, secure=secure, httponly=True, samesite="Lax"
-        )
-        return response
-
-    def _cookie_value(self) -> str:
-        """Good for this host and port alone, and no clue to the token."""
-        return hmac.new(self._token.encode(), request.host.encode(), sha256).hexdigest()
-
-
-def _cookie_name() -> str:
-    """A host's ports share their cookies, so each server takes a name of its own."""
-    return f"runner-{sha256(request.host.encode()).hexdigest()[:8]}"
+        return cookie.grant(self._token, onward)
 
 
 def _same(given: str, wanted: str) -> bool:
@@ -107,7 +91,7 @@ def _is_local() -> bool:
 
 
 def _is_from_our_page(if_unknown: bool) -> bool:
-    """Another port of this host is "same-site", and gets our cookie sent, so that is not enough."""
+    """Another port of this host is "same-site", so that is not enough."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     if origin := request.headers.get("Origin"):

@@ -15,7 +15,7 @@ from werkzeug.exceptions import HTTPException
 from runner.errors import StoreError, UsageError
 from runner.stores.protocol import Store
 from runner.version import __version__
-from runner.web import actions, addresses, charts, context, pages, probes, wording
+from runner.web import actions, addresses, charts, context, cookie, pages, probes, wording
 from runner.web.access import LARGEST_BODY, Gate
 
 # Notices carry this inline, since whoever lacks the token may not be able to fetch a file.
@@ -34,6 +34,7 @@ _HEADERS = {
 
 def build(store: Store, token: str, loopback: bool) -> Flask:
     app = Flask("runner.web")
+    app.wsgi_app = cookie.in_any_folder(app.wsgi_app)  # type: ignore[method-assign, assignment]
     app.config["MAX_CONTENT_LENGTH"] = LARGEST_BODY
     app.extensions[context.EXTENSION] = store
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}

@@ -1,18 +1,19 @@
+import re
+
 import pytest
-from web_support import BEARER, JSON, TOKEN, scene_fixture  # noqa: F401
+from web_support import BEARER, JSON, TOKEN, scene_fixture, sign_in  # noqa: F401
 
 from runner import UsageError
 from runner.web import create_app
 
 OURS = {"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}
+FOLDER = "/~[0-9a-f]{20}"
 PAUSE = "/handler/pause?name=Shop.backup"
 
 
 def client(store, loopback=True, signed_in=False):
     made = create_app(store, TOKEN, loopback=loopback).test_client()
-    if signed_in:
-        made.get(f"/?token={TOKEN}")
-    return made
+    return sign_in(made) if signed_in else made
 
 
 def test_loopback_shows_outcomes_but_nothing_private_without_the_token(scene):
@@ -100,7 +101,7 @@ def test_a_post_from_any_other_origin_is_refused(scene):
 
 def test_the_link_trades_its_token_for_a_cookie():
     response = client(":memory:", loopback=False).get(f"/jobs?state=failed&token={TOKEN}")
-    assert (response.status_code, response.location) == (303, "/jobs?state=failed")
+    assert response.status_code == 303 and re.fullmatch(rf"{FOLDER}/jobs\?state=failed", response.location)
     cookie = response.headers["Set-Cookie"]
     assert TOKEN not in cookie + response.text and "HttpOnly" in cookie and "SameSite=Lax" in cookie
 
@@ -119,21 +120,32 @@ def test_a_wrong_token_leads_to_the_form(wrong):
     assert response.location == "/sign-in" and "Set-Cookie" not in response.headers
     assert "not this server" in remote.post("/sign-in", data={"token": wrong}, headers=OURS).text
     assert remote.get("/").status_code == 401
-    remote.post("/sign-in", data={"token": f" {TOKEN}\r\n"}, headers=OURS)
-    assert remote.get("/").status_code == 200
+    response = remote.post("/sign-in", data={"token": f" {TOKEN}\r\n"}, headers=OURS)
+    assert remote.get(response.location).status_code == 200
 
 
 def test_signing_in_never_leads_to_another_host():
     response = client(":memory:").get(f"/?token={TOKEN}", environ_overrides={"PATH_INFO": "//other.example/"})
-    assert response.location == "/"
+    assert re.fullmatch(f"{FOLDER}/", response.location)
+
+
+def test_the_folder_alone_opens_nothing_and_an_old_one_leads_to_the_new():
+    remote, old = client(":memory:", loopback=False), f"/~{'0' * 20}"
+    jobs = remote.get(f"{old}/jobs?token={TOKEN}").location
+    assert re.fullmatch(f"{FOLDER}/jobs", jobs) and old not in jobs
+    assert remote.get(jobs).status_code == remote.get(jobs.removesuffix("/jobs")).status_code == 200
+    assert client(":memory:", loopback=False).get(jobs).status_code == 401
+    assert client(":memory:").get(f"{old}/jobs").status_code == 200
+    assert jobs != remote.get(f"/jobs?token={TOKEN}", base_url="http://localhost:9000").location
 
 
 def test_behind_tls_and_under_a_prefix_the_cookie_and_links_keep_to_both():
     remote, base = client(":memory:", loopback=False), "https://ops.example/runner"
     response = remote.get(f"/?token={TOKEN}", base_url=base)
-    assert response.location == "/runner/"
-    assert {"Secure", "Path=/runner"} <= set(response.headers["Set-Cookie"].split("; "))
-    assert 'href="/runner/jobs"' in remote.get("/", base_url=base).text
+    assert re.fullmatch(f"/runner{FOLDER}/", response.location)
+    assert {"Secure", f"Path={response.location[:-1]}"} <= set(response.headers["Set-Cookie"].split("; "))
+    home = remote.get(response.location.removeprefix("/runner"), base_url=base)
+    assert f'href="{response.location}jobs"' in home.text
 
 
 @pytest.mark.parametrize("weak", ["", "hunter2", "z" * 40, "has a space in the middle", "ü" + TOKEN, None])

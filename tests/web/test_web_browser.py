@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -44,7 +45,7 @@ def base(server):
 @pytest.fixture
 def page(browser, server, base):
     """Signed in by the link. Afterwards: no script failed, and nothing was asked of another host."""
-    with browser.new_context(base_url=base, timezone_id="Asia/Tokyo") as context:
+    with browser.new_context(timezone_id="Asia/Tokyo") as context:
         page, faults, asked = context.new_page(), [], []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -60,13 +61,17 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def home(page):
+    return re.match(r"http://[^/]+/~\w+", page.url)[0]
+
+
 def update(page):
     """As on coming back to the tab: sooner than the page's own timer."""
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
-def test_the_link_leads_from_a_failure_to_its_traceback_and_chain(page, base):
-    assert page.url == f"{base}/" and TOKEN not in page.content() + page.evaluate("document.cookie")
+def test_the_link_leads_from_a_failure_to_its_traceback_and_chain(page):
+    assert page.url == f"{home(page)}/" and TOKEN not in page.content() + page.evaluate("document.cookie")
     expect(page).to_have_title("1 handler needs attention · runner")
     page.locator("#verdict").get_by_role("link", name="Shop.on_archive failed").click()
     expect(page.locator("pre")).to_contain_text("Traceback (most recent call last)")
@@ -81,13 +86,13 @@ def test_markup_stays_text_and_no_page_overflows_a_narrow_window(page, scene):
     page.set_viewport_size({"width": 360, "height": 700})
     shown = ""
     for path in scene.paths:
-        page.goto(path)
+        page.goto(home(page) + path)
         assert page.locator(".injected").count() == 0 and not page.evaluate("window.injected"), path
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         shown += page.locator("main").inner_text()
     for text in (TAG, ODD, ERROR, json.dumps(ARGUMENT)):
         assert text in shown
-    page.goto("/")
+    page.goto(home(page))
     page.get_by_role("link", name=TAG).click()
     expect(page.locator(".handlers tbody .name")).to_have_text([ODD])
     expect(page.get_by_role("searchbox")).to_have_value(TAG)
@@ -179,21 +184,27 @@ def test_without_the_token_it_is_read_only_until_signed_in(page):
     expect(button(page, "Pause Shop.backup")).to_be_enabled()
 
 
-def test_a_form_on_another_port_changes_nothing(page, scene, base):
+def test_a_server_on_another_port_gets_no_cookie_and_its_form_changes_nothing(page, scene):
+    heard, form = [], f'<form method="post" action="{home(page)}/all/pause"><button>Go</button>'
+
     class Neighbour(BaseHTTPRequestHandler):
         def do_GET(self):
+            heard.append(str(self.headers))
             self.send_response(200)
             self.send_header("Content-Type", "text/html")
             self.end_headers()
-            self.wfile.write(f'<form method="post" action="{base}/all/pause"><button>Go</button>'.encode())
+            self.wfile.write(form.encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as neighbour:
         threading.Thread(target=neighbour.serve_forever, args=(0.01,), daemon=True).start()
         other = page.context.new_page()
-        other.goto(f"http://127.0.0.1:{neighbour.server_port}/")
+        other.goto(page.url)
+        other.evaluate(f"location.href = 'http://127.0.0.1:{neighbour.server_port}/'")
         button(other, "Go").click()
         expect(other.get_by_role("heading")).to_have_text("Forbidden")
         neighbour.shutdown()
+    (secret,) = (each["value"] for each in page.context.cookies() if each["httpOnly"])
+    assert heard and not any(secret in headers or "/~" in headers for headers in heard)
     assert not scene.view("Shop.backup").paused
 
 

@@ -13,6 +13,13 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 JSON = {"Accept": "application/json"}
 
 
+def sign_in(client):
+    """From here on it asks for each path in the folder that the link led to, as a browser would."""
+    folder, plain_open = client.get(f"/?token={TOKEN}").location.rstrip("/"), client.open
+    client.open = lambda path, **options: plain_open(folder + path, **options)
+    return client
+
+
 def markup(word):
     return f"""{word}"'></pre></svg><img src=x class=injected onerror=window.injected=1>"""
 

@@ -1,0 +1,56 @@
+"""The cookie that stands for the token.
+
+Browsers send a host's cookies to all its ports, but only under their path. So this one lives under a
+folder that other servers cannot guess. The folder's name alone opens nothing.
+"""
+
+from __future__ import annotations
+
+import hmac
+import re
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from flask import redirect, request
+from werkzeug import Response
+
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+NAME = "runner-session"
+_FOLDER = re.compile(r"/~[0-9a-f]{20}(?=/|$)")
+_ROOT = "runner.root"
+
+
+def in_any_folder(app: WSGIApplication) -> WSGIApplication:
+    """Serve the same pages in every such folder, so that a bookmark outlasts its token."""
+
+    def serve(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        root, path = environ.get("SCRIPT_NAME", "").rstrip("/"), environ.get("PATH_INFO", "")
+        environ[_ROOT] = root
+        if folder := _FOLDER.match(path):
+            environ.update(SCRIPT_NAME=root + folder[0], PATH_INFO=path[folder.end() :] or "/")
+        return app(environ, start_response)
+
+    return serve
+
+
+def value(token: str) -> str:
+    return _derived(token, "value")
+
+
+def grant(token: str, onward: str) -> Response:
+    """Set it, and lead to the same page as `onward`, in its folder."""
+    folder = f"{quote(request.environ[_ROOT].encode('latin-1'))}/~{_derived(token, 'folder')[:20]}"
+    response = redirect(folder + onward.removeprefix(quote(request.script_root)), 303)
+    secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
+    # Under "Strict", a link followed from another site would lose the cookie in the redirect.
+    response.set_cookie(NAME, value(token), path=folder, secure=secure, httponly=True, samesite="Lax")
+    return response
+
+
+def _derived(token: str, purpose: str) -> str:
+    """Good for this host and port alone, and no clue to the token."""
+    return hmac.new(token.encode(), f"{purpose} {request.host}".encode(), sha256).hexdigest()
