@@ -11,7 +11,7 @@ from werkzeug import Response
 
 from runner.errors import UsageError
 from runner.web import cookie
-from runner.web.addresses import with_query
+from runner.web.addresses import below_root, quoted
 
 LARGEST_BODY = 16_384
 _FEWEST_DIFFERENT = 8
@@ -58,12 +58,11 @@ class Gate:
             if not _is_from_our_page(if_unknown=has_bearer):
                 abort(403, "A change must come from this page, or carry the token in a bearer header.")
             if (request.endpoint, request.method) == ("sign_in", "POST"):
-                return self._sign_in(request.form.get("token", ""), url_for("pages.overview"))
+                return self._sign_in(request.form.get("token", ""), "/")
             if not g.trusted:
                 abort(401, "A change needs the token.")
         elif "token" in request.args:
-            onward = with_query(token=None) if request.endpoint else url_for("pages.overview")
-            return self._sign_in(request.args["token"], onward)
+            return self._sign_in(request.args["token"], below_root(token=None) if request.endpoint else "/")
         elif not g.welcome:
             abort(401, "This page needs the token.")
         return None
@@ -73,7 +72,7 @@ class Gate:
             if request.method == "POST":
                 abort(401, _WRONG)
             # A wrong token leaves the address bar too: it may be right for another server.
-            return redirect(onward if g.trusted else url_for("sign_in"), 303)
+            return redirect(quoted(request.script_root) + onward if g.trusted else url_for("sign_in"), 303)
         return cookie.grant(self._token, onward)
 
 

@@ -24,10 +24,19 @@ class Page(NamedTuple, Generic[Row]):
     is_cut: bool  # there are more rows, past the last page
 
 
+def quoted(path: str) -> str:
+    """As a browser spells it, since a cookie's path must match to the letter."""
+    return quote(path, safe="/!$&'()*+,:=@")
+
+
 def with_query(**changes: object) -> str:
     """This page's address with these parameters changed; None removes one."""
+    return quoted(request.script_root) + below_root(**changes)
+
+
+def below_root(**changes: object) -> str:
     query = {name: value for name, value in {**request.args.to_dict(), **changes}.items() if value}
-    return quote(request.script_root + request.path) + (f"?{urlencode(query)}" if query else "")
+    return quoted(request.path) + (f"?{urlencode(query)}" if query else "")
 
 
 def text(name: str) -> str | None:

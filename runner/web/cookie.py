@@ -11,17 +11,18 @@ import re
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from flask import redirect, request
 from werkzeug import Response
+
+from runner.web.addresses import quoted
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 NAME = "runner-session"
 _FOLDER = re.compile(r"/~[0-9a-f]{20}(?=/|$)")
-_ROOT = "runner.root"
+_ARRIVED_IN = "runner.folder"
 
 
 def in_any_folder(app: WSGIApplication) -> WSGIApplication:
@@ -29,8 +30,8 @@ def in_any_folder(app: WSGIApplication) -> WSGIApplication:
 
     def serve(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         root, path = environ.get("SCRIPT_NAME", "").rstrip("/"), environ.get("PATH_INFO", "")
-        environ[_ROOT] = root
         if folder := _FOLDER.match(path):
+            environ[_ARRIVED_IN] = folder[0]
             environ.update(SCRIPT_NAME=root + folder[0], PATH_INFO=path[folder.end() :] or "/")
         return app(environ, start_response)
 
@@ -42,9 +43,10 @@ def value(token: str) -> str:
 
 
 def grant(token: str, onward: str) -> Response:
-    """Set it, and lead to the same page as `onward`, in its folder."""
-    folder = f"{quote(request.environ[_ROOT].encode('latin-1'))}/~{_derived(token, 'folder')[:20]}"
-    response = redirect(folder + onward.removeprefix(quote(request.script_root)), 303)
+    """Set it, and lead to `onward` in its folder."""
+    root = request.script_root.removesuffix(request.environ.get(_ARRIVED_IN, ""))
+    folder = f"{quoted(root)}/~{_derived(token, 'folder')[:20]}"
+    response = redirect(folder + onward, 303)
     secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
     # Under "Strict", a link followed from another site would lose the cookie in the redirect.
     response.set_cookie(NAME, value(token), path=folder, secure=secure, httponly=True, samesite="Lax")

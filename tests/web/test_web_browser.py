@@ -14,8 +14,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import PATIENCE, wait_until
 from web_support import ARGUMENT, ERROR, ODD, TAG, TOKEN, scene_fixture, start_server  # noqa: F401
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.serving import make_server
 
 from runner import steering
+from runner.web import create_app
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -182,6 +186,26 @@ def test_without_the_token_it_is_read_only_until_signed_in(page):
     page.keyboard.press("Enter")
     expect(page.locator("#verdict")).to_contain_text(ERROR)
     expect(button(page, "Pause Shop.backup")).to_be_enabled()
+
+
+@pytest.mark.parametrize("prefix", ["/café au lait", "/team:c++@ops"])
+@pytest.mark.parametrize("by_form", [False, True])
+def test_under_any_prefix_it_stays_signed_in_from_link_to_link(browser, scene, prefix, by_form):
+    mounted = DispatcherMiddleware(
+        NotFound(), {prefix.encode().decode("latin-1"): create_app(scene.store, TOKEN)}
+    )
+    with make_server("127.0.0.1", 0, mounted, threaded=True) as server, browser.new_context() as context:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        page = context.new_page()
+        page.goto(f"http://127.0.0.1:{server.server_port}{prefix}/{'' if by_form else f'?token={TOKEN}'}")
+        if by_form:
+            page.get_by_label("paste its token").fill(TOKEN)
+            page.keyboard.press("Enter")
+        page.get_by_role("link", name=TAG).click()
+        expect(page.locator(".handlers tbody .name")).to_have_text([ODD])
+        page.get_by_role("link", name="Jobs", exact=True).click()
+        expect(button(page, f"Retry job {scene.failed.id}")).to_be_enabled()
+        server.shutdown()
 
 
 def test_a_server_on_another_port_gets_no_cookie_and_its_form_changes_nothing(page, scene):
