@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from runner.daemon import bulletin
@@ -116,6 +117,14 @@ def overview(store: Store) -> Overview:
         and not any(count.handler in loaded[each.id] and each.takes(count.queue) for each in live)
     ]
     return Overview(now, live, handlers, jobs, stranded)
+
+
+def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:
+    """For each "queue" or each "handler", how many jobs are in each state."""
+    totals = defaultdict[str, Counter[str]](Counter)
+    for count in counts:
+        totals[getattr(count, by)][count.state] += count.jobs
+    return dict(totals)
 
 
 def problems(store: Store) -> list[str]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from runner.monitor import HandlerView
-from runner.stores.records import JobCount
 
 
 def is_troubled(handler: HandlerView) -> bool:
@@ -42,11 +40,3 @@ def leaders(handlers: Iterable[HandlerView]) -> dict[str, list[str]]:
         for follower in handler.listing["then"] if handler.listing else ():
             found.setdefault(follower, []).append(handler.name)
     return found
-
-
-def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:
-    """For each "queue" or each "handler", how many jobs are in each state."""
-    totals = defaultdict[str, Counter[str]](Counter)
-    for count in counts:
-        totals[getattr(count, by)][count.state] += count.jobs
-    return dict(totals)

@@ -27,7 +27,7 @@ def overview() -> str:
     found = conditions.matching(seen.handlers, addresses.text("q") or "")
     groups = {name: list(filter(keeps, found)) for name, keeps in conditions.FILTERS.items()}
     page = addresses.page(lambda count: groups[show][:count], HANDLERS_PER_PAGE, options.LARGEST)
-    jobs = conditions.job_totals(seen.jobs, "handler")
+    jobs = monitor.job_totals(seen.jobs, "handler")
     return render_template(
         "overview.html",
         seen=seen,
@@ -43,7 +43,7 @@ def overview() -> str:
             each.name: charts.timeline(store(), each, window, each.name in jobs) for each in page.rows
         },
         jobs=jobs,
-        queues=conditions.job_totals(seen.jobs, "queue"),
+        queues=monitor.job_totals(seen.jobs, "queue"),
     )
 
 
@@ -53,7 +53,7 @@ def handler() -> str:
     view = next((each for each in seen.handlers if each.name == name), None)
     if view is None:
         abort(404, f"No daemon or worker on this store has had a handler called {name}.")
-    jobs = conditions.job_totals(seen.jobs, "handler").get(name)
+    jobs = monitor.job_totals(seen.jobs, "handler").get(name)
     return render_template(
         "handler.html",
         handler=view,
@@ -92,7 +92,7 @@ def jobs() -> str:
         "jobs.html",
         states=STATES,
         seen=seen,
-        queues=conditions.job_totals(seen.jobs, "queue"),
+        queues=monitor.job_totals(seen.jobs, "queue"),
         page=addresses.page(lambda count: store().queue.find(state, name, queue, count), ROWS_PER_PAGE),
     )
 

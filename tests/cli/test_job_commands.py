@@ -35,6 +35,7 @@ def test_a_job_is_enqueued_worked_and_shown(shop):
     assert "No worker can take 1 queued job of Shop.on_bill" in shop("status").out
     worked = shop("worker", "--drain")
     assert worked.out == "billed 4 datetime.date(2027, 3, 1)\n1 succeeded, 0 failed, 0 retrying\n"
+    assert shop("status", "bill").out.count("\n  └ Jobs: 1 succeeded\n") == 1
     job = shop.json("jobs", "show", "1")
     assert (job["state"], job["result"], job["arguments"]) == ("succeeded", 8, {"n": 4, "due": "2027-03-01"})
     assert shop("jobs", "list").out.splitlines()[1].endswith(r"[b]\nx")

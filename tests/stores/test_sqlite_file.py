@@ -278,3 +278,19 @@ def test_large_arguments_come_back_by_every_way_in_and_go_with_their_jobs(path):
     assert query(path, "SELECT count(*) FROM large_arguments") == [(5,)]
     assert store.queue.purge(["succeeded"]) == 9
     assert query(path, "SELECT count(*) FROM large_arguments") == [(0,)]
+
+
+def test_a_store_that_is_never_closed_lets_go_of_its_file_quietly(python):
+    source = """if True:
+        import gc, os
+        from runner.stores import open_store
+        cycle = [open_store("state.db")]
+        cycle[0].queue.counts()
+        cycle.append(cycle)
+        print(os.path.exists("state.db-wal"))  # which the last connection removes
+        del cycle
+        gc.collect()
+        print(os.path.exists("state.db-wal"))
+    """
+    program = python("-W", "error::ResourceWarning", "-c", source)
+    assert (program.wait(), program.out, program.err) == (0, "True\nFalse\n", "")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from typing import Any, get_args
@@ -53,7 +53,9 @@ def status_command(
     if view.handlers:
         text.say()
         headings = ["HANDLER", "LAST RUN", "STARTED", "TOOK", "NEXT", "OK", "FAILED", "SKIPPED", "NOW"]
-        text.write_table(headings, (row for each in view.handlers for row in _rows(each, view, tz)))
+        jobs = monitor.job_totals(view.jobs, "handler")
+        rows = (row for each in view.handlers for row in _rows(each, view, jobs.get(each.name), tz))
+        text.write_table(headings, rows)
     _write_jobs(view)
 
 
@@ -71,7 +73,9 @@ def _process_line(process: Process, now: float) -> str:
     return f"{state}: {process.name}: {', '.join(parts)}"
 
 
-def _rows(handler: HandlerView, view: Overview, zone: tzinfo | None) -> Iterator[Sequence[str] | str]:
+def _rows(
+    handler: HandlerView, view: Overview, jobs: Counter[str] | None, zone: tzinfo | None
+) -> Iterator[Sequence[str] | str]:
     last = handler.last
     if last is None:
         outcome = ["-", "-", "-"]
@@ -83,6 +87,8 @@ def _rows(handler: HandlerView, view: Overview, zone: tzinfo | None) -> Iterator
     yield [handler.name, *outcome, coming, *counts, ", ".join(_conditions(handler, view))]
     if last is not None and last.error:
         yield headline(last.error)
+    if jobs:
+        yield f"Jobs: {', '.join(f'{jobs[state]:,} {state}' for state in _STATES if jobs[state])}"
 
 
 def _conditions(handler: HandlerView, view: Overview) -> Iterator[str]:
@@ -110,10 +116,7 @@ def _write_jobs(view: Overview) -> None:
 
 
 def _queues(view: Overview) -> dict[str, Counter[str]]:
-    queues: dict[str, Counter[str]] = defaultdict(Counter)
-    for count in sorted(view.jobs):
-        queues[count.queue][count.state] += count.jobs
-    return queues
+    return monitor.job_totals(sorted(view.jobs), "queue")
 
 
 def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:

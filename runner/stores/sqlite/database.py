@@ -46,9 +46,6 @@ class Line:
                 connection, self._connection = self._connection, None
                 connection.close()
 
-    def __del__(self) -> None:
-        self.close()
-
 
 class SqliteDatabase(Database):
     def __init__(self, path: str, clock: Clock, announce: Callable[[Collection[Topic]], None]) -> None:

@@ -79,9 +79,22 @@ def connect(path: str, thorough: bool) -> sqlite3.Connection:
     return connection
 
 
+class _Connection(sqlite3.Connection):
+    def __del__(self) -> None:
+        """With no warning, since a store need not be closed."""
+        with suppress(sqlite3.ProgrammingError):  # it never opened
+            self.close()
+
+
 def _connect(uri: str) -> sqlite3.Connection:
     return sqlite3.connect(
-        uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False, cached_statements=256
+        uri,
+        uri=True,
+        timeout=0,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
+        factory=_Connection,
     )
 
 
