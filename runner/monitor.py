@@ -77,6 +77,7 @@ def overview(store: Store) -> Overview:
     now, live, known = time.time(), processes(store), listings(store)
     orders, upcoming = store.memory.notes(bulletin.CONTROL), store.memory.notes(bulletin.UPCOMING)
     summaries = {summary.handler: summary for summary in store.memory.summaries()}
+    ended = {summary.last.id for summary in summaries.values() if summary.last}
     loaded = {process.id: set(process.profile["handlers"]) for process in live}
     in_daemons = set().union(*(loaded[each.id] for each in live if each.profile["kind"] == "daemon"))
     anywhere = set().union(*loaded.values())
@@ -86,6 +87,8 @@ def overview(store: Store) -> Overview:
             paused.update(vitals["paused"])
             given_up.update(vitals["given_up"])
             for run in vitals["running"]:
+                if run["run_id"] in ended and not run["overdue"]:  # since the heartbeat that named it
+                    continue
                 run["age"] += process.silent_for
                 if run["age"] >= running.get(run["handler"], run)["age"]:
                     running[run["handler"]] = run

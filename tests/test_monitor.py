@@ -1,5 +1,6 @@
 """What a store alone says about real daemons."""
 
+import json
 import signal
 import threading
 
@@ -22,6 +23,7 @@ from runner import (
     trigger,
 )
 from runner.stores import open_store
+from runner.stores.contract.support import run
 
 
 @pytest.fixture
@@ -103,6 +105,18 @@ def test_jobs_are_stranded_without_their_handler_or_their_queue(store, daemon):
         other.using(queue="mail").enqueue("print")
     stranded = {(count.queue, count.handler) for count in monitor.overview(store).stranded}
     assert stranded == {("bulk", "Shop.on_send"), ("mail", "Other.on_print")}
+
+
+@pytest.mark.parametrize(
+    ("ended", "overdue", "shown"), [("this", False, False), ("this", True, True), ("earlier", False, True)]
+)
+def test_a_run_that_ended_since_the_heartbeat_is_not_shown_as_running(store, ended, overdue, shown):
+    running = {"handler": "a", "run_id": "this", "job_id": None, "age": 1, "overdue": overdue}
+    peer = store.join(json.dumps({"kind": "daemon", "handlers": ["a"]}))
+    store.heartbeat(peer, json.dumps({"paused": [], "given_up": [], "running": [running]}))
+    store.memory.record(peer, [run(ended, "failed", finished_at=101.0)])
+    [handler] = monitor.overview(store).handlers
+    assert bool(handler.running) == shown
 
 
 def test_a_killed_daemon_is_not_alive(store, script):
