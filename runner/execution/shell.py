@@ -7,6 +7,8 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
@@ -16,6 +18,8 @@ from runner.errors import CommandError, HandlerTimeout, expected
 from runner.execution.context import Context
 
 _STDERR_TAIL_BYTES = 4000
+#: How long a kill waits to learn the id of a command that another thread is starting.
+_STARTING_MILLISECONDS = 2000
 
 
 def kill_group(pid: int) -> None:
@@ -59,11 +63,13 @@ class Command:
         self._name = f"{context.handler}: the {_describe(command)}"
         self._child: subprocess.Popen[bytes] | None = None
         self._abandoned = False
+        self._starting_on: int | None = None
 
     def run(self) -> subprocess.CompletedProcess[str]:
         # Files rather than pipes: a background process that inherits a pipe would hold the wait open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            code = self._wait(self._spawn(out, err))
+            with self._context.hooked(kill=self._kill):
+                code = self._wait(self._spawn(out, err))
             if code == 0:
                 return subprocess.CompletedProcess(self._command, code, _read(out), _read(err))
             tail = _read(err, _STDERR_TAIL_BYTES).strip()
@@ -85,7 +91,10 @@ class Command:
             own_thread.shutdown(wait=False)
 
     def _spawn(self, out: IO[bytes], err: IO[bytes]) -> subprocess.Popen[bytes]:
+        self._starting_on = threading.get_ident()
         try:
+            if self._abandoned:
+                raise CommandError(f"{self._name} was given up before it started.")
             self._child = subprocess.Popen(
                 self._command,
                 shell=isinstance(self._command, str),
@@ -98,12 +107,14 @@ class Command:
             )
         except (OSError, ValueError) as error:
             raise CommandError(f"{self._name} cannot start: {error}.") from None
+        finally:
+            self._starting_on = None
         if self._abandoned:
             self._kill()
         return self._child
 
     def _wait(self, child: subprocess.Popen[bytes]) -> int:
-        with child, self._context.hooked(kill=self._kill):
+        with child:
             try:
                 child.communicate(self._stdin, self._timeout)
             except subprocess.TimeoutExpired:
@@ -114,7 +125,12 @@ class Command:
         return child.returncode
 
     def _kill(self) -> None:
+        """The process may end right after this. It takes no lock, since a signal handler may call it."""
         self._abandoned = True
+        for _ in range(_STARTING_MILLISECONDS):
+            if self._starting_on in (None, threading.get_ident()):
+                break
+            time.sleep(0.001)
         if self._child is not None and self._child.returncode is None:
             self._context.killed_command = True
             kill_group(self._child.pid)
