@@ -5,9 +5,9 @@ from runner.version import __version__
 TYPE_CHECKING = False  # spares the import of `typing`
 
 if TYPE_CHECKING:
-    from runner.base import Runner
     from runner.caller import Caller
-    from runner.decorators import (
+    from runner.declaring.base import Runner
+    from runner.declaring.decorators import (
         first_run,
         limit,
         max_failures,
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
         thread,
         timeout,
     )
+    from runner.declaring.handler import Handler
+    from runner.declaring.loading import load_dir
     from runner.errors import (
         CommandError,
         Fail,
@@ -40,9 +42,7 @@ if TYPE_CHECKING:
     )
     from runner.execution.context import Context
     from runner.execution.state import HandlerStatus
-    from runner.handler import Handler
     from runner.jobs.job import Job
-    from runner.loading import load_dir
     from runner.periodic_caller import PeriodicCaller
     from runner.sources.files import watch
     from runner.sources.item_runs import Item
@@ -54,17 +54,17 @@ if TYPE_CHECKING:
 
 # A name's module is imported when the name is first used, so a program pays only for what it uses.
 _NAMES = {
-    "base": "Runner",
+    "declaring.base": "Runner",
     "caller": "Caller",
-    "decorators": "first_run limit max_failures named on on_failure priority process "
+    "declaring.decorators": "first_run limit max_failures named on on_failure priority process "
     "retry then thread timeout",
     "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed LoadError MissedRun "
     "MissingArgumentError ProcessError RunnerError Stop StoreError StoreUnavailable UsageError WaitTimeout",
     "execution.context": "Context",
     "execution.state": "HandlerStatus",
-    "handler": "Handler",
+    "declaring.handler": "Handler",
     "jobs.job": "Job",
-    "loading": "load_dir",
+    "declaring.loading": "load_dir",
     "periodic_caller": "PeriodicCaller",
     "sources.files": "watch",
     "sources.item_runs": "Item",

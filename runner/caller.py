@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from runner import options
-from runner.base import Runner
 from runner.clock import Clock
 from runner.daemon.holds import Holds
+from runner.declaring import options
+from runner.declaring.base import Runner
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
+from runner.declaring.signatures import is_plain_function_of
 from runner.errors import UsageError, expected
 from runner.execution import shutdown
 from runner.execution.engine import Engine, Middleware
 from runner.execution.state import HandlerStatus
-from runner.handler import Handler
-from runner.registry import Registry
-from runner.signatures import is_plain_function_of
 
 if TYPE_CHECKING:
     import logging

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from runner import options
-from runner.base import Runner
 from runner.caller import Caller
+from runner.declaring import options
+from runner.declaring.base import Runner
 from runner.errors import UsageError, expected
 from runner.execution import shutdown
 from runner.execution.state import HandlerStatus

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 
-from runner import monitor, options
+from runner import monitor
 from runner.caller import MOST_WORKERS
 from runner.daemon import bulletin
+from runner.declaring import options
 from runner.errors import UsageError, unknown
 from runner.monitor import Process
 from runner.stores.protocol import Store

@@ -10,10 +10,10 @@ import click
 from click.core import ParameterSource
 
 from runner.cli import settings
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
+from runner.declaring.signatures import REQUIRED, annotation_of
 from runner.errors import UsageError, expected
-from runner.handler import Handler
-from runner.registry import Registry
-from runner.signatures import REQUIRED, annotation_of
 
 
 class Given(NamedTuple):

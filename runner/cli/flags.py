@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from runner import options
 from runner.cli.settings import Setting
+from runner.declaring import options
 from runner.durations import seconds
 from runner.errors import UsageError
 

@@ -9,10 +9,10 @@ from contextlib import redirect_stdout, suppress
 from importlib import invalidate_caches
 from typing import TYPE_CHECKING
 
-from runner.base import Runner
 from runner.caller import Caller
+from runner.declaring.base import Runner
+from runner.declaring.loading import Folder, load_error
 from runner.errors import LoadError
-from runner.loading import Folder, load_error
 
 if TYPE_CHECKING:
     from datetime import tzinfo

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
 from runner.errors import UsageError
-from runner.handler import Handler
-from runner.registry import Registry
 from runner.wording import some
 
 _FIX = "Pass it to run(), or as --arg, or give it a default."

@@ -15,12 +15,12 @@ from runner.daemon.lane import Lane
 from runner.daemon.outage import Outage
 from runner.daemon.overlap import Occasion, Turnstiles
 from runner.daemon.source import Source
+from runner.declaring.handler import Handler
 from runner.execution.duty import Duty
 from runner.execution.engine import Engine
 from runner.execution.run import Run
 from runner.execution.timer import Timer
 from runner.execution.waiting import Changes, Latch
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from runner.daemon.journal import Journal

@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.daemon.firing import Firing
+from runner.declaring.handler import Handler
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon

@@ -11,10 +11,10 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from runner.daemon.firing import Firing
+from runner.declaring.handler import Handler
 from runner.durations import in_words
 from runner.execution.run import Run
 from runner.execution.step import advance
-from runner.handler import Handler
 from runner.wording import some
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from runner.daemon.firing import Firing
+from runner.declaring.handler import Handler
 from runner.execution.run import new_id
-from runner.handler import Handler
 from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
 from runner.wording import counted
 

@@ -7,7 +7,7 @@ import socket
 from typing import TYPE_CHECKING
 
 from runner.daemon.bulletin import Listing, Profile, Running, Vitals
-from runner.handler import Handler
+from runner.declaring.handler import Handler
 from runner.version import __version__
 
 if TYPE_CHECKING:

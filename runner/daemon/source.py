@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
+from runner.declaring.handler import Handler
 from runner.errors import Stop
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon

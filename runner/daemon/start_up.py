@@ -8,9 +8,9 @@ from runner.daemon import hand_over
 from runner.daemon.daemon import Daemon
 from runner.daemon.firing import Firing
 from runner.daemon.overlap import Occasion
+from runner.declaring.handler import Handler
 from runner.errors import RunnerError
 from runner.execution.waiting import Latch
-from runner.handler import Handler
 
 
 class StartUp:

@@ -15,8 +15,8 @@ from runner.execution.run import Chain, Run, current
 from runner.execution.state import HandlerState
 
 if TYPE_CHECKING:
+    from runner.declaring.handler import Handler
     from runner.execution.engine import Engine
-    from runner.handler import Handler
 
 
 class AwaitedPlan:

@@ -17,15 +17,15 @@ from multiprocessing.spawn import import_main_path
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runner import folder_imports
-from runner.base import Runner
 from runner.clock import Clock
+from runner.declaring import folder_imports
+from runner.declaring.base import Runner
+from runner.declaring.signatures import read_signature
 from runner.errors import ProcessError
 from runner.execution import tracebacks
 from runner.execution.child_logs import Sender
 from runner.execution.context import Context
 from runner.execution.shell import kill_group
-from runner.signatures import read_signature
 
 if TYPE_CHECKING:
     import asyncio

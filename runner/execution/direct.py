@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
+from runner.declaring.handler import Handler
 from runner.execution.run import Chain, Run
 from runner.execution.step import finish_here
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

@@ -17,12 +17,12 @@ from opcode import opmap
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from runner.declaring.handler import Handler
+from runner.declaring.signatures import REQUIRED
 from runner.errors import Stop
 from runner.execution import shutdown, tracebacks
 from runner.execution.direct import launcher
 from runner.execution.run import Chain, Run
-from runner.handler import Handler
-from runner.signatures import REQUIRED
 
 if TYPE_CHECKING:
     from runner.execution.engine import Engine

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
+from runner.declaring.registry import Registry
 from runner.errors import UsageError
 from runner.execution import shutdown
 from runner.execution.attempt import Body
@@ -25,7 +26,6 @@ from runner.execution.state import HandlerStatus, States
 from runner.execution.step import advance
 from runner.execution.timer import Timer
 from runner.execution.waiting import Changes, Latch
-from runner.registry import Registry
 
 if TYPE_CHECKING:
     import logging

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections import deque
 
+from runner.declaring.marks import Limit
 from runner.execution.waiting import Latch
-from runner.marks import Limit
 
 
 class Gate:

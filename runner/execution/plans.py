@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from runner.declaring.handler import Handler
+from runner.declaring.options import LONGEST_NAME
 from runner.execution import shutdown
 from runner.execution.dispatch import Dispatch, Plan
-from runner.handler import Handler
-from runner.options import LONGEST_NAME
 
 if TYPE_CHECKING:
     from runner.execution.engine import Engine

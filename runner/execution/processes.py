@@ -14,9 +14,9 @@ from contextlib import suppress
 from multiprocessing.context import SpawnContext
 from typing import Any, TypeVar
 
-from runner import folder_imports
-from runner.base import built_with
 from runner.clock import SIGNAL_CHECK_SECONDS
+from runner.declaring import folder_imports
+from runner.declaring.base import built_with
 from runner.errors import ProcessError, UsageError
 from runner.execution import child, child_logs, shutdown
 from runner.execution.context import Context

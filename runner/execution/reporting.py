@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from runner.declaring.signatures import NO_PARAMETERS, REQUIRED, Parameter, Signature, read_signature
 from runner.durations import in_words
 from runner.errors import expected
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run
 from runner.execution.step import finish_here
-from runner.signatures import NO_PARAMETERS, REQUIRED, Parameter, Signature, read_signature
 
 if TYPE_CHECKING:
     import logging

@@ -9,10 +9,10 @@ from contextvars import Context as Variables
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
+from runner.declaring.marks import Retry
+from runner.declaring.signatures import SUPPLIED
 from runner.execution.state import HandlerState
 from runner.execution.waiting import Latch
-from runner.marks import Retry
-from runner.signatures import SUPPLIED
 
 if TYPE_CHECKING:
     from datetime import tzinfo

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from runner.declaring.handler import Handler
 from runner.execution.gate import Gate
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from datetime import datetime

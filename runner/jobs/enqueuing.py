@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from runner import options
+from runner.declaring import options
 from runner.durations import seconds
 from runner.errors import UsageError, expected
 from runner.jobs.job import Job, Jobs

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, get_args
 
-from runner import options
 from runner.clock import Clock
+from runner.declaring import options
 from runner.durations import in_words, seconds
 from runner.errors import JobFailed, StoreUnavailable, UsageError, WaitTimeout, expected, unknown
 from runner.execution.context import running_loop

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
+from runner.declaring.signatures import Parameter, Signature, annotation_of
 from runner.errors import UsageError
-from runner.handler import Handler
 from runner.jobs import codec
-from runner.registry import Registry
-from runner.signatures import Parameter, Signature, annotation_of
 
 
 class Shape:

@@ -15,8 +15,8 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from runner import options
 from runner.daemon import bulletin
+from runner.declaring import options
 from runner.errors import UsageError
 from runner.jobs import codec
 from runner.stores.protocol import Store

@@ -8,8 +8,8 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from runner.declaring.handler import Handler
 from runner.errors import MissedRun
-from runner.handler import Handler
 
 if TYPE_CHECKING:
     from runner.daemon.presence import Presence

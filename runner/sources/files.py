@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes
 
-from runner import options
 from runner.daemon.firing import Firing
 from runner.daemon.source import Source
+from runner.declaring import options
+from runner.declaring.handler import Handler
+from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import seconds
 from runner.errors import expected
-from runner.handler import Handler
-from runner.marks import Decorator, SourceMark, source_decorator
 from runner.sources.folder_view import FolderView
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING
 
 from runner.daemon import bulletin
-from runner.handler import Handler
+from runner.declaring.handler import Handler
 
 if TYPE_CHECKING:
     from runner.sources.timetable import Timetable

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from runner import options
 from runner.daemon.firing import Firing
+from runner.declaring import options
+from runner.declaring.signatures import Signature, read_signature
 from runner.errors import expected
 from runner.execution import tracebacks
 from runner.execution.run import Chain, Run, passed_on
-from runner.signatures import Signature, read_signature
 
 if TYPE_CHECKING:
     from runner.sources.items import Items

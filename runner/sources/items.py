@@ -10,14 +10,14 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-from runner import options
 from runner.daemon.firing import Firing
 from runner.daemon.source import Source
+from runner.declaring import options
+from runner.declaring.handler import Handler
+from runner.declaring.marks import Decorator, source_decorator
 from runner.errors import UsageError, expected
 from runner.execution import tracebacks
 from runner.execution.run import Run
-from runner.handler import Handler
-from runner.marks import Decorator, source_decorator
 from runner.sources.item_reading import STRETCH_SECONDS, Reading
 from runner.sources.item_runs import Item, ItemChain
 from runner.sources.loops import Delay, Loop, LoopMark

@@ -7,8 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from runner.declaring.marks import Limit
 from runner.execution.gate import Gate
-from runner.marks import Limit
 from runner.stores.protocol import Queue
 from runner.stores.records import Batch, Claim, Demand, Outcome
 

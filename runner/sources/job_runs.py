@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from runner.daemon.sourced import SourcedChain
+from runner.declaring.marks import Retry
 from runner.errors import UsageError
 from runner.execution import tracebacks
 from runner.execution.run import Run, passed_on
 from runner.jobs.shapes import Shape
-from runner.marks import Retry
 from runner.stores.records import Claim, NewJob, Outcome
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from runner import options
 from runner.daemon.firing import Firing
 from runner.daemon.source import Source
+from runner.declaring import options
+from runner.declaring.handler import Handler
+from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import seconds
 from runner.errors import expected
 from runner.execution.run import passed_on
-from runner.handler import Handler
-from runner.marks import Decorator, SourceMark, source_decorator
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon

@@ -7,10 +7,10 @@ from datetime import datetime, tzinfo
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from runner import options
+from runner.declaring import options
+from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import in_words, seconds
 from runner.errors import expected
-from runner.marks import Decorator, SourceMark, source_decorator
 from runner.schedules import Pattern, Schedule, cron_line, every, resolve_zone, zone_name
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from runner.daemon.daemon import Daemon
     from runner.daemon.source import Source
+    from runner.declaring.handler import Handler
     from runner.durations import Duration
-    from runner.handler import Handler
     from runner.schedules import Zone
     from runner.stores.records import Overlap
 

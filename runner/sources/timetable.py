@@ -10,8 +10,8 @@ from typing import NamedTuple
 from runner.daemon.daemon import Daemon
 from runner.daemon.overlap import Occasion, Turnstile
 from runner.daemon.source import Source
+from runner.declaring.handler import Handler
 from runner.durations import in_words
-from runner.handler import Handler
 from runner.schedules import Schedule, zone_name
 from runner.sources.catch_up import CatchUp
 from runner.sources.forecast import publish_slots

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from flask import request
 
-from runner import options
+from runner.declaring import options
 from runner.errors import expected, unknown
 
 Row = TypeVar("Row")

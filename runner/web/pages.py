@@ -6,7 +6,8 @@ from typing import cast, get_args
 
 from flask import Blueprint, abort, g, render_template, request
 
-from runner import monitor, options
+from runner import monitor
+from runner.declaring import options
 from runner.jobs.job import STATES
 from runner.stores.records import JobState, RunRecord, RunState
 from runner.web import addresses, charts, conditions

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from waitress.server import create_server
 
-from runner import options
+from runner.declaring import options
 from runner.errors import UsageError
 from runner.stores.protocol import Store
 from runner.web.access import LARGEST_BODY, checked_token, is_loopback

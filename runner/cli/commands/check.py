@@ -12,8 +12,8 @@ import click
 from runner.cli import arguments, flags, text
 from runner.cli.project import inspected
 from runner.daemon import checks
+from runner.declaring.registry import Registry
 from runner.errors import LoadError, UsageError
-from runner.registry import Registry
 from runner.wording import counted
 
 

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner import monitor, options
+from runner import monitor
 from runner.caller import Caller
 from runner.cli import arguments, flags, json_input, moments, progress, storage, text
 from runner.cli.commands.run import select
 from runner.cli.project import Project
 from runner.cli.records import job_as_json
+from runner.declaring import options
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
 from runner.errors import UsageError
-from runner.handler import Handler
-from runner.registry import Registry
 from runner.stores import Store
 from runner.wording import counted, some
 

@@ -8,11 +8,11 @@ from datetime import tzinfo
 
 import click
 
-from runner import options
 from runner.cli import flags, moments, storage, text
 from runner.cli.commands.enqueue import warn_if_stranded
 from runner.cli.commands.transfer import export_command, import_command
 from runner.cli.records import job_as_json
+from runner.declaring import options
 from runner.errors import UsageError, suggestion
 from runner.jobs.job import STATES, Job, Jobs
 from runner.wording import counted, headline

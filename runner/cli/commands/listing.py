@@ -10,12 +10,12 @@ import click
 
 from runner.cli import flags, moments, text
 from runner.cli.project import inspected
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
+from runner.declaring.signatures import REQUIRED, SUPPLIED
 from runner.durations import in_words
 from runner.errors import UsageError
-from runner.handler import Handler
 from runner.periodic_caller import MOST_UPCOMING
-from runner.registry import Registry
-from runner.signatures import REQUIRED, SUPPLIED
 from runner.wording import counted
 
 _DEEPEST_INDENT = 30

@@ -15,11 +15,11 @@ from click.core import ParameterSource
 from runner.caller import Caller
 from runner.cli import arguments, flags
 from runner.cli.project import Project
+from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry, by_rank
 from runner.errors import UsageError, suggestion, unknown
 from runner.execution import tracebacks
 from runner.execution.context import Context
-from runner.handler import Handler
-from runner.registry import Registry, by_rank
 
 if TYPE_CHECKING:
     from runner.stores import Store

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
 from runner.daemon.lifecycle import Lifecycle
+from runner.declaring.handler import Handler
 from runner.errors import UsageError
 from runner.execution.attempt import Body
 from runner.execution.duty import Duty
@@ -22,7 +23,6 @@ from runner.execution.engine import Engine
 from runner.execution.pool import Pool, Task
 from runner.execution.run import Run
 from runner.execution.timer import Timer
-from runner.handler import Handler
 from runner.sources.loops import LoopMark
 
 if TYPE_CHECKING:

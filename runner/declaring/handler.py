@@ -8,10 +8,10 @@ from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any
 
-from runner.base import Runner
+from runner.declaring.base import Runner
+from runner.declaring.marks import UNMARKED, Marks, function_of, marks_of
+from runner.declaring.signatures import Signature, read_signature
 from runner.errors import MissingArgumentError, UsageError
-from runner.marks import UNMARKED, Marks, function_of, marks_of
-from runner.signatures import Signature, read_signature
 
 # A code object's flags, as `inspect` names them.
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200

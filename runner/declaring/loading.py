@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import FunctionType, ModuleType
 
-from runner import folder_imports
-from runner.base import Runner
+from runner.declaring import folder_imports
+from runner.declaring.base import Runner
+from runner.declaring.marks import function_of, marks_of
 from runner.errors import LoadError, RunnerError, expected
-from runner.marks import function_of, marks_of
 
 _METHODS = (FunctionType, property, classmethod, staticmethod)
 

@@ -1,4 +1,4 @@
-"""Run real handlers in virtual time."""
+"""`simulate`: a `PeriodicCaller` on a virtual clock."""
 
 from __future__ import annotations
 
@@ -7,18 +7,16 @@ from datetime import date, datetime, timedelta, tzinfo
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runner.base import Runner
+from runner.declaring.base import Runner
 from runner.durations import seconds
 from runner.errors import UsageError, expected
 from runner.execution.run import Run
 from runner.periodic_caller import PeriodicCaller
-from runner.virtual_time import VirtualClock
+from runner.testing.virtual_time import VirtualClock
 
 if TYPE_CHECKING:
     from runner.durations import Duration
     from runner.schedules import Zone
-
-__all__ = ["SimulatedRun", "simulate"]
 
 
 class SimulatedRun(NamedTuple):

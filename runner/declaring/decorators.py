@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from runner import options
+from runner.declaring import options
+from runner.declaring.marks import Decorator, Limit, MaxFailures, Method, Retry, marker, setting
 from runner.durations import parse_rate, seconds
 from runner.errors import expected
-from runner.marks import Decorator, Limit, MaxFailures, Method, Retry, marker, setting
 
 if TYPE_CHECKING:
     from runner.durations import Duration

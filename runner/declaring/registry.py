@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
-from runner import options
-from runner.base import Runner, declared_name
+from runner.declaring import options
+from runner.declaring.base import Runner, declared_name
+from runner.declaring.handler import Handler, marked_methods
 from runner.errors import UsageError, expected, unknown
-from runner.handler import Handler, marked_methods
 
 by_rank = attrgetter("rank")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from runner import options
+from runner.declaring import options
 from runner.errors import UsageError
 
 if TYPE_CHECKING:

@@ -1,0 +1,5 @@
+"""Run real handlers in virtual time."""
+
+from runner.testing.simulation import SimulatedRun, simulate
+
+__all__ = ["SimulatedRun", "simulate"]
