@@ -79,8 +79,8 @@ class Caller:
                 self.registry.add(runner, name)
         finally:
             self._plans.forget()
-            if "jobs" in vars(self) and self.jobs.shapes is not None:
-                self.jobs.shapes.clear()
+            if "jobs" in vars(self) and self.jobs.schemas is not None:
+                self.jobs.schemas.clear()
         return self
 
     @property
@@ -189,9 +189,18 @@ class Caller:
     def jobs(self) -> Jobs:
         """Look up, retry, cancel and purge stored jobs."""
         from runner.jobs.job import Jobs
-        from runner.jobs.shapes import Shapes
+        from runner.jobs.schemas import JobSchemas
 
-        return Jobs(self.store, self.engine.clock, Shapes(self.registry, self._max_attempts), self.engine)
+        schemas = JobSchemas(self.registry, self._max_attempts)
+        return Jobs(self.store, self.engine.clock, schemas, self._blocks_its_workers)
+
+    def _blocks_its_workers(self, name: str) -> bool:
+        from runner.execution.context import running_loop
+
+        engine, loop = self.engine, running_loop()
+        if loop is None or not engine.daemon or name not in self.registry.by_name:
+            return False
+        return self.registry.by_name[name].may_await and engine.coroutines.is_serving(loop)
 
     def using(
         self,
@@ -306,8 +315,8 @@ class Caller:
     def _add_worker(self, daemon: Daemon, drain: bool = False) -> Worker:
         from runner.sources.worker import Worker
 
-        assert self.jobs.shapes is not None
-        daemon.add(worker := Worker(daemon, self.jobs.shapes, drain))
+        assert self.jobs.schemas is not None
+        daemon.add(worker := Worker(daemon, self.jobs.schemas, drain))
         return worker
 
     def _begin(self, daemon: Daemon) -> Lifecycle:

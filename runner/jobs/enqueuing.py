@@ -10,7 +10,7 @@ from runner.declaring import options
 from runner.durations import seconds
 from runner.errors import UsageError, expected
 from runner.jobs.job import Job, Jobs
-from runner.jobs.shapes import Shape
+from runner.jobs.schemas import JobSchema
 from runner.stores.records import NewJob
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ class Enqueuer:
             raise UsageError("using() got both `delay` and `at`. Give one.")
         if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
             raise expected("using(at)", "a datetime with a zone", at, "For local time, add .astimezone().")
-        assert jobs.shapes is not None
-        self._jobs, self._shapes, self._connection = jobs, jobs.shapes, connection
+        assert jobs.schemas is not None
+        self._jobs, self._schemas, self._connection = jobs, jobs.schemas, connection
         self._queue = options.text(queue, "using(queue)")
         self._priority = None if priority is None else options.whole_number(priority, "using(priority)")
         self._delay = 0.0 if delay is None else seconds(delay, "using(delay)")
@@ -65,12 +65,12 @@ class Enqueuer:
             raise UsageError("enqueue_many() cannot take a `key`: all but its first job would be dropped.")
         if isinstance(kwargs_iterable, Mapping | str) or not isinstance(kwargs_iterable, Iterable):
             raise expected("enqueue_many", "an iterable of mappings", type(kwargs_iterable).__name__)
-        self._shapes.registry.select(which)
+        self._schemas.registry.select(which)
         return self._jobs.store.queue.add_many(self._new_jobs(which, kwargs_iterable), self._connection)
 
     def _new_jobs(self, which: str, each_call: Iterable[Mapping[str, Any]]) -> Iterator[NewJob]:
-        shapes = [self._shapes[handler.name] for handler in self._shapes.registry.select(which)]
-        blanks = [(shape.dump, shape.handler.name, self._rest_of_job(shape)) for shape in shapes]
+        schemas = [self._schemas[handler.name] for handler in self._schemas.registry.select(which)]
+        blanks = [(schema.dump, schema.handler.name, self._rest_of_job(schema)) for schema in schemas]
         checked: Any = None
         new = tuple.__new__  # a named tuple's own constructor would be a fifth of the whole cost
         for arguments in each_call:
@@ -79,25 +79,25 @@ class Enqueuer:
                     raise expected("enqueue_many", "a mapping of arguments", type(arguments).__name__)
                 arguments = dict(arguments)
             if arguments.keys() != checked:
-                self._check(which, shapes, arguments)
+                self._check(which, schemas, arguments)
                 checked = set(arguments)
             for dump, name, rest in blanks:
                 yield new(NewJob, (name, dump(arguments), *rest))
 
-    def _rest_of_job(self, shape: Shape) -> tuple[Any, ...]:
-        priority = shape.handler.priority if self._priority is None else self._priority
-        attempts = self._max_attempts or shape.max_attempts
+    def _rest_of_job(self, schema: JobSchema) -> tuple[Any, ...]:
+        priority = schema.handler.priority if self._priority is None else self._priority
+        attempts = self._max_attempts or schema.max_attempts
         return attempts, self._queue, priority, self._delay, self._at, self._key, self._label
 
-    def _check(self, which: str, shapes: list[Shape], arguments: dict[str, Any]) -> None:
+    def _check(self, which: str, schemas: list[JobSchema], arguments: dict[str, Any]) -> None:
         for name in arguments:
             if not isinstance(name, str):
                 raise expected("enqueue_many", "text as an argument's name", name)
             if name == "ctx":
                 raise UsageError(f"{which}: `ctx` is supplied when the job runs, and cannot be enqueued.")
-        untaken = [name for name in arguments if not any(name in shape.names for shape in shapes)]
+        untaken = [name for name in arguments if not any(name in schema.names for schema in schemas)]
         if untaken:
-            self._shapes.registry.refuse_untaken(untaken, [shape.handler for shape in shapes], which)
-        for shape in shapes:
-            shape.handler.refuse_yielding()
-            shape.handler.require(arguments)
+            self._schemas.registry.refuse_untaken(untaken, [schema.handler for schema in schemas], which)
+        for schema in schemas:
+            schema.handler.refuse_yielding()
+            schema.handler.require(arguments)

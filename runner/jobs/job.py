@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -11,17 +11,15 @@ from runner.clock import Clock
 from runner.declaring import options
 from runner.durations import in_words, seconds
 from runner.errors import JobFailed, StoreUnavailable, UsageError, WaitTimeout, expected, unknown
-from runner.execution.context import running_loop
 from runner.execution.run import current
 from runner.execution.waiting import Latch
 from runner.jobs import codec
-from runner.jobs.shapes import Shapes
+from runner.jobs.schemas import JobSchemas
 from runner.stores.protocol import Store
 from runner.stores.records import JobRecord, JobState
 
 if TYPE_CHECKING:
     from runner.durations import Duration
-    from runner.execution.engine import Engine
 
 STATES: tuple[JobState, ...] = get_args(JobState)
 _FINISHED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
@@ -83,9 +81,9 @@ class Job:
         """What the handler returned: as its annotated type where this caller has the handler."""
         if self.record.result is None:
             return None
-        shapes = self._jobs.shapes
-        known = shapes is not None and self.handler in shapes.registry.by_name
-        types = shapes[self.handler].result_type if shapes is not None and known else None
+        schemas = self._jobs.schemas
+        known = schemas is not None and self.handler in schemas.registry.by_name
+        types = schemas[self.handler].result_type if schemas is not None and known else None
         return codec.load(self.record.result, types)["result"]
 
     @property
@@ -166,20 +164,14 @@ class Jobs:
         self,
         store: Store,
         clock: Clock | None = None,
-        shapes: Shapes | None = None,
-        engine: Engine | None = None,
+        schemas: JobSchemas | None = None,
+        blocks_its_workers: Callable[[str], bool] = lambda handler: False,
     ) -> None:
         self.store = store
         self.clock = clock or Clock()
-        self.shapes = shapes
-        self._engine = engine
-
-    def blocks_its_workers(self, name: str) -> bool:
-        """Whether this thread is the event loop on which this process would run that handler."""
-        engine, loop = self._engine, running_loop()
-        if engine is None or loop is None or not engine.daemon or name not in engine.registry.by_name:
-            return False
-        return engine.registry.by_name[name].may_await and engine.coroutines.is_serving(loop)
+        self.schemas = schemas
+        #: Whether this thread is the event loop on which this process would run the handler of that name.
+        self.blocks_its_workers = blocks_its_workers
 
     def get(self, id: int) -> Job:
         record = self.store.queue.get(options.whole_number(id, "a job's id", 0, 2**63 - 1))

@@ -9,7 +9,7 @@ from runner.declaring.marks import Retry
 from runner.errors import UsageError
 from runner.execution import tracebacks
 from runner.execution.run import Run, passed_on
-from runner.jobs.shapes import Shape
+from runner.jobs.schemas import JobSchema
 from runner.stores.records import Claim, NewJob, Outcome
 
 if TYPE_CHECKING:
@@ -28,22 +28,22 @@ class JobChain(SourcedChain):
     #: The `@limit` under which it has a place.
     throttle: Throttle | None = None
 
-    def __init__(self, worker: Worker, claims: HeldJobs, claim: Claim, shape: Shape) -> None:
+    def __init__(self, worker: Worker, claims: HeldJobs, claim: Claim, schema: JobSchema) -> None:
         self.daemon = worker.daemon
         self.engine = worker.daemon.engine
         self.job_id = claim.id
         self.claims = claims
         self.claim = claim
         self._worker = worker
-        self._shape = shape
+        self._schema = schema
 
     def work(self) -> None:
         daemon, claim = self.daemon, self.claim
-        run = Run(self.engine.states[self._shape.handler], daemon.arguments, self)
+        run = Run(self.engine.states[self._schema.handler], daemon.arguments, self)
         run.attempt = claim.attempt - 1
         daemon.runs.add(run)
         try:
-            self._own = self._shape.load(claim.arguments, daemon.arguments)
+            self._own = self._schema.load(claim.arguments, daemon.arguments)
         except UsageError as error:
             run.state.executed += 1
             self._fail_once(run, error, "The job does not fit the handler. Mend that, then retry the job.")
@@ -82,19 +82,19 @@ class JobChain(SourcedChain):
         self._finish(run, Outcome(self.claim.id, self.claim.attempt, "released"))
 
     def follow(self, run: Run, result: Any) -> None:
-        shapes = [self._worker.shapes[each.name] for each in self.engine.registry.followers(run.handler)]
+        schemas = [self._worker.schemas[each.name] for each in self.engine.registry.followers(run.handler)]
         claim = self.claim
         try:
             arguments = passed_on(self._own, "result", result)
             self._next_jobs = tuple(
                 NewJob(
-                    shape.handler.name,
-                    shape.dump(arguments),
-                    shape.max_attempts,
+                    schema.handler.name,
+                    schema.dump(arguments),
+                    schema.max_attempts,
                     claim.queue,
-                    shape.handler.priority or claim.priority,
+                    schema.handler.priority or claim.priority,
                 )
-                for shape in shapes
+                for schema in schemas
             )
         except Exception as error:  # a result that is a mapping of the user's own may raise anything
             self._unstorable = error
@@ -129,9 +129,9 @@ class JobChain(SourcedChain):
         self._worker.finish(self, outcome)
 
     def _stored(self, result: Any) -> str | None:
-        name = self._shape.handler.name
+        name = self._schema.handler.name
         try:
-            return self._shape.dump_result(result)
+            return self._schema.dump_result(result)
         except UsageError as error:
             self.daemon.warn(("result", name), "A job's result is kept as None. %s", error)
             return None

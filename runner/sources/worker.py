@@ -12,7 +12,7 @@ from functools import partial
 from runner.daemon.daemon import Daemon
 from runner.daemon.source import Source
 from runner.errors import StoreError
-from runner.jobs.shapes import Shapes
+from runner.jobs.schemas import JobSchemas
 from runner.sources.job_claims import HeldJobs, Throttle
 from runner.sources.job_runs import JobChain
 from runner.stores.records import Batch, Demand, Outcome
@@ -32,10 +32,10 @@ _LONGEST_SLEEP = 10.0
 class Worker(Source):
     identity = "jobs"
 
-    def __init__(self, daemon: Daemon, shapes: Shapes, drain: bool = False) -> None:
+    def __init__(self, daemon: Daemon, schemas: JobSchemas, drain: bool = False) -> None:
         super().__init__(daemon, daemon.handlers[0])
         assert daemon.store is not None and daemon.presence is not None
-        self.shapes = shapes
+        self.schemas = schemas
         #: How the attempts that this worker made have ended.
         self.counts = Counter[str]()
         self._queue, self._presence = daemon.store.queue, daemon.presence
@@ -128,7 +128,7 @@ class Worker(Source):
             claims.hand_back(claim)
             self._duty.wake()
             return
-        chain = JobChain(self, claims, claim, self.shapes[name])
+        chain = JobChain(self, claims, claim, self.schemas[name])
         if throttle:
             chain.throttle = throttle
         self._running.add(chain)

@@ -13,7 +13,7 @@ from runner.errors import UsageError
 from runner.jobs import codec
 
 
-class Shape:
+class JobSchema:
     """A job carries the arguments of its whole chain, since each step passes its own on."""
 
     def __init__(self, registry: Registry, handler: Handler, default_attempts: int) -> None:
@@ -96,10 +96,12 @@ def _returned(handler: Handler) -> Any:
     return annotation_of(returns, Signature(namespace=getattr(function, "__globals__", {})))
 
 
-class Shapes(dict[str, Shape]):
+class JobSchemas(dict[str, JobSchema]):
     def __init__(self, registry: Registry, default_attempts: int) -> None:
         self.registry = registry
         self._default_attempts = default_attempts
 
-    def __missing__(self, name: str) -> Shape:
-        return self.setdefault(name, Shape(self.registry, self.registry.named(name), self._default_attempts))
+    def __missing__(self, name: str) -> JobSchema:
+        return self.setdefault(
+            name, JobSchema(self.registry, self.registry.named(name), self._default_attempts)
+        )
