@@ -28,7 +28,7 @@ def filled_store_costs(rows):
     with jobs.new_file() as path, Caller(jobs.Tasks, store=path) as caller:
         store, now = caller.store, time.time()
         caller.enqueue_many("note", ({"value": number} for number in range(rows)))
-        peer = store.join("{}")
+        peer = store.members.join("{}")
         for start in range(0, rows, 10_000):
             names = (
                 (number, f"Bench.handler_{number % HANDLERS}") for number in range(start, start + 10_000)
@@ -39,18 +39,18 @@ def filled_store_costs(rows):
                 )
                 for number, name in names
             ]
-            store.memory.record(peer, runs)
+            store.history.record(peer, runs)
         demand = Demand(frozenset({"Tasks.on_note"}), None, 10, 10, False)
         claim = against(
-            "", partial(timed, lambda: check(store.queue.exchange(peer, [], demand).claims, "")), {}, 21
+            "", partial(timed, lambda: check(store.jobs.exchange(peer, [], demand).claims, "")), {}, 21
         )
-        store.leave(peer)
+        store.members.leave(peer)
         looks = {
             "`status`, 1,000 handlers": lambda: check(
                 len(monitor.overview(store).handlers) == HANDLERS, "status"
             ),
             "`jobs.list()`": lambda: check(len(caller.jobs.list()) == 100, "listed jobs"),
-            "`history`": lambda: check(len(store.memory.history()) == 100, "history"),
+            "`history`": lambda: check(len(store.history.find()) == 100, "history"),
         }
         costs = {name: against("", partial(timed, look), {}).ours for name, look in looks.items()}
         return {**costs, "a claim": claim.ours}

@@ -63,20 +63,22 @@ class Overview(NamedTuple):
 
 def processes(store: Store) -> list[Process]:
     return [
-        Process(peer.id, json.loads(peer.profile), json.loads(peer.vitals or "null") or None, peer.silent_for)
-        for peer in store.peers()
+        Process(
+            peer.id, json.loads(peer.profile), json.loads(peer.heartbeat or "null") or None, peer.silent_for
+        )
+        for peer in store.members.alive()
     ]
 
 
 def listings(store: Store) -> dict[str, Listing]:
     """Every handler that a daemon or worker on this store has had."""
-    return {name: json.loads(text) for name, text in store.memory.notes(bulletin.HANDLERS).items()}
+    return {name: json.loads(text) for name, text in store.notes.get(bulletin.HANDLERS).items()}
 
 
 def overview(store: Store) -> Overview:
     now, live, known = time.time(), processes(store), listings(store)
-    orders, upcoming = store.memory.notes(bulletin.CONTROL), store.memory.notes(bulletin.UPCOMING)
-    summaries = {summary.handler: summary for summary in store.memory.summaries()}
+    orders, upcoming = store.notes.get(bulletin.CONTROL), store.notes.get(bulletin.UPCOMING)
+    summaries = {summary.handler: summary for summary in store.history.summaries()}
     ended = {summary.last.id for summary in summaries.values() if summary.last}
     loaded = {process.id: set(process.profile["handlers"]) for process in live}
     in_daemons = set().union(*(loaded[each.id] for each in live if each.profile["kind"] == "daemon"))
@@ -112,7 +114,7 @@ def overview(store: Store) -> Overview:
                 [slot for slot in slots if slot > now],
             )
         )
-    jobs = store.queue.counts()
+    jobs = store.jobs.counts()
     stranded = [
         count
         for count in jobs

@@ -112,9 +112,9 @@ def test_jobs_are_stranded_without_their_handler_or_their_queue(store, daemon):
 )
 def test_a_run_that_ended_since_the_heartbeat_is_not_shown_as_running(store, ended, overdue, shown):
     running = {"handler": "a", "run_id": "this", "job_id": None, "age": 1, "overdue": overdue}
-    peer = store.join(json.dumps({"kind": "daemon", "handlers": ["a"]}))
-    store.heartbeat(peer, json.dumps({"paused": [], "given_up": [], "running": [running]}))
-    store.memory.record(peer, [run(ended, "failed", finished_at=101.0)])
+    peer = store.members.join(json.dumps({"kind": "daemon", "handlers": ["a"]}))
+    store.members.heartbeat(peer, json.dumps({"paused": [], "given_up": [], "running": [running]}))
+    store.history.record(peer, [run(ended, "failed", finished_at=101.0)])
     [handler] = monitor.overview(store).handlers
     assert bool(handler.running) == shown
 

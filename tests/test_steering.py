@@ -52,7 +52,7 @@ def daemons(store, script):
         programs = [script(DAEMON, store.location, name=f"daemon{n}.py") for n in range(count)]
         pids = {program.pid for program in programs}
         wait_until(lambda: pids <= {each.profile["pid"] for each in monitor.processes(store) if each.vitals})
-        wait_until(lambda: store.memory.history("Shop.witness", "succeeded"))
+        wait_until(lambda: store.history.find("Shop.witness", "succeeded"))
         return programs
 
     return start
@@ -66,7 +66,7 @@ def stop(*programs):
 
 
 def runs(store, name):
-    return len(store.memory.history(name, "succeeded", limit=100_000))
+    return len(store.history.find(name, "succeeded", limit=100_000))
 
 
 def await_runs(store, name, more):
@@ -98,7 +98,7 @@ def test_a_poke_takes_a_tag_or_everything_scheduled_whatever_the_clock_says(stor
     daemons(1)
     assert steering.poke(store, "nightly")[0] == ["Shop.backup", "Shop.report"]
     wait_until(lambda: runs(store, "Shop.backup") == runs(store, "Shop.report") == 1)
-    before = float(store.memory.notes(bulletin.CONTROL)["poke:Shop.backup"])
+    before = float(store.notes.get(bulletin.CONTROL)["poke:Shop.backup"])
     with monkeypatch.context() as patched:
         patched.setattr(steering.time, "time", lambda: before - 60)
         assert steering.poke(store)[0] == ["Shop.backup", "Shop.pulse", "Shop.report", "Shop.witness"]
@@ -158,4 +158,4 @@ def test_a_bad_order_is_refused_and_nothing_is_stored(store, daemons):
     ):
         with pytest.raises(UsageError, match=reason):
             order(store, argument)
-    assert store.memory.notes(bulletin.CONTROL) == {}
+    assert store.notes.get(bulletin.CONTROL) == {}

@@ -24,7 +24,7 @@ class Drain:
             names = daemon.engine.registry.by_name
             self._queued = sum(
                 count.jobs
-                for count in daemon.store.queue.counts()
+                for count in daemon.store.jobs.counts()
                 if count.state == "queued"
                 and count.handler in names
                 and (not self._queues or count.queue in self._queues)

@@ -22,7 +22,7 @@ _MOST_RECORDS = 20_000
 class Journal:
     def __init__(self, daemon: Daemon, store: Store) -> None:
         self._daemon = daemon
-        self._memory = store.memory
+        self._store = store
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._claims: list[tuple[Slot, Callable[[Slot, Verdict], object]]] = []
@@ -69,9 +69,9 @@ class Journal:
                 self._open_ids.update(run.id for run in records.values() if run.state == "running")
             try:
                 for topic, changes in notes.items():
-                    self._memory.note(topic, changes)
+                    self._store.notes.set(topic, changes)
                 if records:
-                    self._memory.record(self._daemon.peer, list(records.values()))
+                    self._store.history.record(self._daemon.peer, list(records.values()))
             except BaseException:
                 with self._lock:
                     self._records = records | self._records
@@ -101,7 +101,7 @@ class Journal:
         daemon = self._daemon
         with daemon.lock:
             claims = self._claims[:]
-        verdicts = self._memory.fire(daemon.peer, [slot for slot, _ in claims])
+        verdicts = self._store.schedules.fire(daemon.peer, [slot for slot, _ in claims])
         with daemon.lock:
             for (slot, decided), verdict in zip(claims, verdicts, strict=True):
                 if verdict == "recorded" and slot.run.state == "running":

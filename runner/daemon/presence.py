@@ -45,14 +45,14 @@ class Presence:
 
     def open(self) -> None:
         """Join, and learn what is paused, before anything runs."""
-        daemon, memory = self._daemon, self._store.memory
+        daemon, notes = self._daemon, self._store.notes
         # Read first: an order given once this process can be seen must not be taken for an old one.
         if not self.peer:
-            self._obey(memory.notes(bulletin.CONTROL), standing_only=True)
-        self.peer = self.peer or self._store.join(json.dumps(reports.profile(daemon)))
+            self._obey(notes.get(bulletin.CONTROL), standing_only=True)
+        self.peer = self.peer or self._store.members.join(json.dumps(reports.profile(daemon)))
         self._stop_listening = self._stop_listening or self._store.listen(self._hear)
         self.rescheduled |= self._list_handlers()
-        self._store.rescue()
+        self._store.members.rescue()
 
     def list_again(self) -> None:
         """Code that failed to take over may have listed its own handlers in place of these."""
@@ -61,23 +61,25 @@ class Presence:
 
     def is_known(self, peer: int) -> bool:
         """Whether the store still has the peer as alive."""
-        return any(each.id == peer for each in self._store.peers())
+        return any(each.id == peer for each in self._store.members.alive())
 
     def others(self) -> dict[int, bulletin.Profile]:
         """The other live daemons and workers."""
-        return {each.id: json.loads(each.profile) for each in self._store.peers() if each.id != self.peer}
+        return {
+            each.id: json.loads(each.profile) for each in self._store.members.alive() if each.id != self.peer
+        }
 
     def leave(self) -> None:
         if self._stop_listening is not None:
             self._stop_listening()
             self._stop_listening = None
         if self.peer:
-            self._store.leave(self.peer)
+            self._store.members.leave(self.peer)
 
     def _list_handlers(self) -> set[str]:
         """Describe them in the store, and name those whose schedules it knew otherwise."""
-        daemon, memory = self._daemon, self._store.memory
-        known = memory.notes(bulletin.HANDLERS)
+        daemon, notes = self._daemon, self._store.notes
+        known = notes.get(bulletin.HANDLERS)
         changed, rescheduled = {}, set()
         for handler in daemon.handlers:
             listing = reports.listing(daemon, handler)
@@ -91,7 +93,7 @@ class Presence:
             ):
                 rescheduled.add(handler.name)
         if changed:
-            memory.note(bulletin.HANDLERS, changed)
+            notes.set(bulletin.HANDLERS, changed)
         return rescheduled
 
     def _hear(self, topic: Topic) -> None:
@@ -115,10 +117,10 @@ class Presence:
             self._list_handlers()
             self._is_misdescribed = False
         self._beat()
-        if self._store.rescue():
+        if self._store.members.rescue():
             self._may_have_interrupted = True
         if self._may_have_interrupted and daemon.firing and daemon.kind == "daemon":
-            self._may_have_interrupted = recovery.recover(daemon, self._store.memory)
+            self._may_have_interrupted = recovery.recover(daemon, self._store.history)
         self._renew_leases()
         for publish in daemon.publishers:
             publish()
@@ -131,7 +133,7 @@ class Presence:
     def _read_news(self) -> None:
         self._news, self._may_have_interrupted = False, True
         try:
-            self._obey(self._store.memory.notes(bulletin.CONTROL))
+            self._obey(self._store.notes.get(bulletin.CONTROL))
         except StoreUnavailable:
             self._news = True
             raise
@@ -139,11 +141,11 @@ class Presence:
     def _beat(self) -> None:
         daemon = self._daemon
         asked_at = daemon.engine.monotonic()
-        pulse = self._store.heartbeat(self.peer, json.dumps(reports.vitals(daemon)))
+        pulse = self._store.members.heartbeat(self.peer, json.dumps(reports.vitals(daemon)))
         if not pulse.known:
             daemon.set_leases(set())
             self.on_lost()
-            self.peer = self._store.join(json.dumps(reports.profile(daemon)))
+            self.peer = self._store.members.join(json.dumps(reports.profile(daemon)))
             daemon.log.warning(
                 "This process was given up for dead, and others have its work. It has joined again"
             )
@@ -163,7 +165,7 @@ class Presence:
         if daemon.leases - wanted and daemon.journal is not None:
             daemon.journal.flush()  # the next holder must find all that was done
         if wanted != daemon.leases:
-            daemon.set_leases(self._store.memory.lease(self.peer, wanted))
+            daemon.set_leases(self._store.members.lease(self.peer, wanted))
 
     def _needs_pruning(self) -> bool:
         daemon = self._daemon

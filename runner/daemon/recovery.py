@@ -9,7 +9,7 @@ from runner.errors import InterruptedRun
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
-    from runner.stores.protocol import Memory
+    from runner.stores.protocol import HistoryStore
     from runner.stores.records import RunRecord
 
 #: The arguments of other runs were never stored.
@@ -23,10 +23,10 @@ _SEQUELS = {
 }
 
 
-def recover(daemon: Daemon, memory: Memory) -> bool:
+def recover(daemon: Daemon, history: HistoryStore) -> bool:
     """Report them, and run again those with `@retry`. Say whether any may be left, waiting for a resume."""
     held = {each.name for each in daemon.handlers if each.marks.retry and daemon.holds.holds(each.name)}
-    for run in memory.take_interrupted([each.name for each in daemon.handlers if each.name not in held]):
+    for run in history.take_interrupted([each.name for each in daemon.handlers if each.name not in held]):
         _recover(daemon, run)
     return bool(held)
 

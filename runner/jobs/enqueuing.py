@@ -50,7 +50,7 @@ class Enqueuer:
 
     def enqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
         """Store one job for each handler that `which` selects."""
-        records = self._jobs.store.queue.add(list(self._new_jobs(which, (kwargs,))), self._connection)
+        records = self._jobs.store.jobs.add(list(self._new_jobs(which, (kwargs,))), self._connection)
         return [Job(self._jobs, record) for record in records]
 
     async def aenqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
@@ -66,7 +66,7 @@ class Enqueuer:
         if isinstance(kwargs_iterable, Mapping | str) or not isinstance(kwargs_iterable, Iterable):
             raise expected("enqueue_many", "an iterable of mappings", type(kwargs_iterable).__name__)
         self._schemas.registry.select(which)
-        return self._jobs.store.queue.add_many(self._new_jobs(which, kwargs_iterable), self._connection)
+        return self._jobs.store.jobs.add_many(self._new_jobs(which, kwargs_iterable), self._connection)
 
     def _new_jobs(self, which: str, each_call: Iterable[Mapping[str, Any]]) -> Iterator[NewJob]:
         schemas = [self._schemas[handler.name] for handler in self._schemas.registry.select(which)]

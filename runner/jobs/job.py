@@ -174,7 +174,7 @@ class Jobs:
         self.blocks_its_workers = blocks_its_workers
 
     def get(self, id: int) -> Job:
-        record = self.store.queue.get(options.whole_number(id, "a job's id", 0, 2**63 - 1))
+        record = self.store.jobs.get(options.whole_number(id, "a job's id", 0, 2**63 - 1))
         if record is None:
             raise UsageError(
                 f"There is no job {id} in {self.store.location}. It may have been pruned or purged."
@@ -185,7 +185,7 @@ class Jobs:
         self, state: str | None = None, handler: str | None = None, queue: str | None = None, limit: int = 100
     ) -> builtins.list[Job]:
         """Newest first."""
-        records = self.store.queue.find(
+        records = self.store.jobs.find(
             None if state is None else _state(state),
             _name(handler, "handler"),
             _name(queue, "queue"),
@@ -196,14 +196,14 @@ class Jobs:
     def counts(self) -> dict[str, int]:
         """How many jobs are in each state."""
         totals: dict[str, int] = dict.fromkeys(STATES, 0)
-        for count in self.store.queue.counts():
+        for count in self.store.jobs.counts():
             totals[count.state] += count.jobs
         return totals
 
     def retry(self, id: int) -> Job:
         """Queue a failed or cancelled job afresh, with all its attempts."""
         job = self.get(id)
-        if not self.store.queue.retry(id):
+        if not self.store.jobs.retry(id):
             if job.refresh().state in ("failed", "cancelled"):
                 raise UsageError(
                     f"Job {id} cannot be retried while an unfinished job has its key {job.key!r}."
@@ -214,7 +214,7 @@ class Jobs:
     def cancel(self, id: int) -> Job:
         """Cancel a queued job, or set `ctx.cancelled` in a running one."""
         job = self.get(id)
-        if not self.store.queue.cancel(id) and job.refresh().state != "cancelled":
+        if not self.store.jobs.cancel(id) and job.refresh().state != "cancelled":
             raise UsageError(f"Job {id} has already {job.state}, so it cannot be cancelled.")
         return job.refresh()
 
@@ -231,7 +231,7 @@ class Jobs:
         if not set(states) <= set(_FINISHED):
             raise expected("purge(state)", "succeeded, failed or cancelled", state, "Cancel a job to end it.")
         age = seconds(older_than, "purge(older_than)")
-        return self.store.queue.purge(states, age, _name(handler, "handler"), _name(queue, "queue"))
+        return self.store.jobs.purge(states, age, _name(handler, "handler"), _name(queue, "queue"))
 
 
 def _state(given: Any) -> JobState:

@@ -20,7 +20,7 @@ from runner.declaring import options
 from runner.errors import UsageError
 from runner.jobs import codec
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, Recollection
+from runner.stores.records import JobRecord, Snapshot
 
 FORMAT, VERSION = "runner-jobs", 1
 _LONGEST_LINE = 32 * 1024 * 1024
@@ -70,9 +70,9 @@ class _Line(Struct, forbid_unknown_fields=True):
 def export_jobs(store: Store, text_file: IO[str]) -> int:
     """Write unfinished and failed jobs, newest slots, pauses and remembered files; count the jobs."""
     write = partial(_write, text_file)
-    slots = store.memory.slots({})  # first, so that a store that cannot be read leaves no header
+    slots = store.schedules.slots({})  # first, so that a store that cannot be read leaves no header
     write({"format": FORMAT, "version": VERSION, "id": os.urandom(16).hex()})
-    jobs = sum(write({"job": job._asdict()}) for job in store.queue.dump())
+    jobs = sum(write({"job": job._asdict()}) for job in store.jobs.dump())
     others = sum(write({"slot": slot}) for slot in slots.items())
     others += sum(write({"note": note}) for note in _lasting_notes(store))
     write({"end": jobs + others})
@@ -85,7 +85,7 @@ def _write(text_file: IO[str], line: object) -> int:
 
 
 def _lasting_notes(store: Store) -> Iterator[tuple[str, str, str]]:
-    notes = store.memory.notes
+    notes = store.notes.get
     for key, order in notes(bulletin.CONTROL).items():
         if key.startswith(bulletin.HOLD):
             yield bulletin.CONTROL, key, order
@@ -110,7 +110,7 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
             if line.note is not None:
                 notes.setdefault(line.note[0], {})[line.note[1]] = line.note[2]
 
-    return store.queue.restore(jobs(), Recollection(export, slots, notes))
+    return store.jobs.restore(jobs(), Snapshot(export, slots, notes))
 
 
 def _numbered(text_file: IO[str]) -> Iterator[tuple[int, str]]:

@@ -14,7 +14,7 @@ from runner.errors import MissedRun
 if TYPE_CHECKING:
     from runner.daemon.presence import Presence
     from runner.sources.timetable import Entry, Member, Timetable
-    from runner.stores.protocol import Memory
+    from runner.stores.protocol import ScheduleStore
 
 
 class _Gap(NamedTuple):
@@ -35,9 +35,9 @@ class CatchUp:
     """Made before anything runs. Runs or reports each handler's newest missed slot."""
 
     def __init__(
-        self, timetable: Timetable, presence: Presence, memory: Memory, newest: Mapping[str, float]
+        self, timetable: Timetable, presence: Presence, schedules: ScheduleStore, newest: Mapping[str, float]
     ) -> None:
-        self._timetable, self._presence, self._memory = timetable, presence, memory
+        self._timetable, self._presence, self._schedules = timetable, presence, schedules
         self._daemon = daemon = timetable.daemon
         #: By handler, the last slot that any caller dealt with.
         self._last: dict[Handler, float] = {}
@@ -74,7 +74,7 @@ class CatchUp:
         live = self._presence.others()
         waiting = [gap for gap in self._waiting if self._following(gap, gap.slot) > now]
         if orphans := [gap for gap in waiting if gap.witnesses.isdisjoint(live)]:
-            newest = self._memory.slots({})
+            newest = self._schedules.slots({})
             with daemon.lock:
                 for gap in orphans:
                     if daemon.firing and (last := newest.get(gap.key, now)) < gap.slot:

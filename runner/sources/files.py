@@ -130,7 +130,7 @@ class Watch(Source):
         """The first start's files are written down now, as its lease may come much later or never."""
         store, journal = self.daemon.store, self.daemon.journal
         if self.lease and store and journal:
-            if not store.memory.notes(self._topic):
+            if not store.notes.get(self._topic):
                 for name, version in {_SEEN: "", **self._existing}.items():
                     self._remember(name, version)
                 journal.flush()
@@ -148,7 +148,7 @@ class Watch(Source):
 
     def _attach(self) -> None:
         if self.daemon.store and self.lease:
-            remembered = self.daemon.store.memory.notes(self._topic)
+            remembered = self.daemon.store.notes.get(self._topic)
             self._delivered = {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
         else:
             self._delivered = self._existing

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from runner.declaring.marks import Limit
 from runner.execution.gate import Gate
-from runner.stores.protocol import Queue
+from runner.stores.protocol import JobStore
 from runner.stores.records import Batch, Claim, Demand, Outcome
 
 
@@ -45,7 +45,7 @@ class HeldJobs:
             except IndexError:
                 return
 
-    def exchange(self, queue: Queue, peer: int, demand: Demand | None) -> tuple[list[Outcome], Batch]:
+    def exchange(self, queue: JobStore, peer: int, demand: Demand | None) -> tuple[list[Outcome], Batch]:
         """Report the outcomes and claim more. The caller makes the new claims `ready`."""
         outcomes = [self.outcomes.popleft() for _ in range(len(self.outcomes))]
         ended = [outcome.id for outcome in outcomes]

@@ -170,9 +170,9 @@ class Timetable(Source):
         shared = (entry for entry in self.entries.values() if entry.rules.shared)
         keys = [member.handler.name + entry.rules.stream for entry in shared for member in entry.members]
         if keys:
-            newest = daemon.store.memory.slots(dict.fromkeys(keys, daemon.started_at))
+            newest = daemon.store.schedules.slots(dict.fromkeys(keys, daemon.started_at))
             if _previous(daemon, started=True) is None:
-                self._catch_up = CatchUp(self, daemon.presence, daemon.store.memory, newest)
+                self._catch_up = CatchUp(self, daemon.presence, daemon.store.schedules, newest)
 
     def start(self) -> None:
         with self.daemon.lock:

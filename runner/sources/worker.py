@@ -38,7 +38,7 @@ class Worker(Source):
         self.schemas = schemas
         #: How the attempts that this worker made have ended.
         self.counts = Counter[str]()
-        self._queue, self._presence = daemon.store.queue, daemon.presence
+        self._queue, self._presence = daemon.store.jobs, daemon.presence
         self._drain = drain
         self._exchanging = threading.Lock()
         #: The handlers that are not paused. Unknown until the start.

@@ -1,4 +1,4 @@
-"""The seam between the package and its storage: job transitions, and a daemon's memory.
+"""The seam between the package and its storage: jobs, schedules, history, members and notes.
 
 Every method is atomic, is durable when it returns unless it says otherwise, and may be called from
 any thread and after a fork. It raises `StoreUnavailable` when trying again may work, within seconds,
@@ -14,17 +14,17 @@ from runner.stores.records import (
     Batch,
     Claim,
     Demand,
+    HeartbeatReply,
     JobCount,
     JobRecord,
     JobState,
+    MemberRecord,
     NewJob,
     Outcome,
-    PeerRecord,
-    Pulse,
-    Recollection,
     Retention,
     RunRecord,
     Slot,
+    Snapshot,
     Summary,
     Topic,
     Verdict,
@@ -34,7 +34,7 @@ from runner.stores.records import (
 CORRECTED_CLOCK = 3 * 3600.0
 
 
-class Queue(Protocol):
+class JobStore(Protocol):
     """Jobs and their transitions."""
 
     def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
@@ -52,16 +52,16 @@ class Queue(Protocol):
 
     def exchange(
         self,
-        peer: int,
+        member: int,
         outcomes: Sequence[Outcome],
         demand: Demand | None,
         holding: Collection[int] | None = None,
     ) -> Batch:
         """Record outcomes with their next jobs, then claim due jobs, in one commit.
 
-        An outcome counts only while `peer` holds that attempt of that job; any other is ignored,
+        An outcome counts only while `member` holds that attempt of that job; any other is ignored,
         next jobs and all. Claims go by priority, then age, are cut by `fit`, and each counts as an
-        attempt. A peer given up for dead gets none. A peer that never saw the answer to an exchange
+        attempt. A member given up for dead gets none. A member that never saw the answer to an exchange
         passes the ids that it knows it is `holding`, and its other claims are released.
         """
 
@@ -102,44 +102,48 @@ class Queue(Protocol):
     def dump(self) -> Iterable[JobRecord]:
         """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
 
-    def restore(self, jobs: Iterable[JobRecord], memory: Recollection | None = None) -> int:
+    def restore(self, jobs: Iterable[JobRecord], snapshot: Snapshot | None = None) -> int:
         """Add dumped jobs under new ids, all or none, and count those added.
 
         Running ones are queued, or failed if that was their last attempt. An unfinished one whose
         key is in use is left out.
 
-        `memory` is read once `jobs` has run out, and goes into the same commit: its notes are set, and
+        `snapshot` is read once `jobs` has run out, and goes into the same commit: its notes are set, and
         its slots where they are newer. A receipt that has been here before raises `UsageError`.
         """
 
 
-class Memory(Protocol):
-    """What daemons remember and share."""
+class ScheduleStore(Protocol):
+    """The newest slot of each schedule, so that a slot fires once between all members."""
 
     def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
         """Give each key of `unseen` that has no newest slot this one; return every newest slot."""
 
-    def fire(self, peer: int, slots: Sequence[Slot]) -> list[Verdict]:
+    def fire(self, member: int, slots: Sequence[Slot]) -> list[Verdict]:
         """Decide each slot in order, all in one commit.
 
         "taken": the key's newest slot is this one or later, and no more than `CORRECTED_CLOCK` past
-        `run.started_at`; nothing is written. If the run is "running" and another peer has a running
+        `run.started_at`; nothing is written. If the run is "running" and another member has a running
         run of the same origin, overlap "queue" gives "busy", writing nothing, and "skip" gives
         "skipped", recording the run so. Otherwise "recorded". The last two move the newest slot.
         Asking again with the same run id gives the same answer, so a lost reply costs nothing.
-        A peer given up for dead gets `StoreUnavailable`.
+        A member given up for dead gets `StoreUnavailable`.
         """
 
-    def record(self, peer: int, runs: Sequence[RunRecord]) -> None:
+
+class HistoryStore(Protocol):
+    """What ran, and how it ended."""
+
+    def record(self, member: int, runs: Sequence[RunRecord]) -> None:
         """Add runs, or replace those of the same id that are still "running".
 
-        From a peer given up for dead only ended runs are added, since nothing would end the others.
+        From a member given up for dead only ended runs are added, since nothing would end the others.
         """
 
     def take_interrupted(self, handlers: Collection[str]) -> list[RunRecord]:
         """Interrupted runs of these handlers that no one has taken yet; each is returned once."""
 
-    def history(
+    def find(
         self,
         handler: str | None = None,
         state: str | None = None,
@@ -154,51 +158,68 @@ class Memory(Protocol):
     def summaries(self) -> list[Summary]:
         """One for each handler with any history."""
 
-    def lease(self, peer: int, names: Collection[str]) -> set[str]:
-        """Take those of `names` that are free, give up any others, and return what `peer` holds."""
 
-    def notes(self, topic: str) -> dict[str, str]:
+class MemberStore(Protocol):
+    """The daemons and workers that share the store."""
+
+    def join(self, profile: str) -> int:
+        """Register a member that lives as long as this process does. Its id is never used again."""
+
+    def heartbeat(self, member: int, heartbeat: str) -> HeartbeatReply:
+        """Say that the member is alive; members do at least every 5 s. Need not be durable."""
+
+    def leave(self, member: int) -> None:
+        """Remove a member, as `rescue` would, but without counting a crash against its jobs.
+
+        Their attempts still count, so a member first releases the claims that it never started.
+        """
+
+    def alive(self) -> list[MemberRecord]:
+        """Those that are alive."""
+
+    def rescue(self) -> int:
+        """Remove and count dead members; cheap when there are none, as members call it every 3 s.
+
+        Their leases are freed and their running runs become "interrupted". Each job that they held
+        counts a crash, and is queued again at once, or failed if that was its last attempt.
+        """
+
+    def lease(self, member: int, names: Collection[str]) -> set[str]:
+        """Take those of `names` that are free, give up any others, and return what `member` holds."""
+
+
+class NoteStore(Protocol):
+    """Named texts, grouped by topic."""
+
+    def get(self, topic: str) -> dict[str, str]:
         """Every note under a topic."""
 
-    def note(self, topic: str, changes: Mapping[str, str | None]) -> None:
+    def set(self, topic: str, changes: Mapping[str, str | None]) -> None:
         """Set notes, deleting those given as None. Under the topic "control", wake listeners."""
 
 
 @runtime_checkable
 class Store(Protocol):
-    """A queue, a memory, and the peers (daemons and workers) that share them."""
+    """Everything that outlasts a process, or is shared between processes."""
 
     @property
-    def queue(self) -> Queue: ...
+    def jobs(self) -> JobStore: ...
 
     @property
-    def memory(self) -> Memory: ...
+    def schedules(self) -> ScheduleStore: ...
+
+    @property
+    def history(self) -> HistoryStore: ...
+
+    @property
+    def members(self) -> MemberStore: ...
+
+    @property
+    def notes(self) -> NoteStore: ...
 
     @property
     def location(self) -> str:
         """Where the store is, fit for a log: it holds no password."""
-
-    def join(self, profile: str) -> int:
-        """Register a peer that lives as long as this process does. Its id is never used again."""
-
-    def heartbeat(self, peer: int, vitals: str) -> Pulse:
-        """Say that the peer is alive; peers do at least every 5 s. Need not be durable."""
-
-    def leave(self, peer: int) -> None:
-        """Remove a peer, as `rescue` would, but without counting a crash against its jobs.
-
-        Their attempts still count, so a peer first releases the claims that it never started.
-        """
-
-    def peers(self) -> list[PeerRecord]:
-        """Those that are alive."""
-
-    def rescue(self) -> int:
-        """Remove and count dead peers; cheap when there are none, as peers call it every 3 s.
-
-        Their leases are freed and their running runs become "interrupted". Each job that they held
-        counts a crash, and is queued again at once, or failed if that was its last attempt.
-        """
 
     def prune(self, keep: Retention) -> None:
         """Delete runs, and succeeded or cancelled jobs, past `keep`, in commits too short to hold
@@ -208,11 +229,11 @@ class Store(Protocol):
         """Call `wake`, on any thread, soon after any process's change, until the result is called.
 
         "jobs": one was queued, by any transition. "control": a running job was cancelled, a
-        "control" note changed, or a peer went. Spare calls are fine; a lost one is not.
+        "control" note changed, or a member went. Spare calls are fine; a lost one is not.
         """
 
     def close(self) -> None:
-        """Let go of connections and end all listening. Peers stay, and the store may be used again."""
+        """Let go of connections and end all listening. Members stay, and the store may be used again."""
 
 
 def fit(candidates: Iterable[Claim], demand: Demand) -> list[Claim]:

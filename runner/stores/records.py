@@ -85,7 +85,7 @@ class Batch(NamedTuple):
     claims: list[Claim]
     # The rest is worked out only when fewer jobs than the limit were claimed.
     next_in: float | None = None  # seconds until a matching queued job is due; 0 if one is due now
-    others_running: bool = False  # another peer holds a matching job
+    others_running: bool = False  # another member holds a matching job
 
 
 class Outcome(NamedTuple):
@@ -105,22 +105,22 @@ class Outcome(NamedTuple):
     next_jobs: Sequence[NewJob] = ()
 
 
-class PeerRecord(NamedTuple):
+class MemberRecord(NamedTuple):
     """A live daemon or worker."""
 
     id: int
     profile: str
-    vitals: str
+    heartbeat: str
     silent_for: float  # seconds since its last heartbeat, on the store's clock
 
 
-class Pulse(NamedTuple):
-    known: bool  # False: the peer was given up for dead, holds nothing any more, and must join again
+class HeartbeatReply(NamedTuple):
+    known: bool  # False: the member was given up for dead, holds nothing any more, and must join again
     cancelled: Sequence[int] = ()  # jobs that it holds and that someone has cancelled
 
 
 class RunRecord(NamedTuple):
-    id: str  # chosen by the peer; unique
+    id: str  # chosen by the member; unique
     handler: str
     origin: str  # the handler that began the chain
     source: str  # "schedule", "poke", "chain", "watch" and so on
@@ -151,7 +151,7 @@ class Summary(NamedTuple):
     skipped: int  # missed slots too
 
 
-class Recollection(NamedTuple):
+class Snapshot(NamedTuple):
     """What another store's daemons remembered, to be restored with its jobs."""
 
     receipt: str  # names this copy, which a store takes only once

@@ -80,8 +80,8 @@ class Timeline(NamedTuple):
 
 
 def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool) -> Timeline:
-    runs = store.memory.history(handler.name, since=window.start, limit=_MOST_RUNS)
-    jobs = store.queue.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
+    runs = store.history.find(handler.name, since=window.start, limit=_MOST_RUNS)
+    jobs = store.jobs.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
     events = [event for run in runs if (event := _event(run, window.now)).end >= window.start]
     events += [
         Event(job.state, job.started_at, job.finished_at or window.now, job_id=job.id)

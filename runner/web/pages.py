@@ -61,7 +61,7 @@ def handler() -> str:
         after=conditions.leaders(seen.handlers).get(name, []),
         window=window,
         timeline=charts.timeline(store(), view, window, jobs is not None),
-        durations=charts.durations(store().memory.history(name, limit=_MOST_BARS)),
+        durations=charts.durations(store().history.find(name, limit=_MOST_BARS)),
         most_bars=_MOST_BARS,
         jobs=jobs,
         states=_RUN_STATES,
@@ -77,7 +77,7 @@ def runs() -> str:
 @blueprint.get("/run")
 def run() -> str:
     run_id = options.text(request.args.get("id", ""), "id")
-    chain = store().memory.chain(run_id)
+    chain = store().history.chain(run_id)
     found = next((step for step in chain if step.id == run_id), None)
     if found is None:
         abort(404, "There is no such run. It may have been pruned.")
@@ -94,13 +94,13 @@ def jobs() -> str:
         states=STATES,
         seen=seen,
         queues=monitor.job_totals(seen.jobs, "queue"),
-        page=addresses.page(lambda count: store().queue.find(state, name, queue, count), ROWS_PER_PAGE),
+        page=addresses.page(lambda count: store().jobs.find(state, name, queue, count), ROWS_PER_PAGE),
     )
 
 
 @blueprint.get("/jobs/<int(max=9223372036854775807):number>")
 def job(number: int) -> str:
-    found = store().queue.get(number)
+    found = store().jobs.get(number)
     if found is None:
         abort(404, f"There is no job {number}. It may have been pruned or purged.")
     stranded = found.state == "queued" and not any(
@@ -116,4 +116,4 @@ def _window() -> charts.Window:
 
 def _runs(name: str | None) -> Page[RunRecord]:
     state = addresses.choice("state", _RUN_STATES)
-    return addresses.page(lambda count: store().memory.history(name, state, limit=count), ROWS_PER_PAGE)
+    return addresses.page(lambda count: store().history.find(name, state, limit=count), ROWS_PER_PAGE)

@@ -150,7 +150,7 @@ def test_a_failing_alert_stops_nothing_and_is_recorded():
     flaky = Flaky()
     caller = PeriodicCaller(flaky, store=":memory:", queues=()).start()
     assert caller.wait() and caller.stop() and flaky.went_on
-    (alert,) = caller.store.memory.history("Flaky.alert")
+    (alert,) = caller.store.history.find("Flaky.alert")
     assert alert.state == "failed" and "no mail today" in alert.error
 
 

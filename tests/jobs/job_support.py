@@ -84,7 +84,7 @@ def counts(caller):
 
 def history(caller, **filters):
     """The state and slot of each run, oldest first."""
-    runs = sorted(caller.store.memory.history(**filters), key=lambda run: run.scheduled_at or 0)
+    runs = sorted(caller.store.history.find(**filters), key=lambda run: run.scheduled_at or 0)
     return [
         (run.state, f"{int(run.scheduled_at % 86400 // 3600):02}:{int(run.scheduled_at % 3600 // 60):02}")
         for run in runs

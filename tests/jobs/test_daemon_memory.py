@@ -130,8 +130,8 @@ def test_sourced_runs_are_recorded_with_their_chains(store, up):
         def on_publish(self):
             raise OSError("no route")
 
-    memory = up(Nightly, "08:59", "09:00").store.memory
-    runs = {run.handler.partition(".")[2]: run for run in memory.history()}
+    history = up(Nightly, "08:59", "09:00").store.history
+    runs = {run.handler.partition(".")[2]: run for run in history.find()}
     assert {name: (run.source, run.state) for name, run in runs.items()} == {
         "warm": ("first_run", "succeeded"),
         "collect": ("schedule", "succeeded"),
@@ -148,7 +148,7 @@ def test_records_are_written_while_slots_keep_coming(new_caller):
 
     caller = new_caller(Busy).start()
     wait_until(lambda: caller.status()["Busy.often"]["executed"] > 100)
-    assert len(caller.store.memory.history(state="running")) < 50
+    assert len(caller.store.history.find(state="running")) < 50
 
 
 def test_old_history_is_pruned_but_not_the_newest_slot_nor_jobs_that_matter(new_caller):
@@ -186,8 +186,8 @@ def test_history_is_pruned_by_count(new_caller):
     for _ in range(1601):
         caller.tick()
         clock.skip(seconds=1)
-    assert len(report.slots) == caller.store.memory.summaries()[0].succeeded == 1600
-    assert 1000 <= len(caller.store.memory.history(limit=2000)) <= 1301
+    assert len(report.slots) == caller.store.history.summaries()[0].succeeded == 1600
+    assert 1000 <= len(caller.store.history.find(limit=2000)) <= 1301
 
 
 def test_files_are_remembered_once_their_whole_chain_has_succeeded(store, up, tmp_path):
@@ -238,7 +238,7 @@ def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(sto
         second.tick()
     first.stop()
     assert [type(error) for error in second.errors] == [InterruptedRun]
-    assert (job.wait(0), [run.state for run in first.store.memory.history()]) == (2, ["interrupted"])
+    assert (job.wait(0), [run.state for run in first.store.history.find()]) == (2, ["interrupted"])
 
 
 @pytest.mark.parametrize("stored", [True, False])

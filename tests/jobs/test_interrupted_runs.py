@@ -9,11 +9,11 @@ from runner.stores.records import RunRecord
 
 def cut_off(caller, handler, source, origin=None):
     store, now = caller.store, caller.engine.clock.now()
-    peer = store.join("{}")
-    store.memory.record(
+    peer = store.members.join("{}")
+    store.history.record(
         peer, [RunRecord("r", handler, origin or handler, source, "running", now, attempts=1)]
     )
-    store.leave(peer)
+    store.members.leave(peer)
 
 
 @pytest.mark.parametrize("everywhere", [True, False])

@@ -76,12 +76,12 @@ def test_a_live_worker_rescues_from_a_dead_one_whose_child_lives_but_not_from_a_
     try:
         worker = start("work")
         worker.expect("hanging")
-        wait_until(lambda: caller.store.peers()[0].vitals)
+        wait_until(lambda: caller.store.members.alive()[0].heartbeat)
         worker.signal(signal.SIGSTOP)
-        assert caller.store.rescue() == 0
+        assert caller.store.members.rescue() == 0
         worker.signal(signal.SIGCONT)
         start("work")
-        wait_until(lambda: len(caller.store.peers()) == 2)
+        wait_until(lambda: len(caller.store.members.alive()) == 2)
         worker.kill()
         assert job.wait(PATIENCE) == {"n": "after attempt 2"}
     finally:
@@ -94,10 +94,10 @@ def test_sigterm_lets_a_job_finish_and_its_chain_stay_queued(store, new_caller, 
     worker = start("work")
     worker.expect("hanging")
     worker.signal(signal.SIGTERM)
-    wait_until(lambda: '"stopping": true' in caller.store.peers()[0].vitals)
+    wait_until(lambda: '"stopping": true' in caller.store.members.alive()[0].heartbeat)
     (tmp_path / "go").touch()
     assert worker.wait() == -signal.SIGTERM
-    assert (counts(caller), caller.store.peers()) == ({"succeeded": 1, "queued": 1}, [])
+    assert (counts(caller), caller.store.members.alive()) == ({"succeeded": 1, "queued": 1}, [])
 
 
 def test_what_enqueue_accepted_survives_a_kill_in_each_forked_child(store, new_caller, script):
@@ -133,7 +133,7 @@ def test_four_daemons_make_one_store_at_once_and_fire_each_slot_once(store, star
 
     wait_until(slots)
     with closing(open_store(store)) as shared:
-        wait_until(lambda: len(shared.peers()) == 4)
+        wait_until(lambda: len(shared.members.alive()) == 4)
     enough = len(slots()) + 20
     wait_until(lambda: len(slots()) > enough)
     for daemon in daemons:
@@ -146,7 +146,7 @@ def test_another_daemon_takes_over_a_dead_one_s_loop(store, new_caller, start, b
     first = start("daemon", "Loop")
     first.expect("turn")
     second = start("daemon", "Loop")
-    wait_until(lambda: sum(bool(peer.vitals) for peer in new_caller().store.peers()) == 2)
+    wait_until(lambda: sum(bool(peer.heartbeat) for peer in new_caller().store.members.alive()) == 2)
     assert "turn" not in second.out
     first.kill()
     bury(first)
@@ -159,7 +159,7 @@ def test_a_run_cut_off_is_reported_and_runs_again_only_with_retry(
 ):
     shared = new_caller().store
     daemon = start("daemon", name)
-    wait_until(lambda: any(peer.vitals for peer in shared.peers()))
+    wait_until(lambda: any(peer.heartbeat for peer in shared.members.alive()))
     steering.poke(shared, f"{name}.nightly")
     for attempt in range(1, attempts + 1):
         daemon.expect(f"attempt {attempt}")
@@ -171,7 +171,7 @@ def test_a_run_cut_off_is_reported_and_runs_again_only_with_retry(
     daemon.signal(signal.SIGTERM)
     daemon.wait()
     assert "attempt" not in daemon.out
-    assert [run.state for run in shared.memory.history()] == ["interrupted"] * attempts
+    assert [run.state for run in shared.history.find()] == ["interrupted"] * attempts
 
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)

@@ -35,14 +35,14 @@ def export(new_caller):
     """Three jobs, a newest slot and a pause."""
     source = new_caller(Shop, store=":memory:")
     source.enqueue_many("ship", ({"day": str(n)} for n in range(3)))
-    source.store.memory.slots({"Shop.tick": 100.0})
+    source.store.schedules.slots({"Shop.tick": 100.0})
     steering.pause(source.store)
     return exported(source)
 
 
 def is_empty(caller):
-    memory = caller.store.memory
-    return not (counts(caller) or memory.slots({}) or memory.notes("control"))
+    store = caller.store
+    return not (counts(caller) or store.schedules.slots({}) or store.notes.get("control"))
 
 
 def test_unfinished_and_failed_jobs_go_there_and_back(store, new_caller):

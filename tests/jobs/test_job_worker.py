@@ -192,8 +192,8 @@ def test_pause_holds_jobs_and_more_workers_take_more(new_caller):
 
 def test_an_idle_worker_does_not_poll(tmp_path, new_caller):
     store, asked = open_store(tmp_path / "state.db"), []
-    exchange = store.queue.exchange
-    store.queue.exchange = lambda *arguments: asked.append(1) or exchange(*arguments)
+    exchange = store.jobs.exchange
+    store.jobs.exchange = lambda *arguments: asked.append(1) or exchange(*arguments)
     caller = new_caller(Mill, store=store)
     caller.enqueue_many("rare", [{}] * 50)
     caller.using(delay="1h").enqueue("quick")
@@ -215,7 +215,7 @@ def test_an_exchange_whose_answer_is_lost_neither_loses_nor_doubles_a_job(store,
             assert ctx.attempt == 2
 
     caller = new_caller(second := Second(), workers=1)
-    exchange, answers = caller.store.queue.exchange, []
+    exchange, answers = caller.store.jobs.exchange, []
 
     def forgetful(*arguments):
         answers.append(exchange(*arguments))
@@ -223,7 +223,7 @@ def test_an_exchange_whose_answer_is_lost_neither_loses_nor_doubles_a_job(store,
             raise StoreUnavailable("the connection broke")
         return answers[-1]
 
-    caller.store.queue.exchange = forgetful
+    caller.store.jobs.exchange = forgetful
     caller.enqueue("second")
     assert caller.work(drain=True)["succeeded"] == 1
     assert (second.attempts, counts(caller)) == ((1, 2), {"succeeded": 1})
@@ -242,7 +242,7 @@ def test_a_worker_given_up_for_dead_joins_again_and_keeps_its_attempts_apart(sto
     with ThreadPoolExecutor(1) as pool, old, new:
         drained = pool.submit(caller.work, drain=True)
         old.reached()
-        caller.store.leave(caller.store.peers()[0].id)
+        caller.store.members.leave(caller.store.members.alive()[0].id)
         new.reached()
         old.open()
         wait_until(lambda: caller.status()["Twice.on_twice"]["executed"])

@@ -62,7 +62,7 @@ def test_a_worker_that_was_cut_off_cannot_overwrite_the_outcome(postgres_url, ne
         remote = new_caller(far := Shop(), store=relay.url).start()
         (job,) = remote.enqueue("ship")
         local = new_caller(near := Shop(), store=postgres_url)
-        local.store.dead_after, local.store.restart_grace = 4, 0
+        local.store.members.dead_after, local.store.members.restart_grace = 4, 0
         with far.hold:
             far.hold.reached()
             relay.cut(silently=False)

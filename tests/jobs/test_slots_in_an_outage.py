@@ -24,5 +24,5 @@ def test_slots_that_merge_while_the_store_is_away_are_counted(new_caller, tmp_pa
             clock.skip(minutes=1)
             caller.tick()
     caller.tick()
-    reasons = [run.error for run in caller.store.memory.history(state="skipped")]
+    reasons = [run.error for run in caller.store.history.find(state="skipped")]
     assert len(slots) == 1 and "2 slots after this one passed while the store was away." in reasons

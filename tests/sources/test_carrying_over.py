@@ -84,13 +84,15 @@ def test_a_stopping_daemon_keeps_an_unaligned_schedule_until_its_run_ends(period
     first = periodic_caller(Job, store=tmp_path / "state.db").start()
     seen.take()
     first.stop(0)
-    memory, peer = first.store.memory, first.store.join("{}")
+    members, peer = first.store.members, first.store.members.join("{}")
     for _ in range(2):  # the second beat comes after the first has looked at its leases
-        first.store.memory.note("control", {"scale": f"{_ + 2} now"})
-        wait_until(lambda count=_ + 2: any(f'"workers": {count}' in p.vitals for p in first.store.peers()))
-    assert memory.lease(peer, ["elapsed:Job.work"]) == set()
+        first.store.notes.set("control", {"scale": f"{_ + 2} now"})
+        wait_until(
+            lambda count=_ + 2: any(f'"workers": {count}' in p.heartbeat for p in first.store.members.alive())
+        )
+    assert members.lease(peer, ["elapsed:Job.work"]) == set()
     release.set()
-    wait_until(lambda: memory.lease(peer, ["elapsed:Job.work"]))
+    wait_until(lambda: members.lease(peer, ["elapsed:Job.work"]))
 
 
 def test_the_last_partial_call_takes_its_turn_between_the_new_runs(load, release):

@@ -99,13 +99,17 @@ def test_memory_runs_on_the_given_clock_and_starts_no_thread():
     store = open_store(":memory:", clock)
     threads = set(threading.enumerate())
     with expect_wake(store, "jobs", seconds=0):
-        peer, job_id = store.join(""), add(store, delay=60)
+        peer, job_id = store.members.join(""), add(store, delay=60)
         assert set(threading.enumerate()) <= threads
-    assert store.queue.exchange(peer, [], demand()).next_in == 60
+    assert store.jobs.exchange(peer, [], demand()).next_in == 60
     clock.now = lambda: 1060.0
     assert ids(claim(store, peer)) == [job_id]
-    assert (get(store, job_id).started_at, store.peers()[0].silent_for, store.rescue()) == (1060, 60, 0)
-    assert open_store(":memory:").queue.counts() == []
+    assert (get(store, job_id).started_at, store.members.alive()[0].silent_for, store.members.rescue()) == (
+        1060,
+        60,
+        0,
+    )
+    assert open_store(":memory:").jobs.counts() == []
 
 
 def test_a_job_that_was_due_stays_so_when_the_clock_steps_back():
@@ -113,4 +117,4 @@ def test_a_job_that_was_due_stays_so_when_the_clock_steps_back():
     store = open_store(":memory:", clock)
     job_id = add(store)
     clock.now = lambda: 1000.0
-    assert ids(claim(store, store.join(""))) == [job_id]
+    assert ids(claim(store, store.members.join(""))) == [job_id]

@@ -46,7 +46,7 @@ def admin(url):
 
 def test_processes_that_create_the_schema_at_once_all_start(url):
     with ExitStack() as stack:
-        code = "print(); input(); print(store.queue.add([job])[0].id)"
+        code = "print(); input(); print(store.jobs.add([job])[0].id)"
         children = [stack.enter_context(other_process(url, code)) for _ in range(4)]
         for child in children:
             child.stdout.readline()
@@ -59,8 +59,8 @@ def test_it_keeps_clear_of_the_applications_tables_and_procrastinate(store, admi
     admin.execute(procrastinate.schema.SchemaManager.get_schema())
     admin.execute("CREATE TABLE jobs (title text); LISTEN procrastinate_any_queue_v1")
     job_id = add(store, "a", queue="long" * 100)
-    claim(store, store.join(""))
-    store.queue.cancel(job_id)
+    claim(store, store.members.join(""))
+    store.jobs.cancel(job_id)
     admin.execute("NOTIFY procrastinate_any_queue_v1, 'the first'")
     assert [each.payload for each in admin.notifies(stop_after=1)] == ["the first"]
     for table in ("jobs", "procrastinate_jobs", "procrastinate_workers"):
@@ -74,7 +74,7 @@ def test_a_schema_that_was_made_for_it_needs_no_more_rights(url, admin, postgres
         with pytest.raises(StoreError, match="permission denied"):
             add(store)
         admin.execute("CREATE SCHEMA runner_store AUTHORIZATION modest")
-        assert (add(store), store.rescue()) == (1, 0)
+        assert (add(store), store.members.rescue()) == (1, 0)
         store.close()
     finally:
         admin.execute("DROP OWNED BY modest CASCADE; DROP ROLE modest")
@@ -121,34 +121,34 @@ def test_jobs_join_the_applications_transaction(url, store, first_statement):
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         if first_statement:
             connection.execute(first_statement)
-        store.queue.add([job()], connection)
+        store.jobs.add([job()], connection)
         connection.rollback()
-        kept = store.queue.add([job(key="k"), job(key="k")], connection)
+        kept = store.jobs.add([job(key="k"), job(key="k")], connection)
         with pytest.raises(UsageError):
-            store.queue.add([job(), job(priority=10**30)], connection)
-        assert store.queue.add_many([job()] * 2, connection) == 2
+            store.jobs.add([job(), job(priority=10**30)], connection)
+        assert store.jobs.add_many([job()] * 2, connection) == 2
         assert connection.execute("SHOW search_path").fetchall() == [{"search_path": "shop"}]
-        assert store.queue.find() == []
+        assert store.jobs.find() == []
         with expect_wake(store, "jobs"):
             connection.commit()
     assert kept[0] == kept[1] == get(store, kept[0].id)
-    assert len(store.queue.find()) == 3
+    assert len(store.jobs.find()) == 3
 
 
 def test_a_connection_in_autocommit_adds_at_once(store, admin):
-    assert store.queue.add([job()], admin) == store.queue.find()
+    assert store.jobs.add([job()], admin) == store.jobs.find()
 
 
 def test_a_connection_to_another_database_is_refused(store, postgres):
     with psycopg.connect(postgres.url) as connection, pytest.raises(UsageError, match="got another"):
-        store.queue.add([job()], connection)
+        store.jobs.add([job()], connection)
 
 
 def test_it_rides_out_a_crash(url, store, postgres, monkeypatch):
     monkeypatch.setattr(wakeups, "SPARE_WAKE", 600)
-    peer, first, heard = store.join(""), add(store), queue.SimpleQueue()
+    peer, first, heard = store.members.join(""), add(store), queue.SimpleQueue()
     unused = open_store(url)
-    unused.peers()
+    unused.members.alive()
     store.listen(heard.put)
     postgres.crash()
     with pytest.raises(StoreUnavailable):
@@ -162,11 +162,11 @@ def test_it_rides_out_a_crash(url, store, postgres, monkeypatch):
 
 
 def test_no_one_is_rescued_just_after_the_server_starts(store):
-    store.join("")
-    store.dead_after, store.restart_grace = 0, 1e6
-    assert store.rescue() == 0
-    store.restart_grace = 0
-    assert store.rescue() == 1
+    store.members.join("")
+    store.members.dead_after, store.members.restart_grace = 0, 1e6
+    assert store.members.rescue() == 0
+    store.members.restart_grace = 0
+    assert store.members.rescue() == 1
 
 
 @pytest.mark.parametrize("silently", [True, False])
@@ -185,7 +185,7 @@ def test_a_client_that_is_cut_off_gives_up_and_comes_back(url, monkeypatch, sile
         relay.mend()
         with expect_wake(store, "jobs", seconds=30):
             add(store)
-        assert len(store.queue.find()) == 2
+        assert len(store.jobs.find()) == 2
         store.close()
 
 
@@ -199,22 +199,22 @@ def test_a_client_that_is_cut_off_gives_up_and_comes_back(url, monkeypatch, sile
 )
 def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
     code = f"""
-        peer = store.join("")
-        store.queue.exchange(peer, [], everything)
+        peer = store.members.join("")
+        store.jobs.exchange(peer, [], everything)
         with store._database.write() as tx:
             print(tx.value("SHOW idle_in_transaction_session_timeout"))
-            tx.lock_memory()
+            tx.lock_state()
             tx.hold_peer(peer)
             {freeze}
             print()
             input()
     """
     job_id = add(store)
-    store.dead_after, store.restart_grace = 0.5, 0
+    store.members.dead_after, store.members.restart_grace = 0.5, 0
 
     def rescued():
         with suppress(StoreUnavailable):
-            return store.rescue()
+            return store.members.rescue()
 
     with other_process(url, code) as child:
         assert child.stdout.readline() == "10s\n"
@@ -222,12 +222,12 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
         child.send_signal(signal.SIGSTOP)
         eventually(rescued)
         assert get(store, job_id).state == "queued"
-        assert store.memory.fire(store.join(""), [slot("r", 1)]) == ["recorded"]
+        assert store.schedules.fire(store.members.join(""), [slot("r", 1)]) == ["recorded"]
 
 
 def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):
-    peer, job_id = store.join(""), add(store)
-    claimed, claim_jobs = threading.Event(), store.queue._claim
+    peer, job_id = store.members.join(""), add(store)
+    claimed, claim_jobs = threading.Event(), store.jobs._claim
 
     def claim_and_linger(*arguments):
         batch = claim_jobs(*arguments)
@@ -235,11 +235,11 @@ def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):
         eventually(lambda: admin.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
         return batch
 
-    monkeypatch.setattr(store.queue, "_claim", claim_and_linger)
+    monkeypatch.setattr(store.jobs, "_claim", claim_and_linger)
     with ThreadPoolExecutor(1) as pool:
         given_up = pool.submit(claim, store, peer)
         assert claimed.wait(30)
-        store.queue.exchange(peer, [], None, holding=[])
+        store.jobs.exchange(peer, [], None, holding=[])
     assert (ids(given_up.result()), get(store, job_id).state) == ([job_id], "queued")
 
 
@@ -254,7 +254,7 @@ def test_a_forked_child_has_connections_of_its_own(url):
         store.listen(lambda topic: heard.set())
         if not os.fork():
             assert backend() != before
-            store.queue.add([job])
+            store.jobs.add([job])
             store.close()
             sys.exit()
         print(os.wait()[1], heard.wait(30), backend() == before)

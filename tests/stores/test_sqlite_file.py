@@ -35,13 +35,13 @@ def query(path, sql):
 
 def filled(path):
     store = open_store(path)
-    store.queue.add_many([job()] * 3000)
+    store.jobs.add_many([job()] * 3000)
     store.close()
 
 
 def test_all_that_it_creates_is_private(tmp_path):
     store = open_store(tmp_path / "a" / "b" / "state.db")
-    store.join("")
+    store.members.join("")
     store.listen(print)
     modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in tmp_path.rglob("*")}
     store.close()
@@ -109,7 +109,12 @@ def test_a_file_that_is_not_ours_to_write_is_left_untouched(path, make, message)
 
     make(path)
     before, store = contents(), open_store(path)
-    for use in (lambda: add(store), store.queue.counts, lambda: store.join(""), lambda: store.listen(print)):
+    for use in (
+        lambda: add(store),
+        store.jobs.counts,
+        lambda: store.members.join(""),
+        lambda: store.listen(print),
+    ):
         with pytest.raises(StoreError, match=message) as caught:
             use()
         assert not isinstance(caught.value, StoreUnavailable)
@@ -126,11 +131,11 @@ def test_a_folder_or_a_path_through_a_file_is_refused(path):
 @pytest.mark.parametrize("name", ["state.db", "deeper/state.db"])
 def test_a_folder_that_cannot_be_written_names_the_setting(name):
     code = """
-        open_store(":memory:").queue.add([job])
+        open_store(":memory:").jobs.add([job])
         if os.geteuid() == 0:
             os.setuid(65534)
         try:
-            store.queue.add([job])
+            store.jobs.add([job])
         except StoreError as error:
             print(error)
     """
@@ -143,7 +148,7 @@ def test_processes_that_create_one_store_at_once_all_start(tmp_path):
     code = """
         for place in sys.stdin:
             store = open_store(place.strip())
-            print(store.join(""), store.queue.add([job])[0].id)
+            print(store.members.join(""), store.jobs.add([job])[0].id)
             store.close()
     """
     with ExitStack() as stack:
@@ -158,15 +163,15 @@ def test_processes_that_create_one_store_at_once_all_start(tmp_path):
 def test_the_sample_of_version_1_opens_and_equals_a_fresh_store(path):
     execute(path, Path(__file__).with_name("version_1.sql").read_text("utf-8"))
     store = open_store(path)
-    assert store.rescue() == 1
-    assert [(held.arguments, held.attempt) for held in claim(store, store.join(""))] == [
+    assert store.members.rescue() == 1
+    assert [(held.arguments, held.attempt) for held in claim(store, store.members.join(""))] == [
         ('{"n":3}', 2),
         ('{"n":4}', 1),
     ]
     assert (get(store, 1).result, get(store, 2).error) == ("42", "boom")
     assert get(store, 2).arguments == '{"n":2}'
-    assert (store.memory.slots({}), store.memory.notes("control")) == ({"a": 200}, {"pause": "a"})
-    assert [each.state for each in store.memory.history()] == ["interrupted", "succeeded"]
+    assert (store.schedules.slots({}), store.notes.get("control")) == ({"a": 200}, {"pause": "a"})
+    assert [each.state for each in store.history.find()] == ["interrupted", "succeeded"]
     fresh = open_store(path.with_name("fresh.db"))
     add(fresh)
     tables = "SELECT name, sql FROM sqlite_master ORDER BY name"
@@ -189,7 +194,7 @@ def test_a_migration_applies_wholly_or_not_at_all(path, monkeypatch):
 def test_a_lock_held_elsewhere_stops_writers_for_now_and_no_reader(path, monkeypatch):
     monkeypatch.setattr(opening, "PATIENCE", 0.05)
     store = open_store(path)
-    peer, first = store.join(""), add(store)
+    peer, first = store.members.join(""), add(store)
 
     def blocked(_):
         with pytest.raises(StoreUnavailable, match="locked"):
@@ -200,7 +205,7 @@ def test_a_lock_held_elsewhere_stops_writers_for_now_and_no_reader(path, monkeyp
         together(4, blocked)
         with pytest.raises(StoreUnavailable, match="locked"):
             claim(store, peer)
-        assert (ids(store.queue.find()), store.rescue()) == ([first], 0)
+        assert (ids(store.jobs.find()), store.members.rescue()) == ([first], 0)
     monkeypatch.undo()
     assert ids(claim(store, peer)) == [first]
 
@@ -208,14 +213,14 @@ def test_a_lock_held_elsewhere_stops_writers_for_now_and_no_reader(path, monkeyp
 def test_a_full_disk_loses_nothing_and_passes(path):
     code = """
         import resource
-        peer = store.join("")
+        peer = store.members.join("")
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
         accepted, refused = 0, 0
-        attempts = [lambda: len(store.queue.add([job]))] * 200 + [
-            lambda: store.queue.add_many([job] * 5000),
-            lambda: store.queue.add_many(job._replace(arguments=f"{n:1000}") for n in range(9000)),
-            lambda: store.queue.exchange(peer, [], everything).claims,
+        attempts = [lambda: len(store.jobs.add([job]))] * 200 + [
+            lambda: store.jobs.add_many([job] * 5000),
+            lambda: store.jobs.add_many(job._replace(arguments=f"{n:1000}") for n in range(9000)),
+            lambda: store.jobs.exchange(peer, [], everything).claims,
         ]
         for attempt in attempts:
             try:
@@ -223,11 +228,11 @@ def test_a_full_disk_loses_nothing_and_passes(path):
             except StoreUnavailable:
                 refused += 1
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        print(accepted + len(store.queue.add([job])), refused)
+        print(accepted + len(store.jobs.add([job])), refused)
     """
     accepted, refused = map(int, output_of(path, code).split())
     assert accepted > 1 and refused > 3
-    assert open_store(path).queue.counts() == [("default", "a", "queued", accepted)]
+    assert open_store(path).jobs.counts() == [("default", "a", "queued", accepted)]
     assert query(path, "PRAGMA integrity_check") == [("ok",)]
 
 
@@ -240,20 +245,20 @@ def test_one_threads_bad_job_fails_no_other_threads(path):
                 add(store)
             else:
                 with pytest.raises(UsageError):
-                    store.queue.add([job("b"), job(priority=10**30)])
+                    store.jobs.add([job("b"), job(priority=10**30)])
 
     together(5, produce)
-    assert store.queue.counts() == [("default", "a", "queued", 120)]
+    assert store.jobs.counts() == [("default", "a", "queued", 120)]
 
 
 def test_pruning_lets_the_size_level_off(path):
     store = open_store(path)
-    peer, sizes = store.join(""), []
+    peer, sizes = store.members.join(""), []
     for turn in range(12):
-        store.queue.add_many([job()] * 1000)
+        store.jobs.add_many([job()] * 1000)
         outcomes = [Outcome(held.id, 1, "succeeded") for held in claim(store, peer, 1000)]
-        store.queue.exchange(peer, outcomes, demand())
-        store.memory.record(peer, [run(f"{turn:02}{n:03}", "succeeded", turn) for n in range(1000)])
+        store.jobs.exchange(peer, outcomes, demand())
+        store.history.record(peer, [run(f"{turn:02}{n:03}", "succeeded", turn) for n in range(1000)])
         store.prune(Retention(1e12, 1000, 1e12, 1000))
         sizes.append(query(path, "PRAGMA page_count")[0][0])
     assert sizes[-1] < sizes[3] * 1.1
@@ -263,20 +268,20 @@ def test_large_arguments_come_back_by_every_way_in_and_go_with_their_jobs(path):
     store, texts = open_store(path), ["a" * 50_000, "", "é\0" * 4000, "small"]
     jobs = [job()._replace(arguments=text) for text in texts]
     for each in jobs:
-        store.queue.add([each])
+        store.jobs.add([each])
     keyed = jobs[0]._replace(key="k")
-    assert store.queue.add_many([*jobs, keyed, keyed]) == 5
-    assert store.queue.add([keyed])[0].arguments == texts[0]
+    assert store.jobs.add_many([*jobs, keyed, keyed]) == 5
+    assert store.jobs.add([keyed])[0].arguments == texts[0]
     expected = [*texts, *texts, texts[0]]
-    assert [each.arguments for each in store.queue.dump()] == expected
-    assert [each.arguments for each in store.queue.find()] == expected[::-1]
+    assert [each.arguments for each in store.jobs.dump()] == expected
+    assert [each.arguments for each in store.jobs.find()] == expected[::-1]
 
-    peer = store.join("")
+    peer = store.members.join("")
     claims = claim(store, peer)
     assert [held.arguments for held in claims] == expected
-    store.queue.exchange(peer, [Outcome(held.id, held.attempt, "succeeded") for held in claims], None)
+    store.jobs.exchange(peer, [Outcome(held.id, held.attempt, "succeeded") for held in claims], None)
     assert query(path, "SELECT count(*) FROM large_arguments") == [(5,)]
-    assert store.queue.purge(["succeeded"]) == 9
+    assert store.jobs.purge(["succeeded"]) == 9
     assert query(path, "SELECT count(*) FROM large_arguments") == [(0,)]
 
 
@@ -285,7 +290,7 @@ def test_a_store_that_is_never_closed_lets_go_of_its_file_quietly(python):
         import gc, os
         from runner.stores import open_store
         cycle = [open_store("state.db")]
-        cycle[0].queue.counts()
+        cycle[0].jobs.counts()
         cycle.append(cycle)
         print(os.path.exists("state.db-wal"))  # which the last connection removes
         del cycle

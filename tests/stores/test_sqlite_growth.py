@@ -12,14 +12,14 @@ ROWS = 30_000
 @pytest.fixture(scope="module")
 def crowded():
     store = open_store(":memory:")
-    peer = store.join("")
+    peer = store.members.join("")
     finished(store, "failed", "old")
-    store.queue.add_many([job("done")] * ROWS)
+    store.jobs.add_many([job("done")] * ROWS)
     done = claim(store, peer, ROWS, handlers=frozenset(["done"]))
-    store.queue.exchange(peer, [Outcome(held.id, 1, "succeeded") for held in done], None)
+    store.jobs.exchange(peer, [Outcome(held.id, 1, "succeeded") for held in done], None)
     for kind in (job(delay=3600), job("unknown"), job(queue="elsewhere"), job("b"), job("c")):
-        store.queue.add_many([kind] * ROWS)
-    store.memory.record(peer, [run(str(n), "succeeded", n, "ab"[n % 2]) for n in range(ROWS)])
+        store.jobs.add_many([kind] * ROWS)
+    store.history.record(peer, [run(str(n), "succeeded", n, "ab"[n % 2]) for n in range(ROWS)])
     return store, peer
 
 
@@ -27,26 +27,26 @@ HERE = frozenset(["default"])
 QUESTIONS = {
     "nothing due": lambda store, peer: claim(store, peer, handlers=frozenset("a"), queues=HERE),
     "one lane": lambda store, peer: claim(store, peer, 10, handlers=frozenset("b")),
-    "several lanes": lambda store, peer: store.queue.exchange(peer, [], demand(10), holding=[]),
+    "several lanes": lambda store, peer: store.jobs.exchange(peer, [], demand(10), holding=[]),
     "key": lambda store, peer: add(store, "z", key="k"),
-    "own results": lambda store, peer: store.queue.exchange(
+    "own results": lambda store, peer: store.jobs.exchange(
         peer,
         [Outcome(held.id, held.attempt, "succeeded", str(held.id)) for held in claim(store, peer, 5)],
         None,
     ),
-    "heartbeat": lambda store, peer: store.heartbeat(peer, ""),
-    "rescue": lambda store, peer: store.rescue(),
-    "leave": lambda store, peer: store.leave(store.join("")),
-    "find": lambda store, peer: store.queue.find(limit=10),
-    "fire": lambda store, peer: store.memory.fire(
+    "heartbeat": lambda store, peer: store.members.heartbeat(peer, ""),
+    "rescue": lambda store, peer: store.members.rescue(),
+    "leave": lambda store, peer: store.members.leave(store.members.join("")),
+    "find": lambda store, peer: store.jobs.find(limit=10),
+    "fire": lambda store, peer: store.schedules.fire(
         peer, [slot("x", 1, key=None), slot("y", 1, state="missed")]
     ),
-    "history": lambda store, peer: store.memory.history(limit=10),
-    "handler's history": lambda store, peer: store.memory.history("nobody", since=0),
-    "failures": lambda store, peer: store.memory.history(state="failed"),
-    "chain": lambda store, peer: store.memory.chain("5"),
-    "summaries": lambda store, peer: store.memory.summaries(),
-    "interrupted": lambda store, peer: store.memory.take_interrupted(["a"]),
+    "history": lambda store, peer: store.history.find(limit=10),
+    "handler's history": lambda store, peer: store.history.find("nobody", since=0),
+    "failures": lambda store, peer: store.history.find(state="failed"),
+    "chain": lambda store, peer: store.history.chain("5"),
+    "summaries": lambda store, peer: store.history.summaries(),
+    "interrupted": lambda store, peer: store.history.take_interrupted(["a"]),
 }
 
 
@@ -62,6 +62,6 @@ def test_it_reads_few_rows(crowded, question):
 
 def test_find_reaches_old_jobs_whether_they_are_few_or_many(crowded):
     store, _ = crowded
-    assert ids(store.queue.find("failed")) == ids(store.queue.find(handler="old")) == [1]
-    assert ids(store.queue.find("succeeded", "done", limit=2)) == [ROWS + 1, ROWS]
-    assert ids(store.queue.find(handler="a", limit=2)) == [4 * ROWS + 1, 4 * ROWS]
+    assert ids(store.jobs.find("failed")) == ids(store.jobs.find(handler="old")) == [1]
+    assert ids(store.jobs.find("succeeded", "done", limit=2)) == [ROWS + 1, ROWS]
+    assert ids(store.jobs.find(handler="a", limit=2)) == [4 * ROWS + 1, 4 * ROWS]

@@ -43,7 +43,7 @@ class TestPostgres(StoreContract):
     @pytest.fixture
     def store(self, url, admin):
         store = open_store(url)
-        store.restart_grace = 0
+        store.members.restart_grace = 0
         yield store
         store.close()
 

@@ -145,7 +145,7 @@ def torture(options, folder):
         if database:
             fleet.add("remote", database.relay.url)
         deadline = time.monotonic() + 60
-        while len(caller.store.peers()) < len(fleet.members) - 2 and time.monotonic() < deadline:
+        while len(caller.store.members.alive()) < len(fleet.members) - 2 and time.monotonic() < deadline:
             fleet.live(0.2)
         fleet.live(1)
         faults = inflict(fleet, database, caller, chance, options.faults)

@@ -147,7 +147,7 @@ def produce(store):
 def plant(fault):
     """Break the package in this process, to show that the checks notice."""
     from runner.stores.records import Outcome
-    from runner.stores.sql import memory, outcomes
+    from runner.stores.sql import outcomes, schedules
 
     def abandon_as(state):
         return lambda self, crashed: self.end([Outcome(id, row[1], state) for id, row in self._held.items()])
@@ -157,7 +157,7 @@ def plant(fault):
     elif fault == "free-attempts":
         outcomes.Claims.abandon = abandon_as("released")
     elif fault == "double-slots":
-        memory._taken = lambda run, newest: False
+        schedules._taken = lambda run, newest: False
 
 
 def main(role):
@@ -167,7 +167,7 @@ def main(role):
     plant(SETTINGS["plant"])
     store = open_store(SETTINGS["store"])
     if SETTINGS["dead_after"]:
-        store.dead_after = SETTINGS["dead_after"]
+        store.members.dead_after = SETTINGS["dead_after"]
     if role == "producer":
         produce(store)
     if role == "daemon":

@@ -34,7 +34,7 @@ def order(client, path, **query):
 def with_runs(*runs):
     """Each is a handler, a state, the seconds since it began, and any other fields."""
     store, now = open_store(":memory:"), time.time()
-    store.memory.record(
+    store.history.record(
         0,
         [
             RunRecord(f"r{n}", name, name, "schedule", state, now - ago, None, now - ago + 2)._replace(**more)
@@ -133,7 +133,7 @@ def test_a_store_that_does_not_answer_is_reported(tmp_path):
 def test_handlers_are_paged_and_found_by_name_or_tag():
     store = with_runs(*((f"Many.h{n:02}", "succeeded", 60, {}) for n in range(60)))
     listing = {"tags": ["Nightly"], "when": [], "then": [], "zone": None, "needs": [], "timeout": None}
-    store.memory.note(bulletin.HANDLERS, {"Many.h42": json.dumps(listing)})
+    store.notes.set(bulletin.HANDLERS, {"Many.h42": json.dumps(listing)})
     client = visit(store)
 
     def rows(query):
@@ -199,7 +199,7 @@ def test_times_are_in_the_browsers_zone(zone, shown):
 
 def test_a_job_due_at_the_end_of_time_breaks_no_page():
     store = open_store(":memory:")
-    store.queue.add([NewJob("A.b", "{}", 1, at=253402300799)])
+    store.jobs.add([NewJob("A.b", "{}", 1, at=253402300799)])
     client = visit(store)
     client.set_cookie("runner-zone", "Pacific/Kiritimati")
     assert "Dec 9999" in words(client.get("/jobs")) and "Dec 9999" in words(client.get("/jobs/1"))

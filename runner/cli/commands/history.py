@@ -58,11 +58,11 @@ def history_command(
     start = None if since is None else _start(since, tz)
     opened = storage.existing(store, dirs)
     if run_id is not None:
-        if not (runs := opened.memory.chain(run_id)):
+        if not (runs := opened.history.chain(run_id)):
             raise UsageError(f"There is no run {run_id!r} in {opened.location}. It may have been pruned.")
     else:
         names: Sequence[str | None] = [None] if which is None else steering.select(opened, which)
-        found = (run for name in names for run in opened.memory.history(name, state, start, limit + 1))
+        found = (run for name in names for run in opened.history.find(name, state, start, limit + 1))
         runs = nlargest(limit + 1, found, key=attrgetter("started_at"))
     has_more = run_id is None and len(runs) > limit
     runs = runs[:limit] if has_more else runs

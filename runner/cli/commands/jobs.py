@@ -84,7 +84,7 @@ def list_jobs(
 def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> None:
     for field, name in (("handler", handler), ("queue", queue)):
         if name is not None:
-            known = {getattr(count, field) for count in jobs.store.queue.counts()}
+            known = {getattr(count, field) for count in jobs.store.jobs.counts()}
             if known and name not in known:
                 text.note(f"No job has the {field} {name!r}. {suggestion(name, known)}")
 

@@ -1,23 +1,23 @@
 """The tests that every store must pass. Needs pytest.
 
 Subclass `StoreContract` under a name that starts with `Test`, and give it two fixtures: `store`, an
-empty store; and `kill`, a function that makes the store see a peer as dead, without rescuing it.
+empty store; and `kill`, a function that makes the store see a member as dead, without rescuing it.
 """
 
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("jobs", "claims", "peers", "slots", "history"))
+    *(f"{__name__}.{name}" for name in ("jobs", "claims", "members", "slots", "history"))
 )
 
 from runner.stores.contract.claims import ClaimTests  # noqa: E402
 from runner.stores.contract.history import HistoryTests  # noqa: E402
 from runner.stores.contract.jobs import JobTests  # noqa: E402
-from runner.stores.contract.peers import PeerTests  # noqa: E402
+from runner.stores.contract.members import MemberTests  # noqa: E402
 from runner.stores.contract.slots import SlotTests  # noqa: E402
 
 __all__ = ["StoreContract"]
 
 
-class StoreContract(JobTests, ClaimTests, PeerTests, SlotTests, HistoryTests):
+class StoreContract(JobTests, ClaimTests, MemberTests, SlotTests, HistoryTests):
     """Every test of the `Store` protocol."""

@@ -13,59 +13,60 @@ from runner.stores.records import Retention
 
 class SlotTests:
     def test_only_an_unseen_key_takes_the_given_slot(self, store: Store) -> None:
-        assert store.memory.slots({}) == {}
-        assert store.memory.slots({"a": 1800000000.123456}) == {"a": 1800000000.123456}
-        assert store.memory.slots({"a": 5.0, "b": 7.0}) == {"a": 1800000000.123456, "b": 7.0}
+        assert store.schedules.slots({}) == {}
+        assert store.schedules.slots({"a": 1800000000.123456}) == {"a": 1800000000.123456}
+        assert store.schedules.slots({"a": 5.0, "b": 7.0}) == {"a": 1800000000.123456, "b": 7.0}
 
     def test_a_slot_fires_once_and_never_after_a_later_one(self, store: Store) -> None:
-        peer = store.join("")
+        member = store.members.join("")
         slots = [slot("first", 100), slot("same", 100), slot("next", 101), slot("older", 99)]
-        assert store.memory.fire(peer, slots) == ["recorded", "taken", "recorded", "taken"]
-        assert store.memory.fire(store.join(""), [slot("again", 100)]) == ["taken"]
-        assert store.memory.history() == [slots[2].run, slots[0].run]
-        assert store.memory.slots({}) == {"a": 101}
+        assert store.schedules.fire(member, slots) == ["recorded", "taken", "recorded", "taken"]
+        assert store.schedules.fire(store.members.join(""), [slot("again", 100)]) == ["taken"]
+        assert store.history.find() == [slots[2].run, slots[0].run]
+        assert store.schedules.slots({}) == {"a": 101}
 
     def test_racing_daemons_fire_each_slot_once(self, store: Store) -> None:
         def daemon(number: int) -> list[int]:
-            peer = store.join("")
+            member = store.members.join("")
             verdicts = {
-                at: store.memory.fire(peer, [slot(f"{number}-{at}", at, "allow")]) for at in range(15)
+                at: store.schedules.fire(member, [slot(f"{number}-{at}", at, "allow")]) for at in range(15)
             }
             return [at for at, verdict in verdicts.items() if verdict == ["recorded"]]
 
         assert sorted(at for fired in together(4, daemon) for at in fired) == list(range(15))
 
     def test_a_corrected_clock_starts_afresh(self, store: Store) -> None:
-        peer = store.join("")
-        store.memory.slots({"a": 100 + CORRECTED_CLOCK})
-        assert store.memory.fire(peer, [slot("near", 100), slot("far", 99)]) == ["taken", "recorded"]
-        assert store.memory.slots({}) == {"a": 99}
+        member = store.members.join("")
+        store.schedules.slots({"a": 100 + CORRECTED_CLOCK})
+        assert store.schedules.fire(member, [slot("near", 100), slot("far", 99)]) == ["taken", "recorded"]
+        assert store.schedules.slots({}) == {"a": 99}
 
-    def test_overlap_holds_across_peers_and_along_chains(self, store: Store) -> None:
-        one, other = store.join(""), store.join("")
-        store.memory.record(one, [run("step", handler="b", origin="a")])
-        assert store.memory.fire(other, [slot("queued", 200, "queue")]) == ["busy"]
-        assert (store.memory.slots({}), store.memory.history("a")) == ({}, [])
-        assert store.memory.fire(other, [slot("skipped", 200)]) == ["skipped"]
-        assert (store.memory.slots({}), store.memory.history("a")[0].state) == ({"a": 200}, "skipped")
+    def test_overlap_holds_across_members_and_along_chains(self, store: Store) -> None:
+        one, other = store.members.join(""), store.members.join("")
+        store.history.record(one, [run("step", handler="b", origin="a")])
+        assert store.schedules.fire(other, [slot("queued", 200, "queue")]) == ["busy"]
+        assert (store.schedules.slots({}), store.history.find("a")) == ({}, [])
+        assert store.schedules.fire(other, [slot("skipped", 200)]) == ["skipped"]
+        assert (store.schedules.slots({}), store.history.find("a")[0].state) == ({"a": 200}, "skipped")
         assert (
-            store.memory.fire(one, [slot("own", 250, state="missed"), slot("own2", 251)]) == ["recorded"] * 2
+            store.schedules.fire(one, [slot("own", 250, state="missed"), slot("own2", 251)])
+            == ["recorded"] * 2
         )
-        assert store.memory.fire(other, [slot("missed", 300, "queue", state="missed")]) == ["recorded"]
-        store.memory.record(one, [run("own2", "failed", 251)])
-        assert store.memory.fire(other, [slot("poke", 301, key=None)]) == ["skipped"]
-        assert store.memory.fire(other, [slot("allowed", 400, "allow")]) == ["recorded"]
-        store.memory.record(one, [run("step", "succeeded", handler="b", origin="a")])
-        assert store.memory.fire(other, [slot("free", 500, "queue")]) == ["recorded"]
+        assert store.schedules.fire(other, [slot("missed", 300, "queue", state="missed")]) == ["recorded"]
+        store.history.record(one, [run("own2", "failed", 251)])
+        assert store.schedules.fire(other, [slot("poke", 301, key=None)]) == ["skipped"]
+        assert store.schedules.fire(other, [slot("allowed", 400, "allow")]) == ["recorded"]
+        store.history.record(one, [run("step", "succeeded", handler="b", origin="a")])
+        assert store.schedules.fire(other, [slot("free", 500, "queue")]) == ["recorded"]
 
     def test_a_slot_without_a_key_moves_none(self, store: Store) -> None:
         pokes = [slot(name, 100, key=None, scheduled_at=None) for name in ("one", "two")]
-        assert store.memory.fire(store.join(""), pokes) == ["recorded", "recorded"]
-        assert store.memory.slots({}) == {}
+        assert store.schedules.fire(store.members.join(""), pokes) == ["recorded", "recorded"]
+        assert store.schedules.slots({}) == {}
 
     def test_asking_again_gives_the_same_answer(self, store: Store) -> None:
-        peer = store.join("")
-        store.memory.record(store.join(""), [run("elsewhere", handler="b")])
+        member = store.members.join("")
+        store.history.record(store.members.join(""), [run("elsewhere", handler="b")])
         slots = [
             slot("fired", 100),
             slot("missed", 101, state="missed"),
@@ -74,18 +75,18 @@ class SlotTests:
             slot("much later", 103 + 2 * CORRECTED_CLOCK),
             slot("skipped", 104, key="b", handler="b"),
         ]
-        verdicts = store.memory.fire(peer, slots)
-        written = store.memory.history(), store.memory.summaries()
-        assert verdicts == store.memory.fire(peer, slots) == [*["recorded"] * 5, "skipped"]
-        assert (store.memory.history(), store.memory.summaries()) == written
+        verdicts = store.schedules.fire(member, slots)
+        written = store.history.find(), store.history.summaries()
+        assert verdicts == store.schedules.fire(member, slots) == [*["recorded"] * 5, "skipped"]
+        assert (store.history.find(), store.history.summaries()) == written
 
     def test_many_slots_at_once_outlast_their_history(self, store: Store) -> None:
-        peer = store.join("")
+        member = store.members.join("")
         slots = [slot(f"run {n}", 100, key=str(n), handler=str(n), state="skipped") for n in range(2050)]
-        assert store.memory.fire(peer, slots) == ["recorded"] * 2050
+        assert store.schedules.fire(member, slots) == ["recorded"] * 2050
         store.prune(Retention(runs_per_handler=1, run_age=0))
-        assert store.memory.history() == []
+        assert store.history.find() == []
         assert (
-            store.memory.fire(peer, [slot(f"new {n}", 100, key=str(n)) for n in range(2050)])
+            store.schedules.fire(member, [slot(f"new {n}", 100, key=str(n)) for n in range(2050)])
             == ["taken"] * 2050
         )

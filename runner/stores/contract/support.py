@@ -24,11 +24,11 @@ def job(handler: str = "a", arguments: str = "{}", max_attempts: int = 3, **opti
 
 
 def add(store: Store, *arguments: Any, **options: Any) -> int:
-    return store.queue.add([job(*arguments, **options)])[0].id
+    return store.jobs.add([job(*arguments, **options)])[0].id
 
 
 def get(store: Store, job_id: int) -> JobRecord:
-    record = store.queue.get(job_id)
+    record = store.jobs.get(job_id)
     assert record is not None, f"job {job_id} is gone"
     return record
 
@@ -37,24 +37,24 @@ def demand(limit: int = 100, **changes: Any) -> Demand:
     return Demand(frozenset("abc"), None, limit, limit, True)._replace(**changes)
 
 
-def claim(store: Store, peer: int, limit: int = 100, **changes: Any) -> list[Claim]:
-    return store.queue.exchange(peer, [], demand(limit, **changes)).claims
+def claim(store: Store, member: int, limit: int = 100, **changes: Any) -> list[Claim]:
+    return store.jobs.exchange(member, [], demand(limit, **changes)).claims
 
 
-def finish(store: Store, peer: int, held: Claim, state: Any = "succeeded", **details: Any) -> None:
-    store.queue.exchange(peer, [Outcome(held.id, held.attempt, state, **details)], None)
+def finish(store: Store, member: int, held: Claim, state: Any = "succeeded", **details: Any) -> None:
+    store.jobs.exchange(member, [Outcome(held.id, held.attempt, state, **details)], None)
 
 
 def finished(store: Store, state: str, *arguments: Any, **options: Any) -> int:
     """Add a job and take it to this final state. No other job of its handler may be due."""
     job_id = add(store, *arguments, **options)
     if state == "cancelled":
-        store.queue.cancel(job_id)
+        store.jobs.cancel(job_id)
     else:
-        peer = store.join("")
-        (held,) = claim(store, peer, handlers=frozenset([get(store, job_id).handler]))
-        finish(store, peer, held, state, error="boom" if state == "failed" else None)
-        store.leave(peer)
+        member = store.members.join("")
+        (held,) = claim(store, member, handlers=frozenset([get(store, job_id).handler]))
+        finish(store, member, held, state, error="boom" if state == "failed" else None)
+        store.members.leave(member)
     return job_id
 
 

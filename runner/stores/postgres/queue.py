@@ -9,24 +9,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.stores.sql.database import Row, Transaction
+from runner.stores.sql.jobs import CLAIM_COLUMNS, Route, SqlJobs
 from runner.stores.sql.listing import DUE
-from runner.stores.sql.queue import CLAIM_COLUMNS, Lane, SqlQueue
 
 _LOCK_BEST = f"ORDER BY {DUE.order} LIMIT ? FOR UPDATE SKIP LOCKED"
 _IN_LANE = (
     f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ? {_LOCK_BEST}"
 )
-# Locking the best of every lane would hide jobs from other workers, so the lanes only nominate.
+# Locking the best of every route would hide jobs from other workers, so the routes only nominate.
 _NOMINATE = f"""
-    SELECT id FROM unnest(?::text[], ?::text[]) AS lane (queue, handler), LATERAL (
-        SELECT id, priority FROM jobs WHERE {DUE.condition} AND queue = lane.queue AND handler = lane.handler
+    SELECT id FROM unnest(?::text[], ?::text[]) AS route (queue, handler), LATERAL (
+        SELECT id, priority FROM jobs WHERE {DUE.condition}
+        AND queue = route.queue AND handler = route.handler
         ORDER BY {DUE.order} LIMIT ?) AS best
     ORDER BY {DUE.order} LIMIT ?"""
 _AMONG = f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE id = ANY(?) AND ({DUE.condition}) IS TRUE {_LOCK_BEST}"
 
 
-class PostgresQueue(SqlQueue):
-    def _best(self, tx: Transaction, among: Sequence[Lane], limit: int) -> list[Row]:
+class PostgresQueue(SqlJobs):
+    def _best(self, tx: Transaction, among: Sequence[Route], limit: int) -> list[Row]:
         if len(among) == 1:
             return tx.rows(_IN_LANE, *among[0], limit)
         queues, handlers = map(list, zip(*among, strict=True))

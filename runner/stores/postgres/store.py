@@ -11,6 +11,7 @@ from runner.stores.postgres.listener import Notifications
 from runner.stores.postgres.queue import PostgresQueue
 from runner.stores.postgres.server import SCHEMA, Server
 from runner.stores.sql.database import Transaction
+from runner.stores.sql.members import SqlMembers
 from runner.stores.sql.store import SqlStore
 from runner.stores.wakeups import Listeners
 
@@ -28,16 +29,41 @@ _END_FROZEN_SESSIONS = f"""
                     WHERE pg_locks.pid = session.pid AND relnamespace = '{SCHEMA}'::regnamespace)"""
 
 
-class PostgresStore(SqlStore):
-    #: Seconds of silence after which a peer is dead.
+class PostgresMembers(SqlMembers):
+    #: Seconds of silence after which a member is dead.
     dead_after = 30.0
     #: Seconds after the server starts in which no one is rescued: live peers could not be heard either.
     restart_grace = 10.0
 
+    def _register(self, tx: Transaction) -> int:
+        return int(tx.value("SELECT worker_id FROM procrastinate_register_worker_v1()"))
+
+    def _touch(self, tx: Transaction, member: int) -> None:
+        tx.run("SELECT procrastinate_update_heartbeat_v1(?)", member)
+
+    def _unregister(self, tx: Transaction, member: int) -> None:
+        tx.run("SELECT procrastinate_unregister_worker_v1(?)", member)
+
+    def _alive(self, member: int, silent_for: float) -> bool:
+        return silent_for < self.dead_after
+
+    def _suspects(self, tx: Transaction) -> list[int]:
+        tx.run(_END_FROZEN_SESSIONS, self.dead_after / 2)
+        suspects = super()._suspects(tx)
+        started = "SELECT extract(epoch FROM pg_postmaster_start_time())::float8"
+        return suspects if suspects and tx.now - tx.value(started) >= self.restart_grace else []
+
+
+class PostgresStore(SqlStore):
     def __init__(self, url: str) -> None:
         server = self._server = Server(url)
         database = PostgresDatabase(server)
-        super().__init__(database, PostgresQueue(database), Listeners(partial(Notifications, server)))
+        super().__init__(
+            database,
+            PostgresQueue(database),
+            PostgresMembers(database),
+            Listeners(partial(Notifications, server)),
+        )
 
     def exists(self) -> bool:
         """Whether the database has the schema yet. Asking does not create it."""
@@ -46,21 +72,3 @@ class PostgresStore(SqlStore):
                 return connection.execute(f"SELECT to_regclass('{SCHEMA}.version')").fetchall() != [(None,)]
         except psycopg.Error as error:
             raise self._server.translate(error) from None
-
-    def _register(self, tx: Transaction) -> int:
-        return int(tx.value("SELECT worker_id FROM procrastinate_register_worker_v1()"))
-
-    def _touch(self, tx: Transaction, peer: int) -> None:
-        tx.run("SELECT procrastinate_update_heartbeat_v1(?)", peer)
-
-    def _unregister(self, tx: Transaction, peer: int) -> None:
-        tx.run("SELECT procrastinate_unregister_worker_v1(?)", peer)
-
-    def _alive(self, peer: int, silent_for: float) -> bool:
-        return silent_for < self.dead_after
-
-    def _suspects(self, tx: Transaction) -> list[int]:
-        tx.run(_END_FROZEN_SESSIONS, self.dead_after / 2)
-        suspects = super()._suspects(tx)
-        started = "SELECT extract(epoch FROM pg_postmaster_start_time())::float8"
-        return suspects if suspects and tx.now - tx.value(started) >= self.restart_grace else []

@@ -75,5 +75,5 @@ class PostgresTransaction(Transaction):
             return f"{{{','.join(map(str, values))}}}"
         return list(values)
 
-    def lock_memory(self) -> None:
+    def lock_state(self) -> None:
         self.run(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, 1)")

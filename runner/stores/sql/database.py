@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from runner.errors import StoreUnavailable
@@ -61,7 +61,7 @@ class Transaction(ABC):
         """The parameter for `= ANY(?)`."""
 
     @abstractmethod
-    def lock_memory(self) -> None:
+    def lock_state(self) -> None:
         """Wait for others who write slots, runs, leases or notes. It comes before any row lock."""
 
     def value(self, sql: str, *parameters: object) -> Any:
@@ -69,9 +69,9 @@ class Transaction(ABC):
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
 
-    def hold_peer(self, peer: int) -> bool:
-        """Whether the peer is still registered. If so, it stays so until this commits."""
-        return bool(self.rows("SELECT 1 FROM peers WHERE id = ? FOR KEY SHARE", peer))
+    def hold_member(self, member: int) -> bool:
+        """Whether the member is still registered. If so, it stays so until this commits."""
+        return bool(self.rows("SELECT 1 FROM peers WHERE id = ? FOR KEY SHARE", member))
 
 
 class Database(ABC):
@@ -96,6 +96,13 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of connections."""
+
+    @contextmanager
+    def write_state(self) -> Iterator[Transaction]:
+        """`write`, for slots, runs, leases and notes, whose writers take turns."""
+        with self.write() as tx:
+            tx.lock_state()
+            yield tx
 
     def snapshot(self, sql: str, *parameters: object, size: int = 500) -> Iterator[list[Row]]:
         """A query's rows as of one moment, in pages. However slow the reader, no connection is held."""

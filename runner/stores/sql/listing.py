@@ -1,7 +1,7 @@
 """Finding and counting jobs without reading them all.
 
-Every job is in just one of four partial indexes. Three of them lead with its lane (its queue and
-handler), so that a question about some lanes costs nothing for the jobs in others.
+Every job is in just one of four partial indexes. Three of them lead with its route (its queue and
+handler), so that a question about some routes costs nothing for the jobs in others.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Part(NamedTuple):
 
     state: JobState
     condition: str
-    order: str = ""  # within a lane
+    order: str = ""  # within a route
 
 
 DUE = Part("queued", "state = 'todo' AND waiting = 0", "priority DESC, id")
@@ -48,8 +48,8 @@ def to_job(row: Row) -> JobRecord:
 
 
 @cache
-def lanes(part: Part, columns: str) -> str:
-    """A query for each lane's queue, handler, and `columns` of its first job, `head`: one seek a lane."""
+def routes(part: Part, columns: str) -> str:
+    """A query for each route's queue, handler, and `columns` of its first job, `head`: one seek a route."""
     first = f"SELECT id FROM jobs WHERE {part.condition}"
     in_queue = f"handler, {part.order} LIMIT 1"
     return f"""
@@ -65,14 +65,14 @@ def lanes(part: Part, columns: str) -> str:
 
 
 def count_part(tx: Transaction, part: Part) -> list[Row]:
-    """Queue, handler and number of jobs, for each lane."""
+    """Queue, handler and number of jobs, for each route."""
     if part is HELD:
         held = tx.rows(f"SELECT queue, handler FROM jobs WHERE {part.condition}")
-        return [(*lane, jobs) for lane, jobs in Counter(held).items()]
+        return [(*route, jobs) for route, jobs in Counter(held).items()]
     size = (
         f"SELECT count(*) FROM jobs WHERE {part.condition} AND queue = head.queue AND handler = head.handler"
     )
-    return tx.rows(lanes(part, f"({size})"))
+    return tx.rows(routes(part, f"({size})"))
 
 
 def count(tx: Transaction) -> list[JobCount]:
@@ -89,21 +89,21 @@ def find(
     parts = [part for part in _PARTS if state in (None, part.state)]
     if not parts:
         return []
-    lane, parameters = where({"handler = ?": handler, "queue = ?": queue})
+    route, parameters = where({"handler = ?": handler, "queue = ?": queue})
     any_part = " OR ".join(f"({part.condition})" for part in parts)
     older = (tx.value("SELECT max(id) FROM jobs") or 0) - _RECENT
-    ids = _walk(tx, f"({any_part}) AND {lane} AND id > ?", [*parameters, older], limit)
+    ids = _walk(tx, f"({any_part}) AND {route} AND id > ?", [*parameters, older], limit)
     if len(ids) < limit and older > 0:
-        ids = [job_id for part in parts for job_id in _newest(tx, part, lane, parameters, limit)]
+        ids = [job_id for part in parts for job_id in _newest(tx, part, route, parameters, limit)]
     newest = tx.array(sorted(ids, reverse=True)[:limit])
     return [to_job(row) for row in tx.rows(f"{SELECT_JOBS} WHERE id = ANY(?) ORDER BY id DESC", newest)]
 
 
-def _newest(tx: Transaction, part: Part, lane: str, parameters: list[object], limit: int) -> list[int]:
+def _newest(tx: Transaction, part: Part, route: str, parameters: list[object], limit: int) -> list[int]:
     """Few matches are quickest to sort, and many are quickest to meet by walking down the table."""
-    matches = f"{part.condition} AND {lane}"
+    matches = f"{part.condition} AND {route}"
     if part is not HELD:  # naming the queues lets the index go straight to a handler
-        queues = {row[0] for row in tx.rows(lanes(part, "head.id"))}
+        queues = {row[0] for row in tx.rows(routes(part, "head.id"))}
         matches, parameters = f"{matches} AND queue = ANY(?)", [*parameters, tx.array(queues)]
     ((found, top),) = tx.rows(f"SELECT count(*), max(id + 0) FROM jobs WHERE {matches}", *parameters)
     if found > _SORTABLE:

@@ -26,18 +26,18 @@ _CANCEL_UNSTARTED = f"state = 'cancelled', finished_at = ?, {_UNCLAIM}"
 
 
 class Claims:
-    """The jobs that one peer holds. Ends are gathered, so that those alike share a statement."""
+    """The jobs that one member holds. Ends are gathered, so that those alike share a statement."""
 
-    def __init__(self, tx: Transaction, peer: int) -> None:
+    def __init__(self, tx: Transaction, member: int) -> None:
         self._tx = tx
         rows = tx.rows(
-            "SELECT id, attempts, max_attempts, abort_requested FROM jobs WHERE peer = ? FOR UPDATE", peer
+            "SELECT id, attempts, max_attempts, abort_requested FROM jobs WHERE peer = ? FOR UPDATE", member
         )
         self._held = {row[0]: row for row in rows}
         self._changes: defaultdict[Row, list[int]] = defaultdict(list)
 
     def end(self, outcomes: Sequence[Outcome]) -> list[NewJob]:
-        """Accept the outcomes of attempts that the peer holds, and return their next jobs."""
+        """Accept the outcomes of attempts that the member holds, and return their next jobs."""
         held, changes, now = self._held, self._changes, self._tx.now
         following: list[NewJob] = []
         for job_id, attempt, state, result, error, delay, next_jobs in outcomes:
@@ -66,7 +66,7 @@ class Claims:
         )
 
     def abandon(self, crashed: bool) -> None:
-        """End every claim of a peer that is gone."""
+        """End every claim of a member that is gone."""
         if crashed and self._held:
             self._tx.run(
                 "UPDATE jobs SET crashes = crashes + 1 WHERE id = ANY(?)", self._tx.array(self._held)

@@ -44,21 +44,21 @@ def states(tx: Transaction, table: str, ids: Collection[str]) -> dict[str, str]:
     return dict(tx.rows(f"SELECT id, state FROM {table} WHERE id = ANY(?)", tx.array(ids))) if ids else {}
 
 
-def save(tx: Transaction, peer: int, runs: Collection[RunRecord]) -> None:
+def save(tx: Transaction, member: int, runs: Collection[RunRecord]) -> None:
     """Write runs, one for each id, none of which has ended before."""
     if active := [run for run in runs if run.state == "running"]:
         active.sort(key=itemgetter(0))  # the table is in order of id
-        tx.insert("active_runs", _columns(active) | {"peer": [peer] * len(active)}, _REPLACE)
+        tx.insert("active_runs", _columns(active) | {"peer": [member] * len(active)}, _REPLACE)
     if ended := [run for run in runs if run.state != "running"]:
         tx.run("DELETE FROM active_runs WHERE id = ANY(?)", tx.array([run.id for run in ended]))
         tx.insert("runs", _columns(ended) | {"untaken": [int(run.state == "interrupted") for run in ended]})
         _summarise(tx, ended)
 
 
-def interrupt(tx: Transaction, peer: int) -> None:
-    """End the runs of a peer that is gone."""
-    rows = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE peer = ?", peer)
-    save(tx, peer, [interrupted(to_run(row), tx.now) for row in rows])
+def interrupt(tx: Transaction, member: int) -> None:
+    """End the runs of a member that is gone."""
+    rows = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE peer = ?", member)
+    save(tx, member, [interrupted(to_run(row), tx.now) for row in rows])
 
 
 def interrupted(run: RunRecord, now: float) -> RunRecord:

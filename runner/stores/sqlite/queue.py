@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from runner.stores.records import JobRecord, NewJob
 from runner.stores.sql.database import Row, Transaction
+from runner.stores.sql.jobs import CLAIM_COLUMNS, Route, SqlJobs
 from runner.stores.sql.listing import DUE
-from runner.stores.sql.queue import CLAIM_COLUMNS, Lane, SqlQueue
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.sqlite.group_commit import GroupCommit
 from runner.stores.sqlite.opening import MEMORY
@@ -20,7 +20,7 @@ _IN_LANES = f"SELECT -priority, id FROM jobs WHERE {DUE.condition} AND queue = ?
 _BEST = f"ORDER BY {DUE.order} LIMIT ?"
 
 
-class SqliteQueue(SqlQueue):
+class SqliteQueue(SqlJobs):
     def __init__(self, database: SqliteDatabase) -> None:
         super().__init__(database)
         self._group = None if database.location == MEMORY else GroupCommit(database)
@@ -34,7 +34,7 @@ class SqliteQueue(SqlQueue):
         job = super().get(job_id)
         return None if job and job.state == PLACEHOLDER else job
 
-    def _best(self, tx: Transaction, among: Sequence[Lane], limit: int) -> list[Row]:
+    def _best(self, tx: Transaction, among: Sequence[Route], limit: int) -> list[Row]:
         if len(among) == 1:
             return tx.rows(f"{_IN_LANE} {_BEST}", *among[0], limit)
         handlers = defaultdict(list)

@@ -85,7 +85,7 @@ class SqliteTransaction(Transaction):
     def array(self, values: Collection[int] | Collection[str]) -> object:
         return json.dumps(list(values), ensure_ascii=False)
 
-    def lock_memory(self) -> None:
+    def lock_state(self) -> None:
         """The write lock covers it."""
 
 

@@ -1,4 +1,4 @@
-"""The `Queue` protocol in SQL."""
+"""`JobStore` in SQL."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
+from runner.errors import UsageError
 from runner.stores.protocol import fit
 from runner.stores.records import (
     Batch,
@@ -16,31 +17,33 @@ from runner.stores.records import (
     JobState,
     NewJob,
     Outcome,
-    Recollection,
     Retention,
+    Snapshot,
 )
 from runner.stores.sql import adding, listing
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
-from runner.stores.sql.listing import DUE, ENDED, HELD, SELECT_JOBS, WAITING, lanes, to_job
-from runner.stores.sql.memory import recollect
+from runner.stores.sql.listing import DUE, ENDED, HELD, SELECT_JOBS, WAITING, routes, to_job
+from runner.stores.sql.notes import set_notes
 from runner.stores.sql.outcomes import Claims
+from runner.stores.sql.schedules import advance_slots
 from runner.stores.sql.spool import Spool
-from runner.stores.sql.text import MARK, unpack
+from runner.stores.sql.text import MARK, pack, unpack
 
 CLAIM_COLUMNS = "id, handler, /* whole */ arguments, queue, priority, attempts + 1, max_attempts, crashes"
 #: How many delayed jobs one claim makes due, so that a flood of them holds no lock for long.
 _PROMOTIONS = 10_000
+_RECEIPTS = "imported"
 
-Lane = tuple[str, str]
+Route = tuple[str, str]
 
 
-class SqlQueue(ABC):
+class SqlJobs(ABC):
     def __init__(self, database: Database) -> None:
         self._database = database
 
     @abstractmethod
-    def _best(self, tx: Transaction, among: Sequence[Lane], limit: int) -> list[Row]:
-        """Lock the best due jobs of these lanes, and return their `CLAIM_COLUMNS`, best first."""
+    def _best(self, tx: Transaction, among: Sequence[Route], limit: int) -> list[Row]:
+        """Lock the best due jobs of these routes, and return their `CLAIM_COLUMNS`, best first."""
 
     def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
         with self._writing(connection) as tx:
@@ -49,23 +52,23 @@ class SqlQueue(ABC):
     def add_many(self, jobs: Iterable[NewJob], connection: object = None) -> int:
         return self._load(adding.chunks(jobs), adding.add_chunk, connection)
 
-    def restore(self, jobs: Iterable[JobRecord], memory: Recollection | None = None) -> int:
-        return self._load(adding.chunks(jobs), adding.restore_chunk, None, memory)
+    def restore(self, jobs: Iterable[JobRecord], snapshot: Snapshot | None = None) -> int:
+        return self._load(adding.chunks(jobs), adding.restore_chunk, None, snapshot)
 
     def _load(
         self,
         chunks: Iterable[list[Row]],
         insert: Callable[[Transaction, list[Row]], int],
         connection: object,
-        memory: Recollection | None = None,
+        snapshot: Snapshot | None = None,
     ) -> int:
         transaction = self._writing(connection)
         with Spool() as spool:
             for chunk in chunks:
                 spool.append(chunk)
             with transaction as tx:
-                if memory is not None:
-                    recollect(tx, memory)
+                if snapshot is not None:
+                    _restore_snapshot(tx, snapshot)
                 return sum(insert(tx, chunk) for chunk in spool)
 
     def _writing(self, connection: object) -> AbstractContextManager[Transaction]:
@@ -73,30 +76,30 @@ class SqlQueue(ABC):
 
     def exchange(
         self,
-        peer: int,
+        member: int,
         outcomes: Sequence[Outcome],
         demand: Demand | None,
         holding: Collection[int] | None = None,
     ) -> Batch:
         with self._database.write() as tx:
-            # One at a time for each peer: a commit that it gave up on may still be on its way.
-            if not tx.rows("SELECT 1 FROM peers WHERE id = ? FOR NO KEY UPDATE", peer):
+            # One at a time for each member: a commit that it gave up on may still be on its way.
+            if not tx.rows("SELECT 1 FROM peers WHERE id = ? FOR NO KEY UPDATE", member):
                 return Batch([])
             if outcomes or holding is not None:
-                claims = Claims(tx, peer)
+                claims = Claims(tx, member)
                 following = claims.end(outcomes)
                 if holding is not None:
                     claims.release_all_but(holding)
                 claims.save()
                 for chunk in adding.chunks(following):
                     adding.add_chunk(tx, chunk)
-            return self._claim(tx, peer, demand) if demand and demand.limit > 0 else Batch([])
+            return self._claim(tx, member, demand) if demand and demand.limit > 0 else Batch([])
 
-    def _claim(self, tx: Transaction, peer: int, demand: Demand) -> Batch:
+    def _claim(self, tx: Transaction, member: int, demand: Demand) -> Batch:
         next_at = _promote(tx, demand)
-        heads = _wanted(tx.rows(lanes(DUE, "head.priority, head.id")), demand)
+        heads = _wanted(tx.rows(routes(DUE, "head.priority, head.id")), demand)
         heads.sort(key=lambda head: (-head[2], head[3]))
-        # A lane whose best job is behind `limit` others' has nothing to offer.
+        # A route whose best job is behind `limit` others' has nothing to offer.
         among = [head[:2] for head in heads[: demand.limit]]
         due = self._best(tx, among, demand.limit) if among else []
         claims = fit(map(_to_claim, due), demand)
@@ -104,7 +107,7 @@ class SqlQueue(ABC):
             tx.run(
                 """UPDATE jobs SET state = 'doing', peer = ?, attempts = attempts + 1, started_at = ?
                    WHERE id = ANY(?)""",
-                peer,
+                member,
                 tx.now,
                 tx.array([claim.id for claim in claims]),
             )
@@ -112,7 +115,7 @@ class SqlQueue(ABC):
             return Batch(claims)
         if len(claims) < len(due) or (among and not due):
             next_at = tx.now
-        elsewhere = tx.rows(f"SELECT queue, handler FROM jobs WHERE {HELD.condition} AND peer <> ?", peer)
+        elsewhere = tx.rows(f"SELECT queue, handler FROM jobs WHERE {HELD.condition} AND peer <> ?", member)
         next_in = None if next_at is None else max(0.0, next_at - tx.now)
         return Batch(claims, next_in, bool(_wanted(elsewhere, demand)))
 
@@ -206,6 +209,18 @@ class SqlQueue(ABC):
             yield from map(to_job, page)
 
 
+def _restore_snapshot(tx: Transaction, snapshot: Snapshot) -> None:
+    tx.lock_state()
+    sql = "SELECT 1 FROM notes WHERE digest(topic) = digest(?) AND digest(name) = digest(?)"
+    if tx.rows(sql, _RECEIPTS, pack(snapshot.receipt)):
+        raise UsageError(
+            "This export has already been imported here, and its jobs would run twice. Nothing was imported."
+        )
+    advance_slots(tx, snapshot.slots)
+    for topic, notes in (*snapshot.notes.items(), (_RECEIPTS, {snapshot.receipt: ""})):
+        set_notes(tx, topic, notes)
+
+
 def _to_claim(row: Row) -> Claim:
     if row[2][:1] == MARK:
         row = (*row[:2], unpack(row[2]), *row[3:])
@@ -213,14 +228,14 @@ def _to_claim(row: Row) -> Claim:
 
 
 def _wanted(rows: list[Row], demand: Demand) -> list[Row]:
-    """Those rows, each starting with a lane, that the worker can take."""
+    """Those rows, each starting with a route, that the worker can take."""
     handlers, queues = demand.handlers, demand.queues
     return [row for row in rows if row[1] in handlers and (queues is None or row[0] in queues)]
 
 
 def _promote(tx: Transaction, demand: Demand) -> float | None:
     """Move delayed jobs whose time has come among the due ones. Return when the next one's comes."""
-    earliest = lanes(WAITING, "head.run_at")
+    earliest = routes(WAITING, "head.run_at")
     heads = _wanted(tx.rows(earliest), demand)
     if ripe := [head[:2] for head in heads if head[2] <= tx.now]:
         share = max(1, _PROMOTIONS // len(ripe))
@@ -228,7 +243,7 @@ def _promote(tx: Transaction, demand: Demand) -> float | None:
             f"""UPDATE jobs SET waiting = 0 WHERE id IN (
                     SELECT id FROM jobs WHERE {WAITING.condition} AND queue = ? AND handler = ?
                     AND run_at <= ? ORDER BY run_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
-            [(*lane, tx.now, share) for lane in ripe],
+            [(*route, tx.now, share) for route in ripe],
         )
         heads = _wanted(tx.rows(earliest), demand)
     return min((head[2] for head in heads), default=None)

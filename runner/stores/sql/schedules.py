@@ -1,0 +1,88 @@
+"""`ScheduleStore` in SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from math import inf
+
+from runner.errors import StoreUnavailable
+from runner.stores.protocol import CORRECTED_CLOCK
+from runner.stores.records import RunRecord, Slot, Verdict
+from runner.stores.sql.database import Database, Transaction
+from runner.stores.sql.runs import save, states
+
+_ALL_SLOTS = "SELECT key, newest FROM slots"
+
+
+class SqlSchedules:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
+        with self._database.write_state() if unseen else self._database.read() as tx:
+            _set_slots(tx, unseen, "DO NOTHING")
+            return dict(tx.rows(_ALL_SLOTS))
+
+    def fire(self, member: int, slots: Sequence[Slot]) -> list[Verdict]:
+        with self._database.write_state() as tx:
+            if not tx.hold_member(member):
+                raise StoreUnavailable(
+                    f"The store {self._database.location} gave this process up for dead; it must join again."
+                )
+            newest = _newest(tx, [slot.key for slot in slots if slot.key is not None])
+            elsewhere = {row[0] for row in tx.rows("SELECT origin FROM active_runs WHERE peer <> ?", member)}
+            # A slot that was recorded before has moved its key, so only one that is not ahead can repeat.
+            repeats = [
+                run.id
+                for run, key, _ in slots
+                if key is None or run.scheduled_at is None or run.scheduled_at <= newest.get(key, -inf)
+            ]
+            before = states(tx, "runs", repeats) | states(tx, "active_runs", repeats)
+            verdicts: list[Verdict] = []
+            written: dict[str, RunRecord] = {}
+            moved: dict[str, float] = {}
+            for run, key, overlap in slots:
+                if run.id in before:
+                    skipped = before[run.id] == "skipped" and run.state == "running"
+                    verdicts.append("skipped" if skipped else "recorded")
+                    continue
+                if key is not None and _taken(run, newest.get(key)):
+                    verdicts.append("taken")
+                    continue
+                if run.origin not in elsewhere or run.state != "running" or overlap == "allow":
+                    verdicts.append("recorded")
+                elif overlap == "queue":
+                    verdicts.append("busy")
+                    continue
+                else:
+                    verdicts.append("skipped")
+                    reason = "Its last run was still going in another process."
+                    run = run._replace(state="skipped", finished_at=run.started_at, error=reason)
+                written[run.id], before[run.id] = run, run.state
+                if key is not None and run.scheduled_at is not None:
+                    newest[key] = moved[key] = run.scheduled_at
+            _set_slots(tx, moved, "DO UPDATE SET newest = excluded.newest")
+            save(tx, member, written.values())
+            return verdicts
+
+
+def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:
+    if len(keys) > 2000:  # reading them all is then quicker than looking each up
+        return dict(tx.rows(_ALL_SLOTS))
+    return dict(tx.rows(f"{_ALL_SLOTS} WHERE key = ANY(?)", tx.array(keys)))
+
+
+def _taken(run: RunRecord, newest: float | None) -> bool:
+    if newest is None or run.scheduled_at is None:
+        return False
+    return run.scheduled_at <= newest <= run.started_at + CORRECTED_CLOCK
+
+
+def _set_slots(tx: Transaction, slots: Mapping[str, float], if_present: str) -> None:
+    if slots:
+        tx.insert("slots", {"key": [*slots], "newest": [*slots.values()]}, f"ON CONFLICT (key) {if_present}")
+
+
+def advance_slots(tx: Transaction, slots: Mapping[str, float]) -> None:
+    """Set those slots that are newer than the store's."""
+    _set_slots(tx, slots, "DO UPDATE SET newest = excluded.newest WHERE excluded.newest > slots.newest")
