@@ -6,10 +6,10 @@ import time
 
 from runner import monitor
 from runner.caller import MOST_WORKERS
-from runner.daemon import bulletin
 from runner.declaring import options
 from runner.errors import UsageError, unknown
 from runner.monitor import Process
+from runner.runtime import messages
 from runner.stores.protocol import Store
 
 _ANSWER_SECONDS = 5.0
@@ -38,11 +38,11 @@ def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Proces
     daemons = [process for process in _reached(store, names) if process.profile["kind"] == "daemon"]
     names = sorted(set(names) & {name for daemon in daemons for name in daemon.profile["handlers"]})
     if names:
-        orders = store.notes.get(bulletin.CONTROL)
+        orders = store.notes.get(messages.CONTROL)
         # Later than the last order, whatever this machine's clock says, or it would count as done.
-        keys = [bulletin.POKE + name for name in names]
+        keys = [messages.POKE + name for name in names]
         now = max(time.time(), *(float(orders.get(key, 0)) + 0.001 for key in keys))
-        store.notes.set(bulletin.CONTROL, dict.fromkeys(keys, repr(now)))
+        store.notes.set(messages.CONTROL, dict.fromkeys(keys, repr(now)))
     return names, daemons
 
 
@@ -58,7 +58,7 @@ def resume(store: Store, which: str | None = None) -> tuple[list[str] | None, li
 def scale(store: Store, workers: int) -> list[Process]:
     """Set the threads for items and jobs in each process that is running now."""
     count = options.whole_number(workers, "scale", 1, MOST_WORKERS)
-    store.notes.set(bulletin.CONTROL, {bulletin.SCALE: f"{count} {time.time()!r}"})
+    store.notes.set(messages.CONTROL, {messages.SCALE: f"{count} {time.time()!r}"})
     return _reached(store, None)
 
 
@@ -80,11 +80,11 @@ def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None,
     names = None if which is None else select(store, which)
     changes: dict[str, str | None] = {}
     if names is None:
-        changes = {key: None for key in store.notes.get(bulletin.CONTROL) if key.startswith(bulletin.HOLD)}
+        changes = {key: None for key in store.notes.get(messages.CONTROL) if key.startswith(messages.HOLD)}
     changes.update(
-        {bulletin.HOLD + name: f"{word} {time.time()!r}" for name in names or [bulletin.EVERYTHING]}
+        {messages.HOLD + name: f"{word} {time.time()!r}" for name in names or [messages.EVERYTHING]}
     )
-    store.notes.set(bulletin.CONTROL, changes)
+    store.notes.set(messages.CONTROL, changes)
     return names, _reached(store, names)
 
 

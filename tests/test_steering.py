@@ -6,7 +6,7 @@ import pytest
 from support import wait_until
 
 from runner import UsageError, monitor, steering
-from runner.daemon import bulletin
+from runner.runtime import messages
 from runner.stores import open_store
 
 DAEMON = """
@@ -98,7 +98,7 @@ def test_a_poke_takes_a_tag_or_everything_scheduled_whatever_the_clock_says(stor
     daemons(1)
     assert steering.poke(store, "nightly")[0] == ["Shop.backup", "Shop.report"]
     wait_until(lambda: runs(store, "Shop.backup") == runs(store, "Shop.report") == 1)
-    before = float(store.notes.get(bulletin.CONTROL)["poke:Shop.backup"])
+    before = float(store.notes.get(messages.CONTROL)["poke:Shop.backup"])
     with monkeypatch.context() as patched:
         patched.setattr(steering.time, "time", lambda: before - 60)
         assert steering.poke(store)[0] == ["Shop.backup", "Shop.pulse", "Shop.report", "Shop.witness"]
@@ -158,4 +158,4 @@ def test_a_bad_order_is_refused_and_nothing_is_stored(store, daemons):
     ):
         with pytest.raises(UsageError, match=reason):
             order(store, argument)
-    assert store.notes.get(bulletin.CONTROL) == {}
+    assert store.notes.get(messages.CONTROL) == {}

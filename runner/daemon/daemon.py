@@ -8,7 +8,6 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from runner.daemon import bulletin
 from runner.daemon.failures import Failures
 from runner.daemon.holds import Holds
 from runner.daemon.lane import Lane
@@ -21,6 +20,7 @@ from runner.execution.engine import Engine
 from runner.execution.run import Run
 from runner.execution.timer import Timer
 from runner.execution.waiting import Changes, Latch
+from runner.runtime import messages
 
 if TYPE_CHECKING:
     from runner.daemon.journal import Journal
@@ -195,7 +195,7 @@ class Daemon:
         return self.history is not None and not per_process
 
     def paused_everywhere(self, name: str) -> bool:
-        return self.presence is not None and bulletin.paused_by(self.presence.orders, name)
+        return self.presence is not None and messages.paused_by(self.presence.orders, name)
 
     def refresh(self) -> None:
         for handler, state in list(self.engine.states.items()):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runner.daemon import bulletin
+from runner.runtime import messages
 from runner.stores.protocol import Store
 from runner.stores.records import RunRecord, Slot, Verdict
 
@@ -29,7 +29,7 @@ class Journal:
         self._records: dict[str, RunRecord] = {}
         self._notes: dict[str, dict[str, str | None]] = {}
         self._open_ids: set[str] = set()
-        self._listed_topics = {bulletin.UPCOMING}
+        self._listed_topics = {messages.UPCOMING}
         self._next_write = 0.0
         self.duty = daemon.duty("runner-journal", daemon.outage.patient(self._step))
 
@@ -56,7 +56,7 @@ class Journal:
         with self._lock:
             if topic not in self._listed_topics:
                 self._listed_topics.add(topic)
-                self._notes.setdefault(bulletin.TOPICS, {})[topic] = ""
+                self._notes.setdefault(messages.TOPICS, {})[topic] = ""
             self._notes.setdefault(topic, {})[key] = value
         self.duty.wake()
 

@@ -6,8 +6,9 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runner.daemon import bulletin, recovery, reports
+from runner.daemon import recovery, reports
 from runner.errors import StoreUnavailable, UsageError
+from runner.runtime import messages
 from runner.stores.protocol import Store
 from runner.stores.records import Retention, Topic
 
@@ -48,7 +49,7 @@ class Presence:
         daemon, notes = self._daemon, self._store.notes
         # Read first: an order given once this process can be seen must not be taken for an old one.
         if not self.peer:
-            self._obey(notes.get(bulletin.CONTROL), standing_only=True)
+            self._obey(notes.get(messages.CONTROL), standing_only=True)
         self.peer = self.peer or self._store.members.join(json.dumps(reports.profile(daemon)))
         self._stop_listening = self._stop_listening or self._store.listen(self._hear)
         self.rescheduled |= self._list_handlers()
@@ -63,7 +64,7 @@ class Presence:
         """Whether the store still has the peer as alive."""
         return any(each.id == peer for each in self._store.members.alive())
 
-    def others(self) -> dict[int, bulletin.Profile]:
+    def others(self) -> dict[int, messages.Profile]:
         """The other live daemons and workers."""
         return {
             each.id: json.loads(each.profile) for each in self._store.members.alive() if each.id != self.peer
@@ -79,7 +80,7 @@ class Presence:
     def _list_handlers(self) -> set[str]:
         """Describe them in the store, and name those whose schedules it knew otherwise."""
         daemon, notes = self._daemon, self._store.notes
-        known = notes.get(bulletin.HANDLERS)
+        known = notes.get(messages.HANDLERS)
         changed, rescheduled = {}, set()
         for handler in daemon.handlers:
             listing = reports.listing(daemon, handler)
@@ -93,7 +94,7 @@ class Presence:
             ):
                 rescheduled.add(handler.name)
         if changed:
-            notes.set(bulletin.HANDLERS, changed)
+            notes.set(messages.HANDLERS, changed)
         return rescheduled
 
     def _hear(self, topic: Topic) -> None:
@@ -133,7 +134,7 @@ class Presence:
     def _read_news(self) -> None:
         self._news, self._may_have_interrupted = False, True
         try:
-            self._obey(self._store.notes.get(bulletin.CONTROL))
+            self._obey(self._store.notes.get(messages.CONTROL))
         except StoreUnavailable:
             self._news = True
             raise
@@ -187,21 +188,21 @@ class Presence:
         daemon, known = self._daemon, self._daemon.engine.registry.by_name
         changed = {key: value for key, value in orders.items() if self.orders.get(key) != value}
         self.orders = orders
-        everything = bulletin.HOLD + bulletin.EVERYTHING
+        everything = messages.HOLD + messages.EVERYTHING
         if everything in changed:  # it wipes out the exceptions, so set those again after it
-            holds = {key: value for key, value in orders.items() if key.startswith(bulletin.HOLD)}
+            holds = {key: value for key, value in orders.items() if key.startswith(messages.HOLD)}
             changed = {everything: changed[everything], **changed, **holds}
         for key, value in changed.items():
             word, name = value.partition(" ")[0], key.partition(":")[2]
             if standing_only:
                 paused = orders.get(everything, "").startswith("pause") or word == "pause"
-                if paused and key.startswith(bulletin.HOLD):
+                if paused and key.startswith(messages.HOLD):
                     daemon.holds.change(None if key == everything else [name], word == "pause")
-            elif key.startswith(bulletin.HOLD):
+            elif key.startswith(messages.HOLD):
                 daemon.holds.change(None if key == everything else [name], word == "pause")
-            elif key == bulletin.SCALE:
+            elif key == messages.SCALE:
                 daemon.engine.workers.resize(int(word))
-            elif key.startswith(bulletin.POKE) and name in known and daemon.kind == "daemon":
+            elif key.startswith(messages.POKE) and name in known and daemon.kind == "daemon":
                 self._poke(name, float(word))
         if changed and not standing_only:
             daemon.refresh()

@@ -1,4 +1,4 @@
-"""A daemon's account of itself, in the forms of `bulletin`."""
+"""A daemon's account of itself, in the forms of `messages`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import os
 import socket
 from typing import TYPE_CHECKING
 
-from runner.daemon.bulletin import Listing, Profile, Running, Vitals
 from runner.declaring.handler import Handler
+from runner.runtime.messages import Heartbeat, Listing, Profile, Running
 from runner.version import __version__
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def profile(daemon: Daemon) -> Profile:
     )
 
 
-def vitals(daemon: Daemon) -> Vitals:
+def vitals(daemon: Daemon) -> Heartbeat:
     engine, holds = daemon.engine, daemon.holds
     now = engine.monotonic()
     oldest: dict[str, Running] = {}
@@ -37,7 +37,7 @@ def vitals(daemon: Daemon) -> Vitals:
             oldest[name] = Running(
                 handler=name, run_id=run.id, job_id=run.chain.job_id, age=now - began, overdue=overdue
             )
-    return Vitals(
+    return Heartbeat(
         workers=engine.workers.size,
         stopping=daemon.stopping,
         timer_late=daemon.timer_late,

@@ -15,10 +15,10 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from runner.daemon import bulletin
 from runner.declaring import options
 from runner.errors import UsageError
 from runner.jobs import codec
+from runner.runtime import messages
 from runner.stores.protocol import Store
 from runner.stores.records import JobRecord, Snapshot
 
@@ -86,10 +86,10 @@ def _write(text_file: IO[str], line: object) -> int:
 
 def _lasting_notes(store: Store) -> Iterator[tuple[str, str, str]]:
     notes = store.notes.get
-    for key, order in notes(bulletin.CONTROL).items():
-        if key.startswith(bulletin.HOLD):
-            yield bulletin.CONTROL, key, order
-    for topic in (bulletin.HANDLERS, bulletin.TOPICS, *notes(bulletin.TOPICS)):
+    for key, order in notes(messages.CONTROL).items():
+        if key.startswith(messages.HOLD):
+            yield messages.CONTROL, key, order
+    for topic in (messages.HANDLERS, messages.TOPICS, *notes(messages.TOPICS)):
         for key, value in notes(topic).items():
             yield topic, key, value
 

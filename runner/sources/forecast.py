@@ -6,8 +6,8 @@ import json
 import math
 from typing import TYPE_CHECKING
 
-from runner.daemon import bulletin
 from runner.declaring.handler import Handler
+from runner.runtime import messages
 
 if TYPE_CHECKING:
     from runner.sources.timetable import Timetable
@@ -35,4 +35,4 @@ def publish_slots(timetable: Timetable) -> None:
         # Past the end of the shortest full list, slots would be missing.
         end = min((each[-1] for each in lists if len(each) == _SLOTS), default=math.inf)
         slots = sorted({slot for each in lists for slot in each if slot <= end})
-        daemon.journal.note(bulletin.UPCOMING, handler.name, json.dumps(slots))
+        daemon.journal.note(messages.UPCOMING, handler.name, json.dumps(slots))

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import PATIENCE, wait_until
 from web_support import BEARER, JSON, ODD, QUEUE, TOKEN, Scene, scene_fixture  # noqa: F401
 
-from runner.daemon import bulletin
+from runner.runtime import messages
 from runner.stores import open_store
 from runner.stores.records import NewJob, RunRecord
 from runner.web import create_app
@@ -133,7 +133,7 @@ def test_a_store_that_does_not_answer_is_reported(tmp_path):
 def test_handlers_are_paged_and_found_by_name_or_tag():
     store = with_runs(*((f"Many.h{n:02}", "succeeded", 60, {}) for n in range(60)))
     listing = {"tags": ["Nightly"], "when": [], "then": [], "zone": None, "needs": [], "timeout": None}
-    store.notes.set(bulletin.HANDLERS, {"Many.h42": json.dumps(listing)})
+    store.notes.set(messages.HANDLERS, {"Many.h42": json.dumps(listing)})
     client = visit(store)
 
     def rows(query):

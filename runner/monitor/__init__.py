@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runner.daemon import bulletin
-from runner.daemon.bulletin import Listing, Profile, Running, Vitals
 from runner.durations import in_words
+from runner.runtime import messages
+from runner.runtime.messages import Heartbeat, Listing, Profile, Running
 from runner.stores.protocol import Store
 from runner.stores.records import JobCount, RunRecord, Summary
 
@@ -23,7 +23,7 @@ class Process(NamedTuple):
 
     id: int
     profile: Profile
-    vitals: Vitals | None  # None until its first heartbeat
+    vitals: Heartbeat | None  # None until its first heartbeat
     silent_for: float
 
     @property
@@ -72,12 +72,12 @@ def processes(store: Store) -> list[Process]:
 
 def listings(store: Store) -> dict[str, Listing]:
     """Every handler that a daemon or worker on this store has had."""
-    return {name: json.loads(text) for name, text in store.notes.get(bulletin.HANDLERS).items()}
+    return {name: json.loads(text) for name, text in store.notes.get(messages.HANDLERS).items()}
 
 
 def overview(store: Store) -> Overview:
     now, live, known = time.time(), processes(store), listings(store)
-    orders, upcoming = store.notes.get(bulletin.CONTROL), store.notes.get(bulletin.UPCOMING)
+    orders, upcoming = store.notes.get(messages.CONTROL), store.notes.get(messages.UPCOMING)
     summaries = {summary.handler: summary for summary in store.history.summaries()}
     ended = {summary.last.id for summary in summaries.values() if summary.last}
     loaded = {process.id: set(process.profile["handlers"]) for process in live}
@@ -104,7 +104,7 @@ def overview(store: Store) -> Overview:
                 name,
                 known.get(name),
                 name in anywhere,
-                bulletin.paused_by(orders, name) or name in paused,
+                messages.paused_by(orders, name) or name in paused,
                 name in given_up,
                 running.get(name),
                 summary.last,

@@ -5,7 +5,7 @@ With these, `runner status` and the page load none of the user's code.
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 #: Handler name to `Listing`.
 HANDLERS = "handlers"
@@ -32,6 +32,9 @@ class Listing(TypedDict):
     zone: str | None  # of its first schedule
     needs: list[str]  # arguments without which it cannot be poked
     timeout: float | None
+    #: The folder that it was loaded from, or else its runner's name. None once that has been loaded
+    #: without it. Absent in a listing that an older version wrote.
+    home: NotRequired[str | None]
 
 
 class Profile(TypedDict):
@@ -42,6 +45,7 @@ class Profile(TypedDict):
     started_at: float
     handlers: list[str]
     queues: list[str] | None  # None: all; empty: it works no jobs
+    family: NotRequired[str | None]  # shared with the processes that it replaces, or that replace it
 
 
 class Running(TypedDict):
@@ -52,7 +56,7 @@ class Running(TypedDict):
     overdue: bool  # it has outlived its timeout
 
 
-class Vitals(TypedDict):
+class Heartbeat(TypedDict):
     workers: int
     stopping: bool
     timer_late: float  # seconds by which the timer has overslept
@@ -61,6 +65,9 @@ class Vitals(TypedDict):
     given_up: list[str]
     broken: list[str]  # handlers with a source that raised and ended
     reload_error: str | None  # why the last reload failed, until one succeeds
+    problems: NotRequired[list[str]]  # whatever else keeps due work from being done, in sentences
+    #: If every worker thread is held by a job that has lasted far too long: their handlers.
+    stuck_jobs: NotRequired[list[str]]
 
 
 def paused_by(orders: dict[str, str], handler: str) -> bool:

@@ -1,0 +1,1 @@
+"""The scheduler: its lifecycle, overlap, membership and history. Start at `scheduler`."""
