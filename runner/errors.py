@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class RunnerError(Exception):
@@ -22,7 +23,11 @@ class LoadError(UsageError):
 
 
 class HandlerTimeout(RunnerError, TimeoutError):
-    """An attempt outlasted its `@timeout`."""
+    """An attempt outlasted its `@timeout`, or a command the `timeout` given to `ctx.sh`."""
+
+    #: For a command, as in `CommandError`.
+    stdout: Any = ""
+    stderr: Any = ""
 
 
 class WaitTimeout(RunnerError, TimeoutError):
@@ -33,7 +38,9 @@ class CommandError(RunnerError):
     """A command started by `ctx.sh` failed."""
 
     returncode: int | None = None
-    stderr: str = ""
+    #: The end of each stream: text, or bytes under `text=False`.
+    stdout: Any = ""
+    stderr: Any = ""
 
 
 class ProcessError(RunnerError):

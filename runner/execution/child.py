@@ -24,8 +24,8 @@ from runner.declaring.signatures import read_signature
 from runner.errors import ProcessError
 from runner.execution import tracebacks
 from runner.execution.child_logs import Sender
+from runner.execution.commands.groups import kill_group
 from runner.execution.context import Context
-from runner.execution.shell import kill_group
 
 if TYPE_CHECKING:
     import asyncio

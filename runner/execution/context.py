@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -84,17 +84,33 @@ class Context:
         timeout: Duration | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
-        input: str | None = None,
+        input: str | bytes | None = None,
+        ok: int | Collection[int] = 0,
+        text: bool = True,
+        stdout: str | os.PathLike[str] | None = None,
+        shell: str | os.PathLike[str] | None = None,
     ) -> Any:
         """Run a list as it is, or a string in a shell; return a `CompletedProcess`. Await it in a coroutine.
 
-        Raises `CommandError` on failure. `env` adds to this process's environment.
+        Raises `CommandError` unless the exit code is among `ok`. `env` adds to this process's environment.
+        `text=False` gives bytes, and `stdout` names a file to write to. A string runs in bash under
+        `pipefail`, unless `shell` names another.
         """
-        from runner.execution.shell import Command
+        from runner.execution.commands.command import Command
 
-        limit = None if timeout is None else seconds(timeout, "ctx.sh(timeout)", allow_zero=False)
-        prepared = Command(self, command, limit, cwd, env, input)
-        return self._to_await(prepared.run_off_loop(), "sh") if self._in_coroutine() else prepared.run()
+        prepared = Command(
+            self,
+            command,
+            timeout=timeout,
+            cwd=cwd,
+            env=env,
+            input=input,
+            ok=ok,
+            text=text,
+            stdout=stdout,
+            shell=shell,
+        )
+        return self._to_await(prepared.run_on_loop(), "sh") if self._in_coroutine() else prepared.run()
 
     def cancel(self) -> None:
         """Ask the handler to end."""

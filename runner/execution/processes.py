@@ -19,9 +19,9 @@ from runner.declaring import folder_imports
 from runner.declaring.base import built_with
 from runner.errors import ProcessError, UsageError
 from runner.execution import child, child_logs, shutdown
+from runner.execution.commands.groups import describe_exit, kill_group
 from runner.execution.context import Context
 from runner.execution.run import Run
-from runner.execution.shell import describe_exit, kill_group
 
 Answer = TypeVar("Answer")
 

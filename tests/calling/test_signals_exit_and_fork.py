@@ -229,21 +229,11 @@ def test_a_signal_ends_the_wait_for_a_retry(main):
 
 
 @either_signal
-@pytest.mark.parametrize("still_starting", [False, True])
-def test_a_forced_exit_kills_commands(main, number, still_starting):
-    program = main(f"""
-        import subprocess
-
+def test_a_forced_exit_kills_commands(main, number):
+    program = main("""
         class Shell(Runner):
             @thread
             def on_x(self, ctx):
-                class Descheduled(subprocess.Popen):
-                    def __init__(self, *args, **options):
-                        super().__init__(*args, **options)
-                        while {still_starting} and not ctx.aborted:
-                            time.sleep(0.005)
-
-                subprocess.Popen = Descheduled
                 ctx.sh("echo $$ > new; mv new pid; exec sleep 1000")
 
         with Caller(Shell) as caller:

@@ -1,0 +1,1 @@
+"""The commands that `ctx.sh` runs. Start reading at `command.py`."""
