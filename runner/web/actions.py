@@ -5,9 +5,9 @@ from __future__ import annotations
 from flask import Blueprint, jsonify, make_response, render_template
 from werkzeug import Response
 
-from runner import steering
 from runner.errors import UsageError
 from runner.jobs.job import Jobs
+from runner.monitor import steering
 from runner.web import addresses
 from runner.web.context import store, wants_json
 

@@ -4,8 +4,9 @@ import pytest
 from job_support import Hold, SetClock, counts, history
 from support import wait_until
 
-from runner import PeriodicCaller, Runner, cron, first_run, periodic, steering, then, thread, watch
+from runner import PeriodicCaller, Runner, cron, first_run, periodic, then, thread, watch
 from runner.errors import InterruptedRun, MissedRun
+from runner.monitor import steering
 
 
 def scheduled(*marks):

@@ -3,7 +3,8 @@
 import pytest
 from job_support import SetClock
 
-from runner import Runner, periodic, repeat, retry, steering, then, trigger, watch
+from runner import Runner, periodic, repeat, retry, then, trigger, watch
+from runner.monitor import steering
 from runner.stores.records import RunRecord
 
 

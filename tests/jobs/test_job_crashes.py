@@ -11,7 +11,7 @@ from crash_runners import Jobs
 from job_support import counts, lines
 from support import PATIENCE, wait_until
 
-from runner import steering
+from runner.monitor import steering
 from runner.stores import open_store
 
 

@@ -7,9 +7,10 @@ from datetime import date
 import pytest
 from job_support import SetClock, counts
 
-from runner import Fail, Runner, periodic, steering, watch
+from runner import Fail, Runner, periodic, watch
 from runner.errors import StoreUnavailable, UsageError
 from runner.jobs.transfer import export_jobs, import_jobs
+from runner.monitor import steering
 from runner.stores import open_store
 
 

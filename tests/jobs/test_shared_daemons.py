@@ -7,7 +7,8 @@ import pytest
 from job_support import Hold, SetClock, history
 from support import PATIENCE, wait_until
 
-from runner import Runner, first_run, periodic, populate, repeat, steering, then, thread, trigger, watch
+from runner import Runner, first_run, periodic, populate, repeat, then, thread, trigger, watch
+from runner.monitor import steering
 
 
 def test_each_slot_fires_once_though_clocks_differ(store, new_caller):

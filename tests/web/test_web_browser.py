@@ -18,7 +18,7 @@ from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.serving import make_server
 
-from runner import steering
+from runner.monitor import steering
 from runner.web import create_app
 
 expect.set_options(timeout=PATIENCE * 1000)

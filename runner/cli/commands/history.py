@@ -12,10 +12,10 @@ from typing import get_args
 
 import click
 
-from runner import steering
 from runner.cli import flags, moments, records, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
+from runner.monitor import steering
 from runner.stores.records import RunRecord, RunState
 from runner.wording import headline
 

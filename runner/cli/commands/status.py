@@ -9,10 +9,10 @@ from typing import Any, get_args
 
 import click
 
-from runner import monitor, steering
+from runner import monitor
 from runner.cli import flags, moments, records, storage, text
 from runner.errors import RunnerError
-from runner.monitor import HandlerView, Overview, Process
+from runner.monitor import HandlerView, Overview, Process, steering
 from runner.stores.records import JobState
 from runner.wording import counted, headline, some
 
@@ -60,16 +60,16 @@ def status_command(
 
 
 def _process_line(process: Process, now: float) -> str:
-    profile, vitals = process.profile, process.vitals
+    profile, heartbeat = process.profile, process.heartbeat
     parts = [f"code loaded {moments.roughly(now - profile['started_at'])} ago"]
     parts.append(counted(len(profile["handlers"]), "handler"))
-    if vitals:
-        parts.append(counted(vitals["workers"], "worker"))
+    if heartbeat:
+        parts.append(counted(heartbeat["workers"], "worker"))
     queues = profile["queues"]
     parts.append("all queues" if queues is None else f"queues {some(queues)}" if queues else "no jobs")
-    if vitals and vitals["stopping"]:
+    if heartbeat and heartbeat["stopping"]:
         parts.append("stopping")
-    state = "Silent" if process.silent_for > monitor.STALLED_SECONDS else "Alive"
+    state = "Silent" if process.is_silent else "Alive"
     return f"{state}: {process.name}: {', '.join(parts)}"
 
 
@@ -124,8 +124,8 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
         {
             **{name: value for name, value in each.profile.items() if name != "handlers"},
             "started_at": moments.iso(each.profile["started_at"], zone),
-            "workers": each.vitals and each.vitals["workers"],
-            "stopping": bool(each.vitals and each.vitals["stopping"]),
+            "workers": each.heartbeat and each.heartbeat["workers"],
+            "stopping": bool(each.heartbeat and each.heartbeat["stopping"]),
             "reload_error": each.reload_error,
             "silent_for": each.silent_for,
         }

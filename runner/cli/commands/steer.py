@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import click
 
-from runner import steering
 from runner.caller import MOST_WORKERS
 from runner.cli import flags, storage, text
-from runner.monitor import Process
+from runner.monitor import Process, steering
 from runner.stores import Store
 from runner.wording import counted, some
 

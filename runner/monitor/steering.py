@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 
-from runner import monitor
 from runner.caller import MOST_WORKERS
 from runner.declaring import options
 from runner.errors import UsageError, unknown
-from runner.monitor import Process
+from runner.monitor import members
+from runner.monitor.members import Process
+from runner.monitor.view import listings
 from runner.runtime import messages
 from runner.stores.protocol import Store
 
@@ -17,7 +18,7 @@ _ANSWER_SECONDS = 5.0
 
 def select(store: Store, which: str) -> list[str]:
     """The handler of that name, or else those with that tag, among all that the store has known."""
-    known = monitor.listings(store)
+    known = listings(store)
     names = [which] if which in known else [name for name, each in known.items() if which in each["tags"]]
     if not names:
         if not known:
@@ -30,7 +31,7 @@ def select(store: Store, which: str) -> list[str]:
 
 def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Process]]:
     """Have one daemon fire these handlers now; with None, every scheduled one. Not kept for later."""
-    known = monitor.listings(store)
+    known = listings(store)
     names = [name for name, each in known.items() if each["zone"]] if which is None else select(store, which)
     for name in names:
         if needs := known[name]["needs"]:
@@ -70,7 +71,7 @@ def answering(store: Store, processes: list[Process], since: float) -> list[Proc
     ids = {process.id for process in processes}
     while True:
         waited = time.monotonic() - since
-        heard = [each for each in monitor.processes(store) if each.id in ids and each.silent_for <= waited]
+        heard = [each for each in members.processes(store) if each.id in ids and each.silent_for <= waited]
         if len(heard) == len(ids) or waited > _ANSWER_SECONDS:
             return heard
         time.sleep(0.02)
@@ -89,7 +90,7 @@ def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None,
 
 
 def _reached(store: Store, names: list[str] | None) -> list[Process]:
-    live = monitor.processes(store)
+    live = members.processes(store)
     return (
         live
         if names is None

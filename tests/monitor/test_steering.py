@@ -5,7 +5,8 @@ import signal
 import pytest
 from support import wait_until
 
-from runner import UsageError, monitor, steering
+from runner import UsageError, monitor
+from runner.monitor import steering
 from runner.runtime import messages
 from runner.stores import open_store
 
@@ -51,7 +52,9 @@ def daemons(store, script):
     def start(count):
         programs = [script(DAEMON, store.location, name=f"daemon{n}.py") for n in range(count)]
         pids = {program.pid for program in programs}
-        wait_until(lambda: pids <= {each.profile["pid"] for each in monitor.processes(store) if each.vitals})
+        wait_until(
+            lambda: pids <= {each.profile["pid"] for each in monitor.processes(store) if each.heartbeat}
+        )
         wait_until(lambda: store.history.find("Shop.witness", "succeeded"))
         return programs
 
@@ -74,8 +77,8 @@ def await_runs(store, name, more):
     wait_until(lambda: runs(store, name) >= wanted, f"{more} more runs of {name}")
 
 
-def await_vitals(store, field, value):
-    wait_until(lambda: all(each.vitals[field] == value for each in monitor.processes(store)), field)
+def await_heartbeat(store, field, value):
+    wait_until(lambda: all(each.heartbeat[field] == value for each in monitor.processes(store)), field)
 
 
 def test_each_poke_fires_once_between_the_daemons_and_is_not_kept(store, daemons):
@@ -85,7 +88,7 @@ def test_each_poke_fires_once_between_the_daemons_and_is_not_kept(store, daemons
         assert (names, len(reached)) == (["Shop.backup"], 3)
         wait_until(lambda count=count: runs(store, "Shop.backup") >= count)
     steering.scale(store, 7)  # whoever has heard this has heard the pokes
-    await_vitals(store, "workers", 7)
+    await_heartbeat(store, "workers", 7)
     stop(*programs)
     assert steering.poke(store, "Shop.backup") == ([], [])
     programs += daemons(1)
@@ -109,7 +112,7 @@ def test_a_pause_reaches_every_daemon_and_outlasts_a_restart(store, daemons):
     programs = daemons(2)
     names, reached = steering.pause(store, "Shop.pulse")
     assert (names, {each.profile["pid"] for each in reached}) == (["Shop.pulse"], {p.pid for p in programs})
-    await_vitals(store, "paused", ["Shop.pulse"])
+    await_heartbeat(store, "paused", ["Shop.pulse"])
     stop(*programs)
     before = runs(store, "Shop.pulse")
     assert [each.name for each in monitor.overview(store).handlers if each.paused] == ["Shop.pulse"]
@@ -127,22 +130,22 @@ def test_pausing_everything_allows_exceptions_and_wipes_them_out(store, daemons)
     everything = monitor.processes(store)[0].profile["handlers"]
     steering.pause(store)
     steering.resume(store, "Shop.witness")
-    await_vitals(store, "paused", [name for name in everything if name != "Shop.witness"])
+    await_heartbeat(store, "paused", [name for name in everything if name != "Shop.witness"])
     steering.pause(store)
-    await_vitals(store, "paused", everything)
+    await_heartbeat(store, "paused", everything)
     steering.pause(store, "nightly")
     steering.resume(store)
-    await_vitals(store, "paused", [])
+    await_heartbeat(store, "paused", [])
     assert not any(each.paused for each in monitor.overview(store).handlers)
 
 
 def test_scale_reaches_those_running_and_no_later_one(store, daemons):
     programs = daemons(2)
     assert len(steering.scale(store, 3)) == 2
-    await_vitals(store, "workers", 3)
+    await_heartbeat(store, "workers", 3)
     stop(*programs)
     daemons(1)
-    assert [each.vitals["workers"] for each in monitor.processes(store)] == [10]
+    assert [each.heartbeat["workers"] for each in monitor.processes(store)] == [10]
 
 
 def test_a_bad_order_is_refused_and_nothing_is_stored(store, daemons):

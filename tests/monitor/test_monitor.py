@@ -16,12 +16,12 @@ from runner import (
     max_failures,
     monitor,
     on_failure,
-    steering,
     then,
     thread,
     timeout,
     trigger,
 )
+from runner.monitor import steering
 from runner.stores import open_store
 from runner.stores.contract.support import run
 
@@ -152,16 +152,16 @@ def test_workers_alone_are_a_problem_only_if_something_has_a_source(store, daemo
 def test_a_frozen_daemon_is_silent(store, script, monkeypatch):
     source = "import sys, runner; runner.PeriodicCaller(store=sys.argv[1]).start(); input()"
     program = script(source, store.location, stdin=-1)
-    wait_until(lambda: [each for each in monitor.processes(store) if each.vitals])
+    wait_until(lambda: [each for each in monitor.processes(store) if each.heartbeat])
     program.signal(signal.SIGSTOP)
-    monkeypatch.setattr(monitor, "STALLED_SECONDS", 2.5)  # longer than between two heartbeats
+    monkeypatch.setattr(monitor.members, "STALLED_SECONDS", 2.5)  # longer than between two heartbeats
     assert f"daemon {program.pid} on" in problem(store, "has been silent for")
 
 
 def test_a_stalled_timer(store, daemon, release, monkeypatch):
     timer = daemon(Shop).engine.daemon.daemon.timer
     timer.call_later(0, release.wait)
-    monkeypatch.setattr(monitor, "STALLED_SECONDS", 0.5)
+    monkeypatch.setattr(monitor.members, "STALLED_SECONDS", 0.5)
     assert problem(store, "has stalled for").startswith("The timer of the daemon")
 
 
@@ -207,6 +207,8 @@ def test_a_source_that_raised_is_named_once_for_all_daemons(store, daemon):
 
     daemon(Feed), daemon(Feed)
     wait_until(
-        lambda: sum(bool(each.vitals and each.vitals["broken"]) for each in monitor.processes(store)) == 2
+        lambda: (
+            sum(bool(each.heartbeat and each.heartbeat["broken"]) for each in monitor.processes(store)) == 2
+        )
     )
     assert monitor.problems(store) == ["A source of Feed.read raised an error and has ended."]

@@ -1,0 +1,50 @@
+"""The daemons and workers on a store, as they last described themselves."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from runner.runtime.messages import Heartbeat, Profile
+from runner.stores.protocol import Store
+
+#: A timer that has overslept, or a process that has been silent, for this long has stalled.
+STALLED_SECONDS = 15.0
+
+
+class Process(NamedTuple):
+    """A live daemon or worker."""
+
+    id: int
+    profile: Profile
+    heartbeat: Heartbeat | None  # None until its first heartbeat
+    silent_for: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.profile['kind']} {self.profile['pid']} on {self.profile['host']}"
+
+    @property
+    def reload_error(self) -> str | None:
+        """Why it still runs older code. That is not ill health."""
+        return self.heartbeat.get("reload_error") if self.heartbeat else None
+
+    @property
+    def is_silent(self) -> bool:
+        """It is frozen or cut off, or has died where the store learns of that only from silence."""
+        return self.silent_for > STALLED_SECONDS
+
+    def takes(self, queue: str) -> bool:
+        return self.profile["queues"] is None or queue in self.profile["queues"]
+
+
+def processes(store: Store) -> list[Process]:
+    return [
+        Process(
+            member.id,
+            json.loads(member.profile),
+            json.loads(member.heartbeat or "null") or None,
+            member.silent_for,
+        )
+        for member in store.members.alive()
+    ]
