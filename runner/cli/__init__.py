@@ -20,7 +20,7 @@ _SECTIONS = {
     "Write runners": {"init": "init", "list": "listing", "check": "check", "next": "listing"},
     "Queue jobs": {"enqueue": "enqueue", "jobs": "jobs"},
     "Look at daemons": {"status": "status", "history": "history", "health": "status", "ui": "ui"},
-    "Steer daemons": {"poke": "steer", "pause": "steer", "resume": "steer", "scale": "steer"},
+    "Steer daemons": dict.fromkeys(("poke", "pause", "resume", "scale", "forget"), "steer"),
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

@@ -34,6 +34,16 @@ class Process(NamedTuple):
         """It is frozen or cut off, or has died where the store learns of that only from silence."""
         return self.silent_for > STALLED_SECONDS
 
+    @property
+    def is_stopping(self) -> bool:
+        """It finishes what it has, and starts nothing new."""
+        return bool(self.heartbeat and self.heartbeat["stopping"])
+
+    @property
+    def stuck_jobs(self) -> list[str]:
+        """If jobs that have lasted far too long hold all of its threads: their handlers."""
+        return self.heartbeat.get("stuck_jobs", []) if self.heartbeat else []
+
     def takes(self, queue: str) -> bool:
         return self.profile["queues"] is None or queue in self.profile["queues"]
 

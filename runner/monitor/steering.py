@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 from runner.caller import MOST_WORKERS
 from runner.declaring import options
@@ -21,6 +22,8 @@ def select(store: Store, which: str) -> list[str]:
     known = listings(store)
     names = [which] if which in known else [name for name, each in known.items() if which in each["tags"]]
     if not names:
+        if which in _with_records(store):
+            return [which]
         if not known:
             raise UsageError(f"No daemon has ever run on {store.location}, so {which!r} is unknown there.")
         raise unknown(
@@ -34,7 +37,7 @@ def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Proces
     known = listings(store)
     names = [name for name, each in known.items() if each["zone"]] if which is None else select(store, which)
     for name in names:
-        if needs := known[name]["needs"]:
+        if name in known and (needs := known[name]["needs"]):
             raise UsageError(f"{name} cannot be poked: it needs the argument {needs[0]!r}. Use `runner run`.")
     daemons = [process for process in _reached(store, names) if process.profile["kind"] == "daemon"]
     names = sorted(set(names) & {name for daemon in daemons for name in daemon.profile["handlers"]})
@@ -63,6 +66,28 @@ def scale(store: Store, workers: int) -> list[Process]:
     return _reached(store, None)
 
 
+def forget(store: Store, names: Collection[str]) -> list[str]:
+    """Stop expecting these handlers: drop their listings, coming slots and pauses.
+
+    Their history and their jobs stay. If one name is refused, nothing is dropped.
+    """
+    pauses = {key for key in store.notes.get(messages.CONTROL) if key.startswith(messages.HOLD)}
+    known = {*listings(store), *(key.removeprefix(messages.HOLD) for key in pauses)} - {messages.EVERYTHING}
+    for name in names:
+        if holders := _reached(store, [name]):
+            raise UsageError(
+                f"{name} cannot be forgotten: the {holders[0].name} has it. Stop that, or reload it "
+                "without the handler."
+            )
+        if name not in known and name not in _with_records(store):
+            raise unknown("handler", name, known)
+    # The listing goes first, or `health` could find a handler that is expected and no longer paused.
+    store.notes.set(messages.HANDLERS, dict.fromkeys(names))
+    store.notes.set(messages.UPCOMING, dict.fromkeys(names))
+    store.notes.set(messages.CONTROL, dict.fromkeys(messages.HOLD + name for name in names))
+    return sorted(set(names))
+
+
 def answering(store: Store, processes: list[Process], since: float) -> list[Process]:
     """Those that show life after an order given at the monotonic time `since`. Each beats on hearing one.
 
@@ -75,6 +100,13 @@ def answering(store: Store, processes: list[Process], since: float) -> list[Proc
         if len(heard) == len(ids) or waited > _ANSWER_SECONDS:
             return heard
         time.sleep(0.02)
+
+
+def _with_records(store: Store) -> set[str]:
+    """Handlers with history or jobs. Those that were forgotten, or never loaded, have no listing."""
+    return {each.handler for each in store.history.summaries()} | {
+        each.handler for each in store.jobs.counts()
+    }
 
 
 def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None, list[Process]]:

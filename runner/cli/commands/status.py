@@ -67,7 +67,7 @@ def _process_line(process: Process, now: float) -> str:
         parts.append(counted(heartbeat["workers"], "worker"))
     queues = profile["queues"]
     parts.append("all queues" if queues is None else f"queues {some(queues)}" if queues else "no jobs")
-    if heartbeat and heartbeat["stopping"]:
+    if process.is_stopping:
         parts.append("stopping")
     state = "Silent" if process.is_silent else "Alive"
     return f"{state}: {process.name}: {', '.join(parts)}"
@@ -125,7 +125,7 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
             **{name: value for name, value in each.profile.items() if name != "handlers"},
             "started_at": moments.iso(each.profile["started_at"], zone),
             "workers": each.heartbeat and each.heartbeat["workers"],
-            "stopping": bool(each.heartbeat and each.heartbeat["stopping"]),
+            "stopping": each.is_stopping,
             "reload_error": each.reload_error,
             "silent_for": each.silent_for,
         }
@@ -163,10 +163,11 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
 @flags.stored
 @flags.as_json
 def health_command(dirs: Sequence[str], store: str | None, as_json: bool) -> int:
-    """Exit 1, with the reason, unless the daemons are well.
+    """Exit 1, with the reason, unless due work is being done.
 
-    They are not if none is alive, a timer has stalled, a run is past its timeout, or a handler's sources
-    have given up. A store that is missing or does not answer counts too.
+    It is not if no daemon is alive, one has stalled or reports trouble, a run is past its timeout, a
+    handler's sources have given up or have no daemon, or due jobs have no worker. A store that is missing
+    or does not answer counts too.
     """
     try:
         problems = monitor.problems(storage.existing(store, dirs))

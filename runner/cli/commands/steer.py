@@ -1,4 +1,4 @@
-"""`runner poke`, `pause`, `resume` and `scale`: orders that reach daemons through the store."""
+"""`runner poke`, `pause`, `resume`, `scale` and `forget`: orders given through the store."""
 
 from __future__ import annotations
 
@@ -69,6 +69,19 @@ def scale_command(workers: int, dirs: Sequence[str], store: str | None) -> int:
         text.note(f"No daemon or worker is running on {opened.location}, so nothing was scaled.")
         return 1
     return _confirm(opened, f"Scaled to {counted(workers, 'worker')}.", reached, asked_at)
+
+
+@click.command("forget", epilog="\b\nExample:\n  runner forget Backup.nightly")
+@click.argument("names", nargs=-1, required=True, type=flags.NAME, metavar="NAME...")
+@flags.stored
+def forget_command(names: Sequence[str], dirs: Sequence[str], store: str | None) -> None:
+    """Stop expecting handlers that are gone for good.
+
+    `runner health` no longer fails for their schedules, and their pauses are dropped. Their history and
+    jobs stay. A handler that a live process has is refused.
+    """
+    forgotten = steering.forget(storage.existing(store, dirs), names)
+    text.say(f"Forgot {some(forgotten)}. History and jobs are kept.")
 
 
 def _report(done: str, names: list[str] | None, reached: list[Process]) -> None:

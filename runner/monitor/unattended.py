@@ -1,0 +1,139 @@
+"""Work that is due, but that no live process is there to do. No heartbeat can tell of it."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from runner.durations import in_words
+from runner.monitor import members
+from runner.monitor.members import Process
+from runner.monitor.view import listings
+from runner.runtime import messages
+from runner.runtime.messages import Listing
+from runner.stores.protocol import Store
+from runner.stores.records import JobCount, RunRecord
+from runner.wording import some
+
+#: A slot that is this far past, and has not fired, was missed.
+_SLOT_SECONDS = 2.0
+#: A job that has been due for this long should have found a worker.
+_JOB_SECONDS = 60.0
+#: A daemon publishes this many coming slots, unless the schedule ends sooner.
+_FULL_FORECAST = 12
+#: How many of a queue's jobs of one handler are read to learn whether any is overdue.
+_SAMPLE = 200
+
+
+def unattended_sources(store: Store, live: Sequence[Process], now: float) -> Iterator[str]:
+    """Schedules, loops, watches and triggers whose daemon has gone while other processes live on."""
+    # A handler with no home was taken out of its folder on purpose.
+    known = {name: each for name, each in listings(store).items() if each.get("home", "") is not None}
+    daemons = [process for process in live if process.profile["kind"] == "daemon"]
+    if not daemons:
+        if sourced := sorted(name for name, listing in known.items() if listing.get("sourced")):
+            yield f"No daemon is alive, only workers, so nothing fires {some(sourced, 5)}."
+        return
+    loaded = {name for daemon in daemons if not daemon.is_stopping for name in daemon.profile["handlers"]}
+    absent = [
+        name for name, each in known.items() if name not in loaded and "home" in each and each["sourced"]
+    ]
+    if not absent:
+        return
+    orders, upcoming = store.notes.get(messages.CONTROL), store.notes.get(messages.UPCOMING)
+    fired = _newest_slots(store)
+    # A worker may run the handler's jobs, which says nothing about its sources.
+    last = {
+        each.handler: each.last
+        for each in store.history.summaries()
+        if each.last and each.last.source != "job"
+    }
+    for name in sorted(absent):
+        if messages.paused_by(orders, name):
+            continue
+        listing, run = known[name], last.get(name)
+        slots = json.loads(upcoming.get(name, "[]")) if listing["zone"] else []
+        after = max(fired.get(name, -math.inf), run.started_at if run else -math.inf)
+        if missed := _missed(slots, after, now - _SLOT_SECONDS):
+            yield f"{name} missed {missed}, as no live daemon has it. {_ways_out(name, listing)}"
+        elif (sources := _endless_sources(listing)) and not _ran_lately(run, now):
+            yield f"{name} should run {sources[0]}, but no live daemon has it. {_ways_out(name, listing)}"
+
+
+def _newest_slots(store: Store) -> dict[str, float]:
+    """By handler. Each of a handler's stacked schedules may have a key of its own, `name#N`."""
+    slots = store.schedules.slots({})
+    newest = dict(slots)
+    for key, slot in slots.items():
+        name, _, number = key.rpartition("#")
+        if number.isdecimal():
+            newest[name] = max(slot, newest.get(name, slot))
+    return newest
+
+
+def _missed(slots: Sequence[float], after: float, before: float) -> str | None:
+    """The first slot between the two times, in words."""
+    first = next((slot for slot in slots if slot > after), None)
+    if first is not None:
+        return f"its slot at {_in_utc(first)}" if first < before else None
+    # A quick schedule outruns its published slots, which are renewed only with a heartbeat.
+    if len(slots) >= _FULL_FORECAST and after + max(b - a for a, b in pairwise(slots)) < before:
+        return f"every slot after {_in_utc(after)}"
+    return None
+
+
+def _endless_sources(listing: Listing) -> list[str]:
+    """Those that need a daemon all the time, in the listing's words."""
+    return [
+        words
+        for words in listing["when"]
+        if words.startswith(("in a loop", "for each ")) and not words.startswith("in a loop of ")
+    ]
+
+
+def _ran_lately(run: RunRecord | None, now: float) -> bool:
+    """The store does not keep when a daemon went, so its last run stands in, to allow for a restart."""
+    return run is not None and now - (run.finished_at or run.started_at) <= members.STALLED_SECONDS
+
+
+def _ways_out(name: str, listing: Listing) -> str:
+    return (
+        f"Start a daemon on {listing.get('home')}, with the handler or without it, "
+        f"or run `runner forget {shlex.quote(name)}`."
+    )
+
+
+def _in_utc(instant: float) -> str:
+    return f"{datetime.fromtimestamp(instant, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def unattended_jobs(store: Store, live: Sequence[Process], now: float) -> Iterator[str]:
+    """Overdue jobs that no process can take. A backlog that workers are getting through is no problem."""
+    orders = store.notes.get(messages.CONTROL)
+    working = [(each, set(each.profile["handlers"])) for each in live if not each.is_stopping]
+    for count in store.jobs.counts():
+        if count.state != "queued" or messages.paused_by(orders, count.handler):
+            continue
+        takers = [each for each, handlers in working if count.handler in handlers and each.takes(count.queue)]
+        if not all(each.stuck_jobs for each in takers) or not _is_overdue(store, count, now):
+            continue
+        if takers:
+            stuck = some(sorted({name for each in takers for name in each.stuck_jobs}))
+            cause = f"every worker that could take them is stuck in jobs of {stuck}. Restart those workers"
+        else:
+            cause = "no live process can take them. Start a worker that has the handler and works that queue"
+        yield (
+            f"Jobs of {count.handler} in the queue {count.queue!r} have been due for over "
+            f"{in_words(_JOB_SECONDS)}, and {cause}, or cancel the jobs."
+        )
+
+
+def _is_overdue(store: Store, count: JobCount, now: float) -> bool:
+    newest = store.jobs.find("queued", count.handler, count.queue, _SAMPLE)
+    # A busy producer keeps the newest jobs young, so with more behind them any that is due counts.
+    allowed = 0.0 if count.jobs > _SAMPLE else _JOB_SECONDS
+    return any(job.run_at < now - allowed for job in newest)
