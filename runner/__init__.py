@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         MissedRun,
         MissingArgumentError,
         ProcessError,
+        ResultNotStored,
         RunnerError,
         Stop,
         StoreError,
@@ -59,7 +60,8 @@ _NAMES = {
     "declaring.decorators": "first_run limit max_failures named on on_failure priority process "
     "retry then thread timeout",
     "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed LoadError MissedRun "
-    "MissingArgumentError ProcessError RunnerError Stop StoreError StoreUnavailable UsageError WaitTimeout",
+    "MissingArgumentError ProcessError ResultNotStored RunnerError Stop StoreError StoreUnavailable "
+    "UsageError WaitTimeout",
     "execution.context": "Context",
     "execution.state": "HandlerStatus",
     "declaring.handler": "Handler",
@@ -93,6 +95,7 @@ __all__ = [
     "MissingArgumentError",
     "PeriodicCaller",
     "ProcessError",
+    "ResultNotStored",
     "Runner",
     "RunnerError",
     "Stop",

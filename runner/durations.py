@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Duration: TypeAlias = "float | timedelta | str"
 
 LONGEST = 100 * 366 * 86400
+#: 0001-01-03 and the end of 9999-12-29: between them, `datetime` can hold an instant in every zone.
+EARLIEST, LATEST = -62_135_424_000, 253_402_127_999
 _LONGEST_TEXT = 200
 
 _MICROSECONDS_IN = {
@@ -54,6 +56,11 @@ def seconds(value: object, where: str, *, allow_zero: bool = True, allow_negativ
     if amount == 0 and not allow_zero:
         raise expected(where, "a duration above zero", value)
     return float(amount)
+
+
+def within_calendar(instant: float) -> float:
+    """The instant, or the nearest one that `datetime` can hold in every zone."""
+    return min(max(instant, EARLIEST), LATEST)
 
 
 def in_words(seconds: float) -> str:

@@ -59,6 +59,10 @@ class JobFailed(RunnerError):
     """The job that was waited for ended failed or cancelled."""
 
 
+class ResultNotStored(RunnerError):
+    """The job succeeded, but what its handler returned could not be stored."""
+
+
 class StoreError(RunnerError):
     """The store refused: it is foreign, damaged, newer, or cannot be opened as asked."""
 

@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from runner.cli import settings
+from runner.declaring.annotations import Unreadable, unreadable
 from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry
 from runner.declaring.signatures import REQUIRED, annotation_of
@@ -120,15 +121,18 @@ class Converter:
         return first[1] if first else value[-1] if is_text else value
 
     def _declaration(self, head: Handler, name: str) -> Declared | None:
+        unread = None
         for step in self._registry.steps(head):
             for parameter in step.signature.parameters:
                 if parameter.name == name:
                     annotation, default = annotation_of(parameter, step.signature), parameter.default
                     if default is REQUIRED:
                         default = False if name == "partial" else None
-                    if annotation is not None or default is not None:
+                    if isinstance(annotation, Unreadable):
+                        unread = unread or Declared(step, annotation, default)
+                    elif annotation is not None or default is not None:
                         return Declared(step, annotation, default)
-        return None
+        return unread
 
 
 class _Misfit(UsageError):
@@ -139,6 +143,13 @@ class _Misfit(UsageError):
 
 def _convert(name: str, value: Any, is_text: bool, declared: Declared) -> Any:
     kind = declared.annotation
+    if isinstance(kind, Unreadable):
+        if value is None:
+            return None
+        # A default such as 5 or Path(".") tells the type too. None and () do not.
+        if declared.default is None or type(declared.default) in (list, tuple, set, frozenset, dict):
+            raise _unreadable(name, declared, kind)
+        kind = None if is_text else type(declared.default)
     if (kind or type(declared.default)) is str and is_text:
         return value[-1]  # the commonest case, spared the imports of all the other types
     if type(value) is kind and not is_text:
@@ -149,5 +160,13 @@ def _convert(name: str, value: Any, is_text: bool, declared: Declared) -> Any:
         if is_text:
             return conversion.from_texts(value, kind or conversion.type_of_default(declared.default))
         return conversion.from_data(value, kind)
+    except NameError as error:  # a `type` statement's value is evaluated only now
+        raise _unreadable(name, declared, unreadable(error)) from None
     except ValueError as error:
         raise _Misfit(name, f"{name!r} does not fit {declared.handler.name}: {error}.") from None
+
+
+def _unreadable(name: str, declared: Declared, kind: Unreadable) -> _Misfit:
+    return _Misfit(
+        name, f"{name!r} cannot be converted, as its annotation in {declared.handler.name} {kind.reason}."
+    )

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
-from runner.durations import in_words
+from runner.durations import in_words, within_calendar
 from runner.errors import expected
 
 _WANTED = 'a date and time such as "2027-03-01 09:00" or "2027-03-01T09:00+01:00"'
@@ -60,7 +60,7 @@ def instant(text: str, zone: tzinfo | None, where: str) -> datetime:
 
 
 def local(at: float, zone: tzinfo | None) -> datetime:
-    return datetime.fromtimestamp(at, UTC).astimezone(zone)
+    return datetime.fromtimestamp(within_calendar(at), UTC).astimezone(zone)
 
 
 def shown(at: float | None, zone: tzinfo | None) -> str:

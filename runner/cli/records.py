@@ -21,9 +21,9 @@ def run_as_json(run: RunRecord, zone: tzinfo | None) -> dict[str, Any]:
 def job_as_json(job: Job, zone: tzinfo | None) -> dict[str, Any]:
     from runner.jobs import codec
 
-    stored = job.record.result
-    result = None if stored is None else codec.load(stored)["result"]
-    return _with_iso_times(job.record, zone) | {"arguments": job.arguments, "result": result}
+    result, refusal = codec.shown_result(job.record.result)
+    values = {"arguments": codec.shown(job.record.arguments), "result": result, "result_error": refusal}
+    return _with_iso_times(job.record, zone) | values
 
 
 def took(run: RunRecord) -> str:

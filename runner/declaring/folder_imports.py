@@ -1,6 +1,8 @@
 """Imports a folder of runner files as a private package, in which `import helpers` means the sibling.
 
-The folder is never put on `sys.path`, so its files shadow nothing and two folders never mix.
+The folder is never put on `sys.path`, so its files shadow nothing and two folders never mix. What
+goes there is a note: a path that does not exist, and that spells the folder and its package's name. Process
+pools hand `sys.path` to their children, which can then import the same modules by the same names.
 """
 
 from __future__ import annotations
@@ -14,10 +16,10 @@ from importlib.util import find_spec, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-_PREFIX = "_runner_folder_"
+_PARENT = "_runner_folders"
+_NOTE = os.sep + "<runner folder>"
 #: Stands in a module's name for each dot in the stem of a file such as `backup.v2.py`.
 DOT = "\u00b7"
-_numbers = itertools.count(1)
 
 
 class Package(NamedTuple):
@@ -31,29 +33,61 @@ class Package(NamedTuple):
 
 packages: dict[str, Package] = {}
 _finders: dict[str, dict[str, FileFinder]] = {}
+#: The folder that each name stands for. A second import of `runners` is `runners#2`: no name serves twice.
+_homes: dict[str, str] = {}
+_imports: dict[str, Iterator[int]] = {}
 
 
 def open_package(folder: str) -> str:
     """Make the folder importable, afresh, and return its package's name."""
-    while (name := f"{_PREFIX}{next(_numbers)}") in packages:
-        continue
-    adopt(name, Package(folder, {}))
-    return name
+    _read_notes()
+    stem = "".join(char if char.isalnum() else "_" for char in os.path.basename(folder)) or "root"
+    names = (stem if number == 1 else f"{stem}_{number}" for number in itertools.count(1))
+    home = next(name for name in names if _homes.setdefault(name, folder) == folder)
+    while True:
+        number = next(_imports.setdefault(home, itertools.count(1)))
+        if (name := f"{_PARENT}.{home}" + f"#{number}" * (number > 1)) not in packages:
+            adopt(name, Package(folder, {}))
+            return name
 
 
 def adopt(name: str, package: Package) -> None:
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
     packages[name] = package
     _finders[name] = {}
+    if (note := package.folder + _NOTE + _home_of(name)) not in sys.path:
+        sys.path.append(note)
+
+
+def install_finder() -> None:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+def package_of(module: str) -> str:
+    """The name of the folder's package, for one of its modules."""
+    return ".".join(module.split(".", 2)[:2])
+
+
+def _home_of(package: str) -> str:
+    return package.removeprefix(f"{_PARENT}.").partition("#")[0]
+
+
+def _read_notes() -> None:
+    """Learn of the folders that a parent process had loaded."""
+    for entry in sys.path.copy():
+        if isinstance(entry, str) and _NOTE in entry:
+            folder, _, home = entry.rpartition(_NOTE)
+            _homes.setdefault(home, folder)
 
 
 def close_package(package: str) -> None:
     """Forget a package's modules, so that they are freed once nothing else uses them."""
     import linecache
 
-    for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+    for name in [name for name in list(sys.modules) if package_of(name) == package]:
         linecache.cache.pop(getattr(sys.modules.pop(name), "__file__", ""), None)
+    if _PARENT in sys.modules:
+        vars(sys.modules[_PARENT]).pop(package.partition(".")[2], None)
     packages.pop(package, None)
     _finders.pop(package, None)
 
@@ -63,13 +97,13 @@ def _folders() -> set[str]:
 
 
 def _sources(module: str) -> dict[str, tuple[str, bytes]]:
-    return packages[module.partition(".")[0]].sources
+    return packages[package_of(module)].sources
 
 
 def _find(name: str, directory: str) -> ModuleSpec | None:
     if known := _sources(name).get(name):
         return spec_from_file_location(name, known[0], loader=_Loader(name, known[0]))
-    finders = _finders[name.partition(".")[0]]
+    finders = _finders[package_of(name)]
     if directory not in finders:
         finders[directory] = FileFinder(directory, (_Loader, [".py"]))
     if DOT in (stem := name.rpartition(".")[2]):
@@ -83,10 +117,15 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] not in packages:
+        if path is None or not name.startswith(f"{_PARENT}."):
             return None
-        if path is not None:
-            return _find(name, next(iter(path)))
+        if name != package_of(name):
+            return _find(name, next(iter(path))) if package_of(name) in packages else None
+        if name not in packages:  # another process named it, as when a pickle is read
+            _read_notes()
+            if _home_of(name) not in _homes:
+                return None
+            adopt(name, Package(_homes[_home_of(name)], {}))
         init = os.path.join(packages[name].folder, "__init__.py")
         has_init = name in _sources(name) or os.path.isfile(init)
         spec = ModuleSpec(name, _Loader(name, init) if has_init else None, origin=init, is_package=True)
@@ -113,7 +152,7 @@ class _Loader(SourceFileLoader):
         is_package = os.path.basename(self.path) == "__init__.py"
         package = self.name if is_package else self.name.rpartition(".")[0]
         directory = os.path.dirname(self.path)
-        while package:
+        while package != _PARENT:
             inside = _find(f"{package}.{name}", directory)
             if inside is not None and inside.origin != self.path:
                 return None if _belongs_outside(name, inside) else package
@@ -148,13 +187,13 @@ def _imported_names(code: CodeType) -> Iterator[str]:
             yield from _imported_names(constant)
 
 
-def _redirect(source: bytes, path: str, package_of: Callable[[str], str | None]) -> CodeType:
+def _redirect(source: bytes, path: str, holder_of: Callable[[str], str | None]) -> CodeType:
     """Compile the source with its imports of siblings spelled out in full."""
     import ast
 
     def spelled_out(alias: ast.alias) -> list[ast.alias]:
         top = alias.name.partition(".")[0]
-        if (package := package_of(top)) is None:
+        if (package := holder_of(top)) is None:
             return [alias]
         names = [alias.name] if alias.asname else [alias.name, top]  # `import a.b` binds `a`
         return [
@@ -166,6 +205,6 @@ def _redirect(source: bytes, path: str, package_of: Callable[[str], str | None])
         if isinstance(node, ast.Import):
             node.names = [new for alias in node.names for new in spelled_out(alias)]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            package = package_of(node.module.partition(".")[0])
+            package = holder_of(node.module.partition(".")[0])
             node.module = f"{package}.{node.module}" if package else node.module
     return compile(tree, path, "exec", dont_inherit=True)

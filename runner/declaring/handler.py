@@ -1,21 +1,18 @@
-"""A marked method of a runner, and how they are found."""
+"""A marked method of a runner."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
-from functools import cached_property
+import inspect
+from collections.abc import Callable, Container
 from types import FunctionType, MethodType
 from typing import Any
 
 from runner.declaring.base import Runner
-from runner.declaring.marks import UNMARKED, Marks, function_of, marks_of
+from runner.declaring.marks import Marks
+from runner.declaring.members import under_partials
 from runner.declaring.signatures import Signature, read_signature
 from runner.errors import MissingArgumentError, UsageError
 
-# A code object's flags, as `inspect` names them.
-_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
-_STAR_ARGUMENTS = 0x04
 #: A first parameter called one of these was meant to get that argument, not the runner.
 _GIVEN_NAMES = frozenset({"ctx", "partial", "result", "item", "event", "path", "error", "handler"})
 
@@ -24,9 +21,10 @@ class Handler:
     """One marked method of one runner."""
 
     __slots__ = (
-        "_flags",
         "_signature",
         "function",
+        "is_async",
+        "is_generator",
         "marks",
         "may_await",
         "method",
@@ -45,13 +43,18 @@ class Handler:
         self.rank = position - (marks.priority << 32)
         self.function: Callable[..., Any] = getattr(runner, method)
         if not callable(self.function):
+            if method not in vars(runner):
+                raise UsageError(f"{self.name} cannot be called. Make it a method, or else rename it.")
             raise UsageError(f"{self.name} is hidden by the attribute `self.{method}`. Rename one of them.")
         inner = getattr(self.function, "__func__", self.function)
         is_function = type(inner) is FunctionType
-        self._flags: int = inner.__code__.co_flags if is_function else 0
+        self.is_async = is_function and inspect.iscoroutinefunction(inner)
         #: Whether a decorator has replaced the method, which may then return something to await.
         self.wrapped = not is_function or inner.__code__.co_name != method or hasattr(inner, "__wrapped__")
-        self.may_await = self.wrapped or bool(self._flags & (_COROUTINE | _ASYNC_GENERATOR))
+        body = _body_of(inner) if self.wrapped else inner
+        yields_async = inspect.isasyncgenfunction(body)
+        self.is_generator = yields_async or inspect.isgeneratorfunction(body)
+        self.may_await = self.wrapped or self.is_async or yields_async
         self._signature: Signature | None = None
         if not self.wrapped and type(self.function) is MethodType:
             self._require_self(inner)
@@ -73,14 +76,6 @@ class Handler:
     @property
     def process(self) -> bool:
         return self.marks.process
-
-    @property
-    def is_async(self) -> bool:
-        return bool(self._flags & _COROUTINE)
-
-    @property
-    def is_generator(self) -> bool:
-        return bool(self._flags & (_GENERATOR | _ASYNC_GENERATOR))
 
     @property
     def scheduled(self) -> bool:
@@ -124,7 +119,7 @@ class Handler:
             has_default = len(function.__defaults__ or ()) == code.co_argcount
             is_there = not has_default and code.co_varnames[0] not in _GIVEN_NAMES
         else:
-            is_there = bool(code.co_flags & _STAR_ARGUMENTS)
+            is_there = bool(code.co_flags & inspect.CO_VARARGS)
         if not is_there:
             raise UsageError(f"{self.name} lacks `self`. Make that its first parameter.")
 
@@ -147,44 +142,20 @@ class Handler:
         return f"<Handler {self.name}>"
 
 
-def _getter_of(member: Any) -> object:
-    if issubclass(type(member), property):
-        return member.fget
-    return member.func if issubclass(type(member), cached_property) else None
-
-
-def _hides_marks(wrapper: FunctionType, name: str) -> bool:
-    for cell in wrapper.__closure__ or ():
-        with suppress(ValueError):  # an empty cell
-            inner = cell.cell_contents
-            if type(inner) is FunctionType and inner.__name__ == name and marks_of(inner) is not None:
-                return wrapper.__name__ != name  # else it is an override that calls the one before
-    return False
-
-
-def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
-    """The names and marks of a class's handlers, inherited ones first. Runs no property."""
-    found: dict[str, Marks] = {}
-    for owner in reversed(runner_class.__mro__[:-1]):
-        for name, member in vars(owner).items():
-            if issubclass(type(member), type):
-                found.pop(name, None)
-            elif (marks := marks_of(member)) is not None:
-                found[name] = marks
-            elif (getter := _getter_of(member)) is not None and marks_of(getter) is not None:
-                raise UsageError(
-                    f"{owner.__name__}.{name}: a property cannot be a handler. Remove @property."
-                )
-            elif type(member) is FunctionType and member.__closure__ and _hides_marks(member, name):
-                raise UsageError(
-                    f"{owner.__name__}.{name}: a decorator above its marks hides them. "
-                    "Put the marks on top, or have that decorator use functools.wraps."
-                )
-            elif not callable(function_of(member)):
-                found.pop(name, None)  # `method = None` takes an inherited handler away
-            elif name.startswith("on_") and name != "on_":
-                found.setdefault(name, UNMARKED)
-    for name, marks in found.items():
-        if name.startswith("on_") and name != "on_":
-            marks = marks._replace(tags=(name[3:], *marks.tags))
-        yield name, marks._replace(tags=tuple(dict.fromkeys(marks.tags))) if len(marks.tags) > 1 else marks
+def _body_of(function: Any) -> Any:
+    """What a call reaches through the standard wrappers, none of which would read a generator."""
+    while True:
+        function = under_partials(function)
+        if type(function) is MethodType:
+            function = function.__func__
+        elif type(function) is FunctionType:
+            # A user's own decorator may read it, so we look only under those of `contextlib`.
+            if function.__globals__.get("__name__") != "contextlib" or not hasattr(function, "__wrapped__"):
+                return function
+            function = function.__wrapped__
+        elif type(call := type(function).__call__) is FunctionType:
+            function = call
+        elif hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        else:
+            return function

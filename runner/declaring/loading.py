@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import FunctionType, ModuleType
+from typing import Any
 
 from runner.declaring import folder_imports
 from runner.declaring.base import Runner
-from runner.declaring.marks import function_of, marks_of
+from runner.declaring.marks import marks_of
+from runner.declaring.members import under_partials
 from runner.errors import LoadError, RunnerError, expected
 
 _METHODS = (FunctionType, property, classmethod, staticmethod)
@@ -22,7 +24,8 @@ def load_dir(
 ) -> list[type[Runner]]:
     """Import a folder's `*.py` afresh, in sorted order, and return the `Runner` subclasses defined there.
 
-    A broken file raises `LoadError`, or is passed to `on_error` and skipped.
+    An imported one counts if the file's `__all__` names it. A broken file, or a second runner of one name,
+    raises `LoadError`, or is passed to `on_error` and skipped.
     """
     return Folder(path).load(recursive, on_error)
 
@@ -45,32 +48,35 @@ class Folder:
     ) -> list[type[Runner]]:
         if on_error is not None and not callable(on_error):
             raise expected("load_dir(on_error)", "a function of the error", on_error)
-        found: dict[str, tuple[type[Runner], str]] = {}
+
+        def refuse(problem: LoadError) -> None:
+            if on_error is None:
+                raise problem
+            on_error(problem)
+
         modules = []
         for package, file in _files(self.path, self._package, recursive):
             try:
                 module = _import(package, file)
+                modules.append((module, file, _runners(module)))
             except (Exception, SystemExit) as error:
                 problem = load_error(error, file, self.path)
-                if on_error is None:
-                    raise problem from error
                 problem.__cause__ = error
-                on_error(problem)
-                continue
-            modules.append((module, file))
-            for runner_class in _runners(module):
+                refuse(problem)
+        # The rest waits until every file is imported, since a later one may use a base class or a mixin.
+        bases = {base for _, _, runners in modules for each in runners for base in each.__mro__[1:]}
+        found: dict[str, tuple[type[Runner], str]] = {}
+        for module, file, runners in modules:
+            for runner_class in runners:
+                if _is_init(file) and runner_class in bases and runner_class not in _exported(module):
+                    continue  # a package's shared base class
                 name = vars(runner_class).get("__runner_name__", runner_class.__name__)
-                if name in found:
-                    raise LoadError(
-                        f"Two runners are named {name!r}: in {_shown(found[name][1])} and {_shown(file)}. "
-                        "Rename one."
-                    )
-                found[name] = runner_class, file
-        for module, file in modules:  # last, since a later file may use a mixin
+                first, first_file = found.setdefault(name, (runner_class, file))
+                if first is not runner_class:
+                    places = f"in {shown(first_file)} and {shown(file)}"
+                    refuse(LoadError(f"Two runners are named {name!r}: {places}. Rename one."))
             for problem in _strays(module, file):
-                if on_error is None:
-                    raise problem
-                on_error(problem)
+                refuse(problem)
         return [runner_class for runner_class, _ in found.values()]
 
     def unload(self) -> None:
@@ -83,6 +89,7 @@ def _files(directory: str, package: str, recursive: bool) -> Iterator[tuple[str,
         entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
     except OSError as error:
         raise LoadError(f"The runner folder {directory!r} cannot be read: {error.strerror}.") from None
+    yield from ((package, entry.path) for entry in entries if _is_init(entry.path))
     for entry in entries:
         if entry.name.startswith(("_", ".")):
             continue
@@ -91,6 +98,10 @@ def _files(directory: str, package: str, recursive: bool) -> Iterator[tuple[str,
                 yield package, entry.path
         elif recursive and "." not in entry.name and _is_source_folder(entry):
             yield from _files(entry.path, f"{package}.{entry.name}", recursive)
+
+
+def _is_init(file: str) -> bool:
+    return os.path.basename(file) == "__init__.py"
 
 
 def _is_source_folder(entry: os.DirEntry[str]) -> bool:
@@ -103,6 +114,8 @@ def _is_source_folder(entry: os.DirEntry[str]) -> bool:
 def _import(package: str, file: str) -> ModuleType:
     stem = os.path.basename(file).removesuffix(".py")
     os.stat(file)  # for a broken link, says more than the import would
+    if _is_init(file):
+        return import_module(package)
     module = import_module(f"{package}.{stem.replace('.', folder_imports.DOT)}")
     if hasattr(module, "__path__"):
         raise LoadError(f"the package {stem}{os.sep} beside it has the same name, and hides it. Rename one.")
@@ -110,15 +123,22 @@ def _import(package: str, file: str) -> ModuleType:
 
 
 def _runners(module: ModuleType) -> list[type[Runner]]:
-    classes = (value for value in vars(module).values() if issubclass(type(value), type))
-    return [
-        value
-        for value in dict.fromkeys(classes)
-        if issubclass(value, Runner)
-        and value.__module__ == module.__name__
-        and not value.__name__.startswith("_")
-        and not _is_abstract(value)
-    ]
+    own = [each for each in vars(module).values() if is_loadable(each) and each.__module__ == module.__name__]
+    return list(dict.fromkeys([*own, *_exported(module)]))
+
+
+def _exported(module: ModuleType) -> list[type[Runner]]:
+    names = vars(module).get("__all__", ())
+    if isinstance(names, str):
+        raise expected("__all__", "a list of names", names)
+    members = vars(module)
+    return [members[name] for name in names if is_loadable(members.get(name))]
+
+
+def is_loadable(value: Any) -> bool:
+    """Whether it is a runner class that is neither private nor abstract."""
+    is_runner = issubclass(type(value), type) and issubclass(value, Runner) and value is not Runner
+    return is_runner and not value.__name__.startswith("_") and not _is_abstract(value)
 
 
 def _strays(module: ModuleType, file: str) -> Iterator[LoadError]:
@@ -138,7 +158,7 @@ def _strays(module: ModuleType, file: str) -> Iterator[LoadError]:
             if (marks := marks_of(member)) and (marks.sources or marks.first_run):
                 line = getattr(getattr(member, "__code__", None), "co_firstlineno", 1)
                 yield LoadError(
-                    f"{_shown(file)}:{line}: {name} is in no runner, so it would never fire. {fix}"
+                    f"{shown(file)}:{line}: {name} is in no runner, so it would never fire. {fix}"
                 )
                 break
 
@@ -148,7 +168,7 @@ def _leads_to_runner(owner: type) -> bool:
 
 
 def _is_a_method(function: object, owner: type[Runner] = Runner) -> bool:
-    is_own = any(function_of(member) is function for member in vars(owner).values())
+    is_own = any(under_partials(member) is function for member in vars(owner).values())
     return is_own or any(_is_a_method(function, each) for each in owner.__subclasses__())
 
 
@@ -177,8 +197,8 @@ def load_error(error: BaseException, file: str, folder: str) -> LoadError:
         what = str(error)
     else:
         what = f"{type(error).__name__}: {error}"
-    return LoadError(f"{_shown(file)}{f':{line}' if line else ''}: {what}")
+    return LoadError(f"{shown(file)}{f':{line}' if line else ''}: {what}")
 
 
-def _shown(file: str) -> str:
+def shown(file: str) -> str:
     return file.removeprefix(os.getcwd() + os.sep)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partialmethod
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -112,7 +113,8 @@ def marker(where: str, change: Callable[[Marks], Marks]) -> Decorator:
 
     def decorate(method: Method, /) -> Method:
         function = function_of(method)
-        if isinstance(function, type) or not callable(function) or not hasattr(function, "__dict__"):
+        can_be_called = callable(function) or isinstance(function, partialmethod)
+        if isinstance(function, type) or not can_be_called or not hasattr(function, "__dict__"):
             raise expected(where, "a method", method, "Put it directly above a `def` in a Runner subclass.")
         marks = marks_of(function)
         setattr(function, _ATTRIBUTE, alone if marks is None else change(marks))

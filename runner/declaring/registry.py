@@ -8,7 +8,8 @@ from operator import attrgetter
 
 from runner.declaring import options
 from runner.declaring.base import Runner, declared_name
-from runner.declaring.handler import Handler, marked_methods
+from runner.declaring.handler import Handler
+from runner.declaring.members import marked_methods
 from runner.errors import UsageError, expected, unknown
 
 by_rank = attrgetter("rank")

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
+
+from runner.declaring.annotations import Unreadable, evaluate, written_signature
 
 #: The default of a parameter that has none.
 REQUIRED: Any = object()
 #: The names that the package supplies to handlers that declare them.
 SUPPLIED = frozenset({"ctx", "partial"})
 
-_STARRED_FLAGS = 0x04 | 0x08  # a code object's flags for *args and **kwargs
+_STARRED_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 Kind = Literal["positional", "either", "rest", "keyword"]
 
@@ -29,8 +32,8 @@ class Signature:
     __slots__ = (
         "_by_keyword",
         "_by_position",
+        "function",
         "names",
-        "namespace",
         "parameters",
         "required",
         "supplied",
@@ -41,12 +44,12 @@ class Signature:
         self,
         parameters: tuple[Parameter, ...] = (),
         takes_any: bool = False,
-        namespace: dict[str, Any] | None = None,
+        function: object = None,
         keywords_pass: bool = True,
     ) -> None:
         self.parameters = parameters
         self.takes_any = takes_any  # it has **kwargs
-        self.namespace = namespace or {}  # where annotations written as text are looked up
+        self.function = function  # in whose scope annotations are evaluated
         self.names = frozenset(parameter.name for parameter in parameters)
         self.supplied = self.names & SUPPLIED
         self.required = tuple(
@@ -99,12 +102,10 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         code = inner.__code__
         if code.co_argcount == bound and not code.co_kwonlyargcount and not code.co_flags & _STARRED_FLAGS:
             return NO_PARAMETERS
-    return _inspect(inner, bound)
+    return _inspect(function, inner, bound)
 
 
-def _inspect(function: Any, bound: bool) -> Signature:
-    import inspect
-
+def _inspect(whole: object, function: Any, bound: bool) -> Signature:
     kinds: dict[object, Kind] = {
         inspect.Parameter.POSITIONAL_ONLY: "positional",
         inspect.Parameter.POSITIONAL_OR_KEYWORD: "either",
@@ -117,7 +118,7 @@ def _inspect(function: Any, bound: bool) -> Signature:
         if wrapped is not None and type(function) is not FunctionType:  # such as functools.cache
             function = wrapped
             continue
-        declared = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        declared = list(written_signature(function).parameters.values())
         instance = declared.pop(0) if bound and declared and kinds.get(declared[0].kind) != "rest" else None
         takes_any = any(each.kind is each.VAR_KEYWORD for each in declared)
         only_starred = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in declared)
@@ -139,10 +140,9 @@ def _inspect(function: Any, bound: bool) -> Signature:
         for each in declared
         if each.kind in kinds
     )
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
     if takes_any and instance is not None and instance.kind is not instance.POSITIONAL_ONLY:
-        return _WithoutInstanceName(instance.name, parameters, takes_any, namespace, keywords_pass)
-    return Signature(parameters, takes_any, namespace, keywords_pass)
+        return _WithoutInstanceName(instance.name, parameters, takes_any, whole, keywords_pass)
+    return Signature(parameters, takes_any, whole, keywords_pass)
 
 
 class _WithoutInstanceName(Signature):
@@ -162,10 +162,8 @@ class _WithoutInstanceName(Signature):
 
 def is_plain_function_of(function: Any, count: int) -> bool:
     """Whether it can be called with that many arguments, and needs no awaiting."""
-    import inspect
-
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+        written_signature(function).bind(*range(count))
     except TypeError:
         return False
     except ValueError:  # a built-in that has no signature
@@ -174,15 +172,10 @@ def is_plain_function_of(function: Any, count: int) -> bool:
 
 
 def annotation_of(parameter: Parameter, signature: Signature) -> Any:
-    """The type of a parameter's value. None if it has none, or names something that is not imported."""
-    from types import SimpleNamespace
-    from typing import get_type_hints
-
+    """The type of a parameter's value, or `Unreadable`. None if it has no annotation."""
     if parameter.annotation is None:
         return None
-    holder = SimpleNamespace(__annotations__={"value": parameter.annotation})
-    try:
-        hint = get_type_hints(holder, signature.namespace)["value"]
-    except (NameError, AttributeError, SyntaxError, TypeError):
-        return None
-    return list[hint] if parameter.kind == "rest" else hint  # type: ignore[valid-type]
+    kind = evaluate(parameter.annotation, signature.function)
+    if parameter.kind != "rest" or isinstance(kind, Unreadable):
+        return kind
+    return list[kind]  # type: ignore[valid-type]

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring import options
-from runner.durations import seconds
+from runner.durations import EARLIEST, LATEST, seconds
 from runner.errors import UsageError, expected
 from runner.jobs.job import Job, Jobs
 from runner.jobs.schemas import JobSchema
@@ -36,6 +36,8 @@ class Enqueuer:
             raise UsageError("using() got both `delay` and `at`. Give one.")
         if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
             raise expected("using(at)", "a datetime with a zone", at, "For local time, add .astimezone().")
+        if at is not None and not EARLIEST <= at.timestamp() <= LATEST:
+            raise expected("using(at)", "a time from 0001-01-03 to 9999-12-29", at)
         assert jobs.schemas is not None
         self._jobs, self._schemas, self._connection = jobs, jobs.schemas, connection
         self._queue = options.text(queue, "using(queue)")

@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from runner.clock import Clock
 from runner.declaring import options
-from runner.durations import in_words, seconds
-from runner.errors import JobFailed, StoreUnavailable, UsageError, WaitTimeout, expected, unknown
+from runner.durations import in_words, seconds, within_calendar
+from runner.errors import (
+    JobFailed,
+    ResultNotStored,
+    StoreUnavailable,
+    UsageError,
+    WaitTimeout,
+    expected,
+    unknown,
+)
 from runner.execution.run import current
 from runner.execution.waiting import Latch
 from runner.jobs import codec
@@ -78,13 +86,19 @@ class Job:
 
     @property
     def result(self) -> Any:
-        """What the handler returned: as its annotated type where this caller has the handler."""
+        """What the handler returned: as its annotated type where this caller has the handler.
+
+        Raises `ResultNotStored` if the job succeeded with a result that could not be stored.
+        """
         if self.record.result is None:
             return None
         schemas = self._jobs.schemas
         known = schemas is not None and self.handler in schemas.registry.by_name
         types = schemas[self.handler].result_type if schemas is not None and known else None
-        return codec.load(self.record.result, types)["result"]
+        result, refusal = codec.load_result(self.record.result, types)
+        if refusal is not None:
+            raise ResultNotStored(f"Job {self.id} succeeded, but its result could not be stored. {refusal}")
+        return result
 
     @property
     def error(self) -> str | None:
@@ -93,11 +107,11 @@ class Job:
 
     @property
     def enqueued_at(self) -> datetime:
-        return datetime.fromtimestamp(self.record.enqueued_at, UTC)
+        return datetime.fromtimestamp(within_calendar(self.record.enqueued_at), UTC)
 
     @property
     def run_at(self) -> datetime:
-        return datetime.fromtimestamp(self.record.run_at, UTC)
+        return datetime.fromtimestamp(within_calendar(self.record.run_at), UTC)
 
     @property
     def started_at(self) -> datetime | None:
@@ -112,7 +126,7 @@ class Job:
         return self
 
     def wait(self, timeout: Duration | None = None) -> Any:
-        """Wait for the result. Raises `JobFailed` if there will be none, and `WaitTimeout`."""
+        """Wait for the result. Raises `JobFailed`, `ResultNotStored` or `WaitTimeout`."""
         if (run := current.get()) and (run.chain.job_id, run.handler.name) == (self.id, self.handler):
             raise UsageError(f"Job {self.id} would wait for itself.")
         clock = self._jobs.clock
@@ -246,4 +260,4 @@ def _name(given: str | None, where: str) -> str | None:
 
 
 def _moment(instant: float | None) -> datetime | None:
-    return None if instant is None else datetime.fromtimestamp(instant, UTC)
+    return None if instant is None else datetime.fromtimestamp(within_calendar(instant), UTC)

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from runner.declaring.annotations import Unreadable, return_type
 from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry
-from runner.declaring.signatures import Parameter, Signature, annotation_of
+from runner.declaring.signatures import annotation_of
 from runner.errors import UsageError
 from runner.jobs import codec
+
+if TYPE_CHECKING:
+    from logging import Logger
+
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class JobSchema:
     """A job carries the arguments of its whole chain, since each step passes its own on."""
 
-    def __init__(self, registry: Registry, handler: Handler, default_attempts: int) -> None:
+    def __init__(
+        self, registry: Registry, handler: Handler, default_attempts: int, logger: Logger | None
+    ) -> None:
         self.handler = handler
         self._registry = registry
+        self._logger = logger
+        self._warning_lock = threading.Lock()
+        self._next_warning = float("-inf")
         self._steps = registry.steps(handler)
         self.takes_any = any(step.signature.takes_any for step in self._steps)
         self.names = frozenset(name for step in self._steps for name in step.signature.names) - {"ctx"}
@@ -30,12 +43,15 @@ class JobSchema:
 
     def _type_of(self, name: str) -> Any:
         """As this step or a later one annotates it, or else the earlier one that passed it on."""
-        if (kind := _first(_annotation(step, name) for step in self._steps)) is not None:
-            return kind
-        if name == "result":
-            followers = self._registry.followers
-            return _first(_returned(step) for step in self._earlier if self.handler in followers(step))
-        return _first(_annotation(step, name) for step in self._earlier)
+        return _first(self._annotations(name))
+
+    def _annotations(self, name: str) -> Iterator[Any]:
+        yield from (_annotation(step, name) for step in self._steps)
+        for step in self._earlier:
+            if name != "result":
+                yield _annotation(step, name)
+            elif self.handler in self._registry.followers(step):
+                yield return_type(step.function)
 
     @cached_property
     def _earlier(self) -> list[Handler]:
@@ -50,7 +66,7 @@ class JobSchema:
 
     @cached_property
     def _result_type(self) -> Any:
-        return _returned(self.handler)
+        return return_type(self.handler.function)
 
     @cached_property
     def _result_enums(self) -> tuple[str, ...]:
@@ -60,7 +76,22 @@ class JobSchema:
         return self._result_type
 
     def dump_result(self, result: Any) -> str:
-        return codec.dump({"result": result}, self.result_type, self.handler.name, self._result_enums)
+        """The text for a result. If it cannot be stored, the job has still succeeded: the text says why."""
+        try:
+            return codec.dump({"result": result}, self.result_type, self.handler.name, self._result_enums)
+        except UsageError as error:
+            self._warn(error)
+            return codec.dump_refusal(str(error))
+
+    def _warn(self, error: UsageError) -> None:
+        import logging
+
+        with self._warning_lock:
+            if (now := time.monotonic()) < self._next_warning:
+                return
+            self._next_warning = now + _SECONDS_BETWEEN_WARNINGS
+        logger = self._logger or logging.getLogger("runner")
+        logger.warning("A job succeeded, but its result is not stored. %s", error)
 
     def dump(self, arguments: Mapping[str, Any]) -> str:
         """The text for a job of this handler, holding those of the arguments that its chain takes."""
@@ -80,7 +111,14 @@ class JobSchema:
 
 
 def _first(kinds: Iterable[Any]) -> Any:
-    return next((kind for kind in kinds if kind is not None), None)
+    """The first type that can be read, or else the first that cannot."""
+    unread = None
+    for kind in kinds:
+        if isinstance(kind, Unreadable):
+            unread = unread or kind
+        elif kind is not None:
+            return kind
+    return unread
 
 
 def _annotation(handler: Handler, name: str) -> Any:
@@ -88,20 +126,12 @@ def _annotation(handler: Handler, name: str) -> Any:
     return _first(annotation_of(each, signature) for each in signature.parameters if each.name == name)
 
 
-def _returned(handler: Handler) -> Any:
-    from inspect import unwrap
-
-    function = unwrap(handler.function)
-    returns = Parameter("result", "either", None, getattr(function, "__annotations__", {}).get("return"))
-    return annotation_of(returns, Signature(namespace=getattr(function, "__globals__", {})))
-
-
 class JobSchemas(dict[str, JobSchema]):
-    def __init__(self, registry: Registry, default_attempts: int) -> None:
+    def __init__(self, registry: Registry, default_attempts: int, logger: Logger | None = None) -> None:
         self.registry = registry
         self._default_attempts = default_attempts
+        self._logger = logger
 
     def __missing__(self, name: str) -> JobSchema:
-        return self.setdefault(
-            name, JobSchema(self.registry, self.registry.named(name), self._default_attempts)
-        )
+        schema = JobSchema(self.registry, self.registry.named(name), self._default_attempts, self._logger)
+        return self.setdefault(name, schema)

@@ -26,7 +26,7 @@ FORMAT, VERSION = "runner-jobs", 1
 _LONGEST_LINE = 32 * 1024 * 1024
 
 Count = Annotated[int, Meta(ge=0, le=options.LARGEST)]
-Instant = Annotated[float, Meta(ge=-62_135_596_800, le=253_402_300_799)]  # the years 1 to 9999
+Instant = Annotated[float, Meta(ge=-62_135_683_200, le=253_402_387_200)]  # any `datetime`, in any zone
 
 
 class _Header(Struct):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
+import psutil
 from dateutil.rrule import MONTHLY, rrule
 
 from runner.errors import expected
@@ -20,6 +21,8 @@ from runner.schedules.zones import resolve_zone, zone_name
 
 # A rule that stays silent for longer than this has ended.
 _YEARS_SEARCHED = 100
+# dateutil drops the fraction of a second, and the system knows a process's start only to the second.
+_SLACK_SECONDS = 2
 
 _patterns: WeakValueDictionary[Hashable, _RuleSet] = WeakValueDictionary()
 
@@ -75,14 +78,19 @@ def _check_values(rule: Any, where: str) -> None:
 
 
 def _check_start(rule: Any, where: str) -> None:
-    """Refuse a rule that starts just now: that is the only trace that a missing `dtstart` leaves."""
-    start = rule._dtstart
-    age = datetime.now(start.tzinfo) - start
-    # The rounder the time, the likelier that someone wrote it down, and midnight is taken on trust.
-    if start.time() != time() and timedelta(0) <= age < timedelta(seconds=60 if start.second else 5):
+    """Refuse every rule that may lack a `dtstart`.
+
+    dateutil fills a missing one in with the time of day, and leaves no other trace. That time lies within
+    this process's life, so any start outside it was certainly written down.
+    """
+    now, start = datetime.now().timestamp(), rule._dtstart
+    if abs(start.year - datetime.now().year) > 100:  # too far for `timestamp`
+        return
+    born = min(psutil.Process().create_time(), now) - _SLACK_SECONDS
+    if any(born <= start.replace(fold=fold).timestamp() <= now for fold in (0, 1)):
         fix = (
-            "It starts at the moment it was built, so its slots would move at each restart. "
-            "Give a fixed time in the past, such as dtstart=datetime(2024, 1, 1)."
+            "It starts after this program did, as a rule without one does, and such a rule's slots move at "
+            "each restart. Give a fixed, earlier time, such as dtstart=datetime(2024, 1, 1)."
         )
         raise expected(where, "a rule with an explicit dtstart", _words(rule), fix)
 

@@ -13,6 +13,25 @@ Zone: TypeAlias = str | tzinfo | int | float | timedelta | None
 
 _WANTED = 'a zone name such as "Europe/Paris", a tzinfo, an offset such as "+09:00", or seconds east of UTC'
 _LONGEST_NAME = 200
+#: The zone database has these as offsets that never change, though people mean a place that has summer time.
+_MISLEADING = ("EST", "MST", "HST")
+#: The zones that people mostly mean by an abbreviation.
+_MEANT = {
+    abbreviation: zones
+    for abbreviations, zones in (
+        ("ET EST EDT", '"America/New_York", or "-05:00" for no summer time'),
+        ("CT CST CDT", '"America/Chicago", or "Asia/Shanghai" for China'),
+        ("MT MST MDT", '"America/Denver", or "America/Phoenix" for no summer time'),
+        ("PT PST PDT", '"America/Los_Angeles"'),
+        ("HST HDT", '"Pacific/Honolulu", or "America/Adak" for the Aleutians'),
+        ("BST", '"Europe/London"'),
+        ("CEST", '"Europe/Paris" or your own city'),
+        ("IST", '"Asia/Kolkata", "Europe/Dublin" or "Asia/Jerusalem"'),
+        ("JST", '"Asia/Tokyo"'),
+        ("AEST AEDT", '"Australia/Sydney", or "Australia/Brisbane" for no summer time'),
+    )
+    for abbreviation in abbreviations.split()
+}
 
 
 def resolve_zone(tz: object, where: str) -> tzinfo:
@@ -26,7 +45,7 @@ def resolve_zone(tz: object, where: str) -> tzinfo:
     if isinstance(tz, timedelta):
         return _fixed(tz.total_seconds(), tz, where)
     if isinstance(tz, int | float) and not isinstance(tz, bool):
-        return _fixed(tz, tz, where)
+        return _from_seconds(tz, tz, where)
     raise expected(where, _WANTED, tz)
 
 
@@ -36,6 +55,18 @@ def zone_name(zone: tzinfo) -> str:
         return str(key)
     offset = zone.utcoffset(None)
     return str(zone if offset is None else timezone(offset))
+
+
+def _from_seconds(east: float, given: object, where: str) -> tzinfo:
+    if abs(east) < 86400 and east % 900:  # no zone has such an offset, so it is likely minutes or hours
+        fix = 'A number counts seconds: nine hours east is 32400, or "+09:00".'
+        raise expected(where, "an offset that is a multiple of 15 minutes", given, fix)
+    return _fixed(east, given, where)
+
+
+def _abbreviation(text: str, where: str) -> UsageError:
+    meant = _MEANT.get(text.upper(), 'one such as "America/Los_Angeles"')
+    return expected(where, "a zone's name", text, f"An abbreviation is ambiguous. Write {meant}.")
 
 
 def _fixed(east: float, given: object, where: str) -> tzinfo:
@@ -57,7 +88,9 @@ def _from_text(text: str, where: str) -> tzinfo:
         east = int(offset[2]) * 3600 + int(offset[3] or 0) * 60
         return _fixed(-east if offset[1] == "-" else east, text, where)
     if re.fullmatch(r"0|[+-]?[1-9][0-9]*", text):
-        return _fixed(int(text), text, where)
+        return _from_seconds(int(text), text, where)
+    if text.upper() in _MEANT:
+        raise _abbreviation(text, where)
     if zone := _named(text):
         return zone
     if re.match(r"(?i:UTC|GMT)?\s*[+-]|[0-9]", text):
@@ -73,7 +106,7 @@ def _unknown_zone(text: str, where: str) -> UsageError:
         if name.lower().endswith(city):
             return UsageError(f"{where}: unknown time zone {brief(text)}. Did you mean {name!r}?")
     if text.isalpha() and len(text) <= 4 and text.upper().endswith("T"):  # the nearest name is another zone
-        return expected(where, 'a zone such as "America/Los_Angeles"', text, "An abbreviation is ambiguous.")
+        return _abbreviation(text, where)
     return unknown("time zone", text, names, where)
 
 
@@ -107,8 +140,9 @@ def _from_tzinfo(zone: tzinfo, where: str) -> tzinfo:
         return _machine_zone(where)
     if library in ("dateutil", "pytz"):
         source = getattr(zone, "zone", None) or getattr(zone, "_filename", None)
-        if source and (named := _named(_name_in_path(str(source)))):
-            return named
+        zone = (source and _named(_name_in_path(str(source)))) or zone
+    if (key := getattr(zone, "key", None)) in _MISLEADING:
+        raise _abbreviation(str(key), where)
     try:
         datetime(2000, 1, 1, tzinfo=UTC).astimezone(zone)
     except (NotImplementedError, TypeError, ValueError) as error:
@@ -123,6 +157,13 @@ def _name_in_path(path: str) -> str:
 
 
 def _machine_zone(where: str) -> tzinfo:
+    zone = _configured_zone(where)
+    if getattr(zone, "key", None) in _MISLEADING:  # the machine's clock does keep that offset all year
+        return timezone(datetime.now(zone).utcoffset() or timedelta())
+    return zone
+
+
+def _configured_zone(where: str) -> tzinfo:
     setting = os.environ.get("TZ")
     if setting is None:
         import tzlocal

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from runner.daemon.firing import Firing
 from runner.daemon.source import Source
-from runner.declaring.handler import Handler, marked_methods
+from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
+from runner.declaring.members import marked_methods
 from runner.errors import expected, unknown
 from runner.execution.run import Chain, Run, passed_on
 from runner.execution.step import finish_here

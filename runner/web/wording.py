@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from flask import g, request
 
-from runner.durations import in_words
+from runner.durations import in_words, within_calendar
 from runner.errors import UsageError
 from runner.jobs import codec
 from runner.schedules.zones import resolve_zone, zone_name
@@ -33,7 +33,7 @@ def set_time() -> None:
 
 def local(instant: float) -> datetime:
     # A job may be put off to the very end of the calendar, which another zone would overshoot.
-    return datetime.fromtimestamp(min(max(instant, 0), 253_402_128_000), g.zone)
+    return datetime.fromtimestamp(within_calendar(max(instant, 0)), g.zone)
 
 
 def clock(instant: float, seconds: bool = False) -> str:
@@ -77,9 +77,11 @@ def duration(seconds: float | None) -> str:
 
 
 def stored_json(text: str, key: str | None = None) -> str:
-    values = codec.load(text)
-    indent = 2 if len(text) <= _LONGEST_INDENTED else None
-    return json.dumps(values if key is None else values[key], indent=indent, ensure_ascii=False)
+    """A job's arguments; or with the key "result", its result or why it has none."""
+    value, refusal = (codec.shown(text), None) if key is None else codec.shown_result(text)
+    if refusal is not None:
+        return f"It could not be stored. {refusal}"
+    return json.dumps(value, indent=2 if len(text) <= _LONGEST_INDENTED else None, ensure_ascii=False)
 
 
 def grouped(number: int) -> str:

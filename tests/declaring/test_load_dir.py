@@ -130,6 +130,26 @@ def test_two_classes_of_one_name_are_refused(tmp_path):
     write(tmp_path / "b.py", source("Same"))
     with pytest.raises(LoadError, match=r"'Same'.*a\.py.*b\.py"):
         load_dir(tmp_path)
+    write(tmp_path / "c.py", source("Other"))
+    errors = []
+    assert names(load_dir(tmp_path, on_error=errors.append)) == ["Same", "Other"]
+    assert ["Two runners are named 'Same'" in str(error) for error in errors] == [True]
+
+
+def test_all_loads_an_imported_runner_once(tmp_path):
+    write(tmp_path / "_lib.py", source("Kept") + source("Left"))
+    write(tmp_path / "a.py", "from _lib import *\nfrom b import B\n__all__ = ['Kept', 'B', 'Runner']")
+    write(tmp_path / "b.py", source("B"))
+    assert names(load_dir(tmp_path)) == ["Kept", "B"]
+
+
+def test_a_packages_own_file_is_loaded_but_for_its_base_classes(tmp_path):
+    write(tmp_path / "__init__.py", source("Top"))
+    write(tmp_path / "sub/__init__.py", source("Base"))
+    write(tmp_path / "sub/job.py", "from . import Base\nclass Job(Base): ...")
+    write(tmp_path / "other/__init__.py", source("Other"))
+    assert names(load_dir(tmp_path)) == ["Top"]
+    assert names(load_dir(tmp_path, recursive=True)) == ["Top", "Other", "Job"]
 
 
 @pytest.mark.parametrize(

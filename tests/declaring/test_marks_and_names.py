@@ -188,7 +188,7 @@ def test_discovery_runs_no_property():
         proxy = Touchy()
 
         @property
-        def on_fire(self):
+        def fire(self):
             raise AssertionError
 
         @functools.cached_property

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from job_support import counts
 
-from runner import Caller, Runner, on, then
+from runner import Caller, ResultNotStored, Runner, on, then
 from runner.errors import UsageError
 
 Colour, Size, Level = Enum("Colour", "RED"), StrEnum("Size", "BIG"), IntEnum("Level", "LOW")
@@ -162,10 +162,15 @@ def test_a_result_that_cannot_be_stored_never_runs_the_job_again(new_caller, cap
     caller = new_caller(Maker)
     alone, unneeded, needed = (caller.enqueue(tag)[0] for tag in ("alone", "unneeded", "needed"))
     assert caller.work(drain=True) == {"succeeded": 3, "failed": 1, "retrying": 0}
-    assert alone.wait() is unneeded.wait() is None
+    for job in (alone, unneeded):
+        with pytest.raises(ResultNotStored, match=rf"Job {job.id} succeeded, but.*(come back equal|1 MiB)"):
+            job.wait()
+        with pytest.raises(ResultNotStored):
+            job.result  # noqa: B018
+        assert (job.state, job.attempts) == ("succeeded", 1)
     assert (needed.refresh().state, needed.attempts) == ("failed", 1)
     assert "its @then cannot be queued" in needed.error
-    assert "kept as None" in caplog.text
+    assert "its result is not stored" in caplog.text
 
 
 def test_an_annotation_serves_the_later_steps_too(new_caller):

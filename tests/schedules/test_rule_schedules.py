@@ -1,5 +1,5 @@
 import random
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from zoneinfo import ZoneInfo
 
@@ -93,7 +93,7 @@ def test_an_old_rule_is_not_walked_from_its_start(monkeypatch):
 
 
 @pytest.mark.parametrize("build", [lambda: rrule(DAILY, byhour=9), lambda: rules.rrulestr("FREQ=DAILY")])
-@pytest.mark.parametrize("now", ["2027-05-05 13:27:09", "2027-05-05 13:00:00"])
+@pytest.mark.parametrize("now", ["2027-05-05 13:27:09", "2027-05-05 13:00:00", "2020-05-05 00:00:00"])
 def test_a_rule_without_a_start_is_refused(build, now):
     with freeze_time(now):
         for rule in (build(), rule_set(build()), rule_set(rrule(DAILY, START), exrules=[build()])):
@@ -101,10 +101,22 @@ def test_a_rule_without_a_start_is_refused(build, now):
                 periodic(rule)
 
 
-def test_a_start_of_today_is_accepted_at_midnight():
-    with freeze_time("2027-05-05"):
-        schedule = periodic(rrule(DAILY, date(2027, 5, 5), byhour=9))
-    assert slots(schedule, "2027-01-01 00:00Z") == ["2027-05-05 09:00+00:00"]
+def test_a_rule_without_a_start_is_refused_however_long_ago_it_was_built():
+    rule = rrule(WEEKLY)
+    with freeze_time(datetime.now(UTC) + timedelta(days=3)), pytest.raises(UsageError, match="dtstart"):
+        periodic(rule)
+
+
+def test_a_start_just_before_the_program_or_in_the_future_is_accepted(script):
+    program = script("""
+        from datetime import datetime, timedelta
+        from dateutil.rrule import DAILY, rrule
+        from runner import periodic
+
+        for seconds in (-45, 45):
+            print(bool(periodic(rrule(DAILY, datetime.now() + timedelta(seconds=seconds)))))
+    """)
+    assert (program.wait(), program.out) == (0, "True\nTrue\n"), program.err
 
 
 def test_a_rule_that_has_ended_has_a_newest_slot_and_no_next():

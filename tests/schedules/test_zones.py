@@ -32,6 +32,9 @@ def hours_east(zone):
         ("UTC+05:45", "UTC+05:45"),
         ("32400", "UTC+09:00"),
         (-18000, "UTC-05:00"),
+        (20700, "UTC+05:45"),
+        ("CET", "CET"),
+        ("EST5EDT", "EST5EDT"),
         (0, "UTC"),
         (timedelta(hours=2), "UTC+02:00"),
         (timezone(timedelta(hours=2)), "UTC+02:00"),
@@ -59,6 +62,7 @@ def test_a_zone_that_cannot_be_hashed_still_makes_a_schedule_that_can():
         ("America/New_York", (-5, -4)),
         (":Europe/Paris", (1, 2)),
         ("", (0, 0)),
+        ("EST", (-5, -5)),
         ("JST-9", (9, 9)),
         ("UTC+3", (-3, -3)),
         ("<+0545>-5:45", (5.75, 5.75)),
@@ -70,6 +74,19 @@ def test_a_zone_that_cannot_be_hashed_still_makes_a_schedule_that_can():
 def test_the_machines_zone_honours_tz(setting, right, monkeypatch):
     monkeypatch.setenv("TZ", setting)
     assert hours_east(resolve_zone(None, "tz")) == hours_east(resolve_zone(tz.tzlocal(), "tz")) == right
+    assert hours_east(resolve_zone(resolve_zone(None, "tz"), "tz")) == right
+
+
+def test_zones_need_no_system_data(script):
+    source = """
+        from importlib.metadata import requires
+        from runner.schedules import resolve_zone
+
+        assert any(each.startswith("tzdata") and ";" not in each for each in requires("runner-framework"))
+        print(*(resolve_zone(name, "tz") for name in ("Etc/UTC", "europe/paris", None)))
+    """
+    program = script(source, env={"PYTHONTZPATH": "", "TZ": "Asia/Tokyo"})
+    assert (program.wait(), program.out) == (0, "Etc/UTC Europe/Paris Asia/Tokyo\n"), program.err
 
 
 def test_tz_may_name_a_file(tmp_path, monkeypatch):
@@ -102,6 +119,14 @@ def test_a_bad_tz_variable_is_named(setting, monkeypatch):
         ("UTC+9", "read both ways"),
         ("+25:00", r"\+09:00"),
         (9, "nine hours east is 32400"),
+        (540, "multiple of 15 minutes"),
+        ("-300", "multiple of 15 minutes"),
+        ("EST", "America/New_York"),
+        ("mst", "America/Denver.*America/Phoenix"),
+        ("HST", "Pacific/Honolulu"),
+        ("CST", "America/Chicago"),
+        ("NZDT", "abbreviation is ambiguous"),
+        (ZoneInfo("EST"), "America/New_York"),
         (86400, "under 24 hours"),
         (math.nan, "got nan"),
         (True, "got True"),

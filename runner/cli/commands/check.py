@@ -12,6 +12,7 @@ import click
 from runner.cli import arguments, flags, text
 from runner.cli.project import inspected
 from runner.daemon import checks
+from runner.declaring import passed_over
 from runner.declaring.registry import Registry
 from runner.errors import LoadError, UsageError
 from runner.wording import counted
@@ -39,11 +40,16 @@ def check_command(
     """
     given = arguments.gather(pairs, args_file)
     broken: list[LoadError] = []
-    registry = inspected(dirs, recursive, tz, broken.append).registry
+    try:
+        registry = inspected(dirs, recursive, tz, broken.append).registry
+    except LoadError as problem:  # it found no runners, perhaps because all are imported ones
+        raise LoadError(" ".join([str(problem), *passed_over.warnings([])])) from None
     with redirect_stdout(sys.stderr):
         # With a file missing, every tag in it would look like one more fault.
         errors = [*map(str, broken)] or _faults(registry, given)
     warnings, handlers = list(checks.warnings(registry)), len(registry.by_name)
+    if not broken:
+        warnings += passed_over.warnings([type(runner) for runner in registry.runners.values()])
     code = 2 if broken else int(bool(errors or (strict and warnings)))
     if as_json:
         text.write_json({"ok": not code, "handlers": handlers, "errors": errors, "warnings": warnings})
