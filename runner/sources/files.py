@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,7 +18,7 @@ from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import seconds
 from runner.errors import expected
-from runner.sources.folder_view import FolderView
+from runner.watching import Change, Selection, Watcher
 
 if TYPE_CHECKING:
     from runner.daemon.daemon import Daemon
@@ -40,6 +39,7 @@ def watch(
     existing: bool = True,
     deleted: bool = False,
     poll: bool = False,
+    wait_for_close: bool = True,
     per_process: bool | None = None,
 ) -> Decorator:
     """Run with `path` and `event` ("created", "modified" or "deleted") for files in a folder."""
@@ -59,6 +59,7 @@ def watch(
     mark.existing = options.flag(existing, "@watch(existing)")
     mark.deleted = options.flag(deleted, "@watch(deleted)")
     mark.poll = options.flag(poll, "@watch(poll)")
+    mark.wait_for_close = options.flag(wait_for_close, "@watch(wait_for_close)")
     mark.per_process = options.optional_flag(per_process, "@watch(per_process)")
     return source_decorator(mark)
 
@@ -85,6 +86,7 @@ class WatchMark(SourceMark):
     existing: bool
     deleted: bool
     poll: bool
+    wait_for_close: bool
     per_process: bool | None
 
     @property
@@ -101,30 +103,35 @@ class WatchMark(SourceMark):
 
 
 class Watch(Source):
-    """Its own duty alone touches what it knows. Other threads only leave word of what has ended."""
+    """Fires a run for each change that the watcher has ready, and remembers those that succeeded."""
 
     def __init__(self, daemon: Daemon, handler: Handler, mark: WatchMark) -> None:
         super().__init__(daemon, handler)
         self._mark = mark
         self._state = daemon.engine.states[handler]
         self._duty = daemon.duty("runner-watch", daemon.outage.patient(self._step))
-        self._view = FolderView(mark, daemon.manual, self._duty.wake, partial(daemon.warn, self))
+        self._watcher = Watcher(
+            mark.path,
+            Selection(mark.patterns, mark.ignore, mark.recursive),
+            settle=mark.settle,
+            wake=self._duty.wake,
+            warn=daemon.log.warning,
+            mode="told" if daemon.manual else "poll" if mark.poll else "events",
+            wait_for_close=mark.wait_for_close,
+        )
         # By the path as written, so that a deploy into a new folder keeps its memory.
         self._topic = f"watch:{handler.name}:{mark.path}:{'|'.join(mark.patterns)}"[: options.LONGEST_NAME]
         if daemon.is_shared(handler, mark.per_process):
             self.lease = self._topic
         #: The files to pass over at a first start. Listed now, so that all that comes after `start()` is new.
-        self._existing = {} if mark.existing else self._view.versions()
-        #: Name to version: of the last that was delivered, and of those not yet still for long enough.
-        self._delivered: dict[str, str] | None = None
-        self._changing = OrderedDict[str, tuple[str | None, float]]()
-        self._still = OrderedDict[str, str | None]()
-        self._going: set[str] = set()
-        self._ended: deque[str] = deque()
+        self._existing = {} if mark.existing else self._watcher.versions()
+        self._is_watching = False
+        #: One entry for each run under way. Runs end on other threads.
+        self._running: deque[None] = deque()
 
     @property
     def working(self) -> bool:
-        return len(self._going) > len(self._ended)
+        return bool(self._running)
 
     def recall(self) -> None:
         """The first start's files are written down now, as its lease may come much later or never."""
@@ -140,19 +147,17 @@ class Watch(Source):
         self._duty.wake()
 
     def look(self) -> None:
-        self._view.look_again()
+        self._watcher.look_again()
         self._duty.wake()
 
     def close(self) -> None:
-        self._view.close()
+        self._watcher.close()
 
-    def _attach(self) -> None:
-        if self.daemon.store and self.lease:
-            remembered = self.daemon.store.notes.get(self._topic)
-            self._delivered = {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
-        else:
-            self._delivered = self._existing
-        self._view.look_again()
+    def _known(self) -> dict[str, str]:
+        if not (self.daemon.store and self.lease):
+            return self._existing
+        remembered = self.daemon.store.notes.get(self._topic)
+        return {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
 
     def _remember(self, name: str, version: str | None) -> None:
         if self.daemon.journal is not None and self.lease:
@@ -162,85 +167,35 @@ class Watch(Source):
         if not self.daemon.firing or not self.alive:
             return None
         if not self.leased:
-            self._delivered = None
-            self._changing.clear()
-            self._still.clear()
-            self._view.close()
+            self._is_watching = False
+            self._watcher.close()
             return None
-        if self._delivered is None:
-            self._attach()
-        assert self._delivered is not None
-        now = self.daemon.engine.clock.monotonic()
-        names = self._view.changes(now, self._delivered)
-        while self._ended:
-            self._going.discard(self._ended[0])
-            names.add(self._ended.popleft())
-        for name in sorted(names):
-            self._notice(name, self._version(name), now)
-        wait = self._find_still(now)
-        self._deliver()
-        wait = min(wait, self._view.next_look - now)
-        return None if wait == math.inf else wait
+        if not self._is_watching:
+            self._watcher.start(self._known())
+            self._is_watching = True
+        wait = self._watcher.step(self.daemon.engine.clock.monotonic())
+        most = self.daemon.engine.workers.size if self.handler.thread else 1
+        while len(self._running) < most and self.active and (change := self._watcher.take()):
+            self._fire(change)
+        return wait
 
-    def _version(self, name: str) -> str | None:
-        assert self._delivered is not None
-        return self._view.version(name, self._delivered.get(name))
-
-    def _notice(self, name: str, version: str | None, now: float) -> None:
-        assert self._delivered is not None
-        if name in self._changing and self._changing[name][0] == version:
+    def _fire(self, change: Change) -> None:
+        if change.event == "deleted" and not self._mark.deleted:
+            self._remember(change.name, None)
+            self._watcher.release(change.name)
             return
-        if name in self._still and self._still[name] == version:
-            return
-        self._changing.pop(name, None)
-        self._still.pop(name, None)
-        if version != self._delivered.get(name) and name not in self._going:
-            self._changing[name] = version, now  # last, so the dict stays in order of time
+        daemon = self.daemon
+        arguments = {**daemon.arguments, "path": Path(change.path), "event": change.event}
+        with daemon.lock:
+            if not daemon.drained:
+                self._running.append(None)
+                Firing(daemon, self._state, "watch", partial(self._done, change)).fire(arguments)
 
-    def _find_still(self, now: float) -> float:
-        """Move on the files that have settled, and answer with the seconds until the next may have."""
-        due = []
-        for name, (version, since) in self._changing.items():
-            if now < since + self._mark.settle:
-                break
-            due.append((name, version))
-        for name, version in due:
-            self._notice(name, self._version(name), now)
-            if name in self._changing and self._changing[name][0] == version:
-                self._still[name] = self._changing.pop(name)[0]
-        for _, since in self._changing.values():
-            return since + self._mark.settle - now
-        return math.inf
-
-    def _deliver(self) -> None:
-        daemon, delivered = self.daemon, self._delivered
-        assert delivered is not None
-        most = daemon.engine.workers.size if self.handler.thread else 1
-        while self._still and len(self._going) < most and self.active:
-            name, version = self._still.popitem(last=False)
-            if (current := self._version(name)) != version:  # it changed while it waited
-                self._notice(name, current, daemon.engine.clock.monotonic())
-                self._duty.wake()
-                continue
-            event = "deleted" if version is None else "modified" if name in delivered else "created"
-            if version is None:
-                delivered.pop(name, None)
-            else:
-                delivered[name] = version
-            if version is None and not self._mark.deleted:
-                self._remember(name, None)
-                continue
-            self._going.add(name)
-            arguments = {**daemon.arguments, "path": Path(self._view.root, name), "event": event}
-            with daemon.lock:
-                if not daemon.drained:
-                    Firing(daemon, self._state, "watch", partial(self._done, name, version)).fire(arguments)
-
-    def _done(self, name: str, version: str | None, firing: Firing) -> None:
+    def _done(self, change: Change, firing: Firing) -> None:
         if not firing.failed:
-            self._remember(name, version)
-        self._ended.append(name)
-        self._duty.wake()
+            self._remember(change.name, change.version)
+        self._running.pop()
+        self._watcher.release(change.name)
 
 
 def _to_key(name: str) -> str:

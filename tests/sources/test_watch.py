@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import sys
 import threading
 
 import pytest
 from source_helpers import Flag, HandClock, Seen, ends, simulated, threads_since, tick_after
-from support import PATIENCE
+from support import PATIENCE, wait_until
 
 from runner import Runner, UsageError, periodic, then, thread, watch
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
 
 
 @pytest.fixture
@@ -101,6 +104,58 @@ def test_a_folder_moved_in_is_read_and_then_watched_and_one_moved_out_is_deleted
     assert sorted(seen.take(2)) == [(f"batch/deep/{name}", "deleted", None) for name in "ab"]
 
 
+def link(path, target):
+    path.with_name("..link").symlink_to(target)
+    path.with_name("..link").replace(path)
+
+
+def test_a_folder_that_is_a_link_is_followed_when_it_is_swapped(live, inbox, tmp_path):
+    link(inbox, inbox.rename(tmp_path / "one"))
+    seen = live()
+    put(inbox / "a")
+    assert seen.take() == ("a", "created", 1)
+    put(tmp_path / "two/a", "new")
+    link(inbox, tmp_path / "two")
+    assert seen.take() == ("a", "modified", 3)
+    put(inbox / "b")
+    assert seen.take() == ("b", "created", 1)
+
+
+@on_linux
+def test_a_writer_that_pauses_is_waited_for(live, inbox):
+    with (inbox / "early").open("wb", buffering=0) as early:
+        early.write(b"x")
+        seen = live()
+        with (inbox / "late").open("wb", buffering=0) as late:
+            late.write(b"x")
+            put(inbox / "later")
+            assert seen.take() == ("later", "created", 1)
+            late.write(b"x")
+        assert seen.take() == ("late", "created", 2)
+    assert seen.take() == ("early", "created", 1)
+
+
+@on_linux
+def test_a_warning_names_the_writer_that_is_waited_for(ticked, inbox, caplog):
+    with (inbox / "a").open("w"), (inbox / "a").open():
+        settled, impatient = ticked(), ticked(wait_for_close=False)
+        assert settled() == [] and not caplog.text
+        assert settled(10, 86400) == [] and impatient() == [("a", "created", 0)]
+        assert f"Waiting for process {os.getpid()} to close {inbox / 'a'}" in caplog.text
+    with (inbox / "a").open():
+        assert settled(0) == [("a", "created", 0)]
+
+
+@on_linux
+def test_a_log_that_is_never_closed_comes_about_once_a_minute(ticked, inbox):
+    settled, events = ticked(), []
+    with (inbox / "log").open("ab", buffering=0) as log:
+        for _ in range(15):
+            log.write(b"x")
+            events += [event for _, event, _ in settled(0, 10)]
+    assert events == ["created", "modified"]
+
+
 @pytest.mark.parametrize("threaded", [False, True])
 def test_each_file_of_a_burst_comes_once_and_no_thread_is_left(periodic_caller, inbox, threaded):
     before = threading.enumerate()
@@ -110,6 +165,25 @@ def test_each_file_of_a_burst_comes_once_and_no_thread_is_left(periodic_caller, 
         put(inbox / str(number))
     assert sorted(int(name) for name, _, _ in job.seen.take(1500)) == list(range(1500))
     assert caller.stop(PATIENCE) and job.seen.empty() and threads_since(before) == []
+
+
+def test_an_observer_that_raises_does_not_keep_the_caller_from_stopping(
+    periodic_caller, inbox, monkeypatch, caplog
+):
+    from watchdog.observers import Observer
+
+    def stop(self, stop=Observer.stop):
+        stop(self)
+        raise RuntimeError("cannot switch to a different thread")
+
+    monkeypatch.setattr(Observer, "stop", stop)
+    before = threading.enumerate()
+    put(inbox / "a")
+    job = watcher(inbox, settle=0)
+    caller = periodic_caller(job).start()
+    job.seen.take()
+    assert caller.stop(PATIENCE) and "did not stop cleanly" in caplog.text
+    wait_until(lambda: not threads_since(before))
 
 
 def test_a_file_written_in_chunks_comes_once_and_whole(ticked, inbox):
