@@ -6,10 +6,11 @@ import sys
 from datetime import tzinfo
 from functools import lru_cache
 
-from runner.durations import Duration, in_words, seconds
+from runner.durations import Duration, seconds
 from runner.errors import expected
 from runner.schedules.schedule import DAY, SECOND, Pattern, Schedule, microseconds
 from runner.schedules.wall_clock import WallPattern
+from runner.schedules.wording import exact_words, with_offset
 
 _SHORTEST = SECOND // 100
 _HOUR = 3600 * SECOND
@@ -42,18 +43,6 @@ def every(interval: object, *, offset: Duration = 0, align: bool = True, where: 
     return _interval(length, shift, align)
 
 
-def with_offset(words: str, offset: int) -> str:
-    """Add an offset, if there is one, to a schedule's words."""
-    return f"{words}, offset {_exact_words(offset)}" if offset else words
-
-
-def _exact_words(length: int) -> str:
-    whole, fraction = divmod(abs(length), SECOND)
-    if whole < 60 or not fraction:
-        return in_words(length / SECOND)
-    return f"{'-' if length < 0 else ''}{in_words(whole)} {in_words(fraction / SECOND)}"
-
-
 def _option(where: str, name: str) -> str:
     return f"{where.removesuffix('(interval)')}({name})"
 
@@ -73,7 +62,7 @@ class _ClockInterval(WallPattern):
 
     @property
     def words(self) -> str:
-        return with_offset(f"every {_exact_words(self._length)}", self._offset)
+        return with_offset(f"every {exact_words(self._length)}", self._offset)
 
     def next_reading(self, reading: int) -> int:
         return _next_step(reading, self._phase, self._length)
@@ -88,7 +77,7 @@ class _ElapsedInterval(Pattern):
 
     @property
     def words(self) -> str:
-        return with_offset(f"every {_exact_words(self._length)} from start", self._offset)
+        return with_offset(f"every {exact_words(self._length)} from start", self._offset)
 
     def bind(self, zone: tzinfo, started_at: float) -> Schedule:
         delay = self._offset if self._offset > 0 else _next_step(0, self._offset, self._length)

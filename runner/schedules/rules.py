@@ -13,10 +13,10 @@ import psutil
 from dateutil.rrule import MONTHLY, rrule
 
 from runner.errors import expected
-from runner.schedules.intervals import with_offset
 from runner.schedules.recurrence import Recurrence, day_and_second, first_time
 from runner.schedules.schedule import DAY, EPOCH_ORDINAL, SECOND, Pattern, Schedule
 from runner.schedules.wall_clock import WallPattern, highest_reading
+from runner.schedules.wording import with_offset
 from runner.schedules.zones import resolve_zone, zone_name
 
 # A rule that stays silent for longer than this has ended.
