@@ -94,11 +94,24 @@ class _CronLine(WallPattern):
         return None
 
 
+class _AtStart(WallPattern):
+    __slots__ = ()
+
+    at_start = True
+
+    @property
+    def words(self) -> str:
+        return "at each start"
+
+    def next_reading(self, reading: int) -> None:
+        return None
+
+
 @lru_cache(maxsize=16384)
-def _read_line(expression: str) -> _CronLine:
+def _read_line(expression: str) -> Pattern:
     line = expression.strip().lower()
     if line == "@reboot":
-        raise _BadLine(_FIVE_FIELDS, "To run at start-up, use @first_run.")
+        return _AtStart(line, follows_clock=False)
     if line.startswith("@") and line not in _NICKNAMES:
         raise _BadLine('a nickname such as "@daily"', suggestion(line, _NICKNAMES))
     fields = _NICKNAMES.get(line, line).upper().split()

@@ -64,6 +64,10 @@ class _ClockInterval(WallPattern):
     def words(self) -> str:
         return with_offset(f"every {exact_words(self._length)}", self._offset)
 
+    @property
+    def step(self) -> int:
+        return self._length
+
     def next_reading(self, reading: int) -> int:
         return _next_step(reading, self._phase, self._length)
 
@@ -90,11 +94,15 @@ class _ElapsedSchedule(Schedule):
     aligned = False
 
     def __init__(self, first: int, length: int, zone: tzinfo) -> None:
-        super().__init__((first, length), zone)
+        super().__init__((first, length), zone, follows_clock=True)
         self._first, self._length = first, length
 
     def _next(self, instant: int) -> int:
         return max(self._first, _next_step(instant, self._first, self._length))
+
+    def _evenly_after(self, slot: int, end: int) -> tuple[int, int]:
+        more = (end - slot) // self._length
+        return more, slot + more * self._length
 
 
 def _next_step(after: int, origin: int, length: int) -> int:

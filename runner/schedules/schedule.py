@@ -32,6 +32,9 @@ class Pattern(ABC):
 
     __slots__ = ("_key",)
 
+    #: Whether it fires when the program starts, as "@reboot" does, and has no slots.
+    at_start = False
+
     def __init__(self, key: Hashable) -> None:
         self._key = key
 
@@ -55,15 +58,20 @@ class Pattern(ABC):
 
 
 class Schedule(ABC):
-    """A set of slots, in seconds since the epoch. Equal schedules have the same slots."""
+    """A set of slots, in seconds since the epoch. Equal schedules have the same slots.
 
-    __slots__ = ("_key", "zone")
+    One that `follows_clock` keeps a rhythm, as "every 5 min" does, so it goes on when the clock is set back.
+    Any other names fixed times, as "at 02:30" does, and fires once for each.
+    """
+
+    __slots__ = ("_key", "follows_clock", "zone")
 
     aligned = True
 
-    def __init__(self, key: Hashable, zone: tzinfo) -> None:
+    def __init__(self, key: Hashable, zone: tzinfo, *, follows_clock: bool) -> None:
         self._key = key
         self.zone = zone
+        self.follows_clock = follows_clock
 
     @abstractmethod
     def _next(self, instant: int) -> int | None:
@@ -89,6 +97,18 @@ class Schedule(ABC):
             found = self._next_until(probe, end)
             newest, empty_from = (following, probe) if found is None else (found, empty_from)
         return newest / SECOND
+
+    def count(self, after: float, until: float, most: int) -> int:
+        """The number of slots later than `after` and not later than `until`, or `most` if there are more."""
+        instant, end, total = microseconds(after), microseconds(until), 0
+        while total < most and (slot := self._next_until(instant, end)) is not None:
+            more, instant = self._evenly_after(slot, end)
+            total += 1 + more
+        return min(total, max(most, 0))
+
+    def _evenly_after(self, slot: int, end: int) -> tuple[int, int]:
+        """How many slots after `slot`, up to `end`, can be counted by division, and the last of them."""
+        return 0, slot
 
     def _next_until(self, instant: int, end: int) -> int | None:
         slot = self._next(instant)

@@ -30,6 +30,11 @@ class WallPattern(Pattern):
         super().__init__((key, follows_clock))
         self.follows_clock = follows_clock
 
+    @property
+    def step(self) -> int | None:
+        """The distance between its readings, if that is always the same."""
+        return None
+
     @abstractmethod
     def next_reading(self, reading: int) -> int | None:
         """The first of the set that is strictly after `reading`."""
@@ -44,7 +49,7 @@ class WallSchedule(Schedule):
     __slots__ = ("_pattern",)
 
     def __init__(self, pattern: WallPattern, zone: tzinfo) -> None:
-        super().__init__(pattern, zone)
+        super().__init__(pattern, zone, follows_clock=pattern.follows_clock)
         self._pattern = pattern
 
     def _next(self, instant: int) -> int | None:
@@ -68,6 +73,16 @@ class WallSchedule(Schedule):
                 return change
             reading = pattern.next_reading(change + new - 1)
         return None
+
+    def _evenly_after(self, slot: int, end: int) -> tuple[int, int]:
+        step = self._pattern.step
+        # A slot that was moved to the end of a gap is out of step with those that follow.
+        if step is None or step >= DAY or self._next(slot) != slot + step:
+            return 0, slot
+        change, _, _ = _change_near(self.zone, slot)
+        steady_until = change - 1 if change > slot else slot + DAY - SECOND
+        more = (min(end, steady_until) - slot) // step
+        return more, slot + more * step
 
 
 def highest_reading(zone: tzinfo, moment: datetime) -> int:

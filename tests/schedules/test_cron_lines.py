@@ -96,7 +96,6 @@ def test_words():
         ("*/0 * * * *", "minute field"),
         ("*/90 * * * *", "step of at most 60.*@periodic"),
         ("@dayly", "Did you mean '@daily'"),
-        ("@reboot", "@first_run"),
         (5, "got 5"),
         pytest.param("1," * 1000 + "1 * * * *", "at most 1000 characters", id="long"),
     ],
