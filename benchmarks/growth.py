@@ -40,7 +40,7 @@ def filled_store_costs(rows):
                 for number, name in names
             ]
             store.history.record(peer, runs)
-        demand = Demand(frozenset({"Tasks.on_note"}), None, 10, 10, False)
+        demand = Demand(frozenset({"Tasks.on_note"}), None, 10, 10)
         claim = against(
             "", partial(timed, lambda: check(store.jobs.exchange(peer, [], demand).claims, "")), {}, 21
         )

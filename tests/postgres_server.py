@@ -32,7 +32,7 @@ def find_programs() -> Path | None:
 
 
 def why_unavailable() -> str | None:
-    if not (find_spec("psycopg") and find_spec("procrastinate")):
+    if not find_spec("psycopg"):
         return "the postgres extra is not installed"
     return None if find_programs() else "no PostgreSQL server program (initdb, postgres) is installed"
 

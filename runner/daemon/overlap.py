@@ -209,9 +209,9 @@ class Turnstile:
         finished = None if reason is None else now
         attempts = occasion.attempts + 1 if reason is None else 0
         source, at, overlap, _, stream, _, _ = occasion
-        fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None
+        fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None, None, 1
         key = None if stream is None else name + stream
-        return _new(Slot, (_new(RunRecord, fields), key, overlap))
+        return _new(Slot, (_new(RunRecord, fields), key, overlap, None, None))
 
     def _claim(self, occasion: Occasion) -> None:
         assert self._daemon.history is not None

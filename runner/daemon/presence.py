@@ -49,6 +49,7 @@ class Presence:
         daemon, notes = self._daemon, self._store.notes
         # Read first: an order given once this process can be seen must not be taken for an old one.
         if not self.peer:
+            self._store.migrate()
             self._obey(notes.get(messages.CONTROL), standing_only=True)
         self.peer = self.peer or self._store.members.join(json.dumps(reports.profile(daemon)))
         self._stop_listening = self._stop_listening or self._store.listen(self._hear)

@@ -26,8 +26,11 @@ _SEQUELS = {
 def recover(daemon: Daemon, history: HistoryStore) -> bool:
     """Report them, and run again those with `@retry`. Say whether any may be left, waiting for a resume."""
     held = {each.name for each in daemon.handlers if each.marks.retry and daemon.holds.holds(each.name)}
-    for run in history.take_interrupted([each.name for each in daemon.handlers if each.name not in held]):
-        _recover(daemon, run)
+    names = [each.name for each in daemon.handlers if each.name not in held]
+    for run in history.take_unreported(daemon.peer, names):
+        history.mark_reported([run.id])
+        if run.state == "interrupted":
+            _recover(daemon, run)
     return bool(held)
 
 

@@ -49,7 +49,7 @@ class Worker(Source):
         self._cancelled: set[int] = set()
         self._ahead = 0
         self._claimed_at = 0.0
-        self._alone = self._crowded = self._closed = False
+        self._crowded = self._closed = False
         self._duty = daemon.duty(
             "runner-jobs", daemon.outage.patient(self._step), longest_sleep=_LONGEST_SLEEP
         )
@@ -196,7 +196,7 @@ class Worker(Source):
             self._crowded = bool(batch.claims)
             if batch.claims:
                 self._claims.ready.extend(batch.claims)
-                self._alone, self._claimed_at = batch.claims[0].alone, self.daemon.engine.monotonic()
+                self._claimed_at = self.daemon.engine.monotonic()
         if batch.claims:
             self._wait_for_thread()
             self._work_one()
@@ -204,15 +204,16 @@ class Worker(Source):
 
     def _demand(self, closed: Collection[str], free: int, ahead: int) -> Demand | None:
         daemon, claims, names = self.daemon, self._claims, self._names
-        idle = len(claims.held) == len(claims.outcomes) and not self._running
         if names and closed:
             names = names.difference(closed)
-        if not names or not daemon.firing or claims.ready or free <= 0 or (self._alone and not idle):
+        if not names or not daemon.firing or claims.ready or free <= 0:
             return None
-        return Demand(names, daemon.queues, free + ahead, free, idle)
+        return Demand(names, daemon.queues, free + ahead, free)
 
     def _exchange(self, demand: Demand | None) -> Batch:
         outcomes, batch = self._claims.exchange(self._queue, self.daemon.peer, demand)
+        if batch.held_back:
+            batch = batch._replace(next_in=0)
         self.daemon.rows_written += len(outcomes)
         if self._drain and self._retrying:
             self._retrying.difference_update(each.id for each in outcomes if each.state != "released")
@@ -231,7 +232,7 @@ class Worker(Source):
             self._ahead = min(_MOST_AHEAD, 2 * self._ahead + 1) if quick else self._ahead * 3 // 4
 
     def _accept(self, batch: Batch) -> None:
-        self._alone, self._claimed_at = batch.claims[0].alone, self.daemon.engine.monotonic()
+        self._claimed_at = self.daemon.engine.monotonic()
         self._claims.ready.extend(batch.claims)
         work, handler, work_one = self.daemon.work, self.handler, self._work_one
         for _ in batch.claims:

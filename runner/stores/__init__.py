@@ -56,7 +56,7 @@ def open_store(spec: str | os.PathLike[str] | Store, clock: Clock | None = None)
 def _open_postgres(url: str) -> Store:
     from importlib.util import find_spec
 
-    if not (find_spec("procrastinate") and find_spec("psycopg")):
+    if not find_spec("psycopg"):
         raise UsageError("store: PostgreSQL needs an extra. Run: pip install 'runner-framework[postgres]'")
     try:
         from runner.stores.postgres import PostgresStore

@@ -12,7 +12,6 @@ from typing import Protocol, runtime_checkable
 
 from runner.stores.records import (
     Batch,
-    Claim,
     Demand,
     HeartbeatReply,
     JobCount,
@@ -20,6 +19,7 @@ from runner.stores.records import (
     JobState,
     MemberRecord,
     NewJob,
+    Orphans,
     Outcome,
     Retention,
     RunRecord,
@@ -32,6 +32,8 @@ from runner.stores.records import (
 
 #: A newest slot further ahead than this was written by a clock that has since been corrected.
 CORRECTED_CLOCK = 3 * 3600.0
+#: A clock that goes back by more than this has stepped, not drifted.
+CLOCK_STEP = 60.0
 
 
 class JobStore(Protocol):
@@ -60,9 +62,13 @@ class JobStore(Protocol):
         """Record outcomes with their next jobs, then claim due jobs, in one commit.
 
         An outcome counts only while `member` holds that attempt of that job; any other is ignored,
-        next jobs and all. Claims go by priority, then age, are cut by `fit`, and each counts as an
-        attempt. A member given up for dead gets none. A member that never saw the answer to an exchange
-        passes the ids that it knows it is `holding`, and its other claims are released.
+        next jobs and all. Claims go by priority, then age, are cut by `selection.Selection`, and each
+        counts as an attempt. A member given up for dead gets none. A member that never saw the answer
+        to an exchange passes the ids that it knows it is `holding`, and its other claims are released.
+
+        An attempt that neither succeeded nor was released gets a history row with the source "job":
+        "failed" if the job has failed, "retried" if another attempt follows an error, and otherwise
+        "interrupted". Without `holding`, the cost does not grow with the number of jobs held.
         """
 
     def retry(self, job_id: int) -> bool:
@@ -122,10 +128,14 @@ class ScheduleStore(Protocol):
     def fire(self, member: int, slots: Sequence[Slot]) -> list[Verdict]:
         """Decide each slot in order, all in one commit.
 
-        "taken": the key's newest slot is this one or later, and no more than `CORRECTED_CLOCK` past
-        `run.started_at`; nothing is written. If the run is "running" and another member has a running
-        run of the same origin, overlap "queue" gives "busy", writing nothing, and "skip" gives
-        "skipped", recording the run so. Otherwise "recorded". The last two move the newest slot.
+        "taken": the key's newest slot is this one or later; nothing is written. That does not hold if
+        a clock has gone back: if the newest slot is more than `CORRECTED_CLOCK` past `run.started_at`,
+        or is at most `stepped_back` and more than `CLOCK_STEP` past both the slot and `run.started_at`.
+
+        If the run is "running" and a rival has a running run of the same origin, overlap "queue" gives
+        "busy", writing nothing, and "skip" gives "skipped", recording the run so. Otherwise
+        "recorded". The last two move the newest slot. A "missed" or "interrupted" run is unreported.
+
         Asking again with the same run id gives the same answer, so a lost reply costs nothing.
         A member given up for dead gets `StoreUnavailable`.
         """
@@ -140,8 +150,17 @@ class HistoryStore(Protocol):
         From a member given up for dead only ended runs are added, since nothing would end the others.
         """
 
-    def take_interrupted(self, handlers: Collection[str]) -> list[RunRecord]:
-        """Interrupted runs of these handlers that no one has taken yet; each is returned once."""
+    def take_unreported(
+        self, member: int, handlers: Collection[str], jobs_only: bool = False
+    ) -> list[RunRecord]:
+        """Reserve these handlers' unreported rows for `member`, and return all that it has, by start.
+
+        Unreported are "missed" and "interrupted" runs, and the last attempt of a job that `rescue` or
+        `leave` failed. They stay so until `mark_reported`, and removing a member frees what it reserved.
+        """
+
+    def mark_reported(self, ids: Collection[str]) -> None:
+        """Say that these rows have been reported."""
 
     def find(
         self,
@@ -149,6 +168,7 @@ class HistoryStore(Protocol):
         state: str | None = None,
         since: float | None = None,
         limit: int = 100,
+        job_id: int | None = None,
     ) -> list[RunRecord]:
         """Runs that match, latest start first."""
 
@@ -156,7 +176,7 @@ class HistoryStore(Protocol):
         """The run, with the steps before and after it, by start. Empty if it is unknown."""
 
     def summaries(self) -> list[Summary]:
-        """One for each handler with any history."""
+        """One for each handler with any history of its own, as opposed to its jobs'."""
 
 
 class MemberStore(Protocol):
@@ -169,13 +189,16 @@ class MemberStore(Protocol):
         """Say that the member is alive; members do at least every 5 s. Need not be durable."""
 
     def leave(self, member: int) -> None:
-        """Remove a member, as `rescue` would, but without counting a crash against its jobs.
+        """Remove a member, as `rescue` would, but each job that it holds ends as "interrupted".
 
-        Their attempts still count, so a member first releases the claims that it never started.
+        That fails a job with one attempt in all, so a member first releases what it never started.
         """
 
     def alive(self) -> list[MemberRecord]:
         """Those that are alive."""
+
+    def orphans(self) -> Orphans:
+        """The running jobs and runs of dead members that have not been rescued yet. It only reads."""
 
     def rescue(self) -> int:
         """Remove and count dead members; cheap when there are none, as members call it every 3 s.
@@ -221,33 +244,24 @@ class Store(Protocol):
     def location(self) -> str:
         """Where the store is, fit for a log: it holds no password."""
 
+    def migrate(self) -> bool:
+        """Create the store or bring it up to the current format, and say whether anything changed.
+
+        The first write does the same. `StoreError` names any live process of the old format.
+        """
+
     def prune(self, keep: Retention) -> None:
         """Delete runs, and succeeded or cancelled jobs, past `keep`, in commits too short to hold
-        anyone up. Running runs and each handler's `Summary.last` stay."""
+        anyone up. Running runs and each handler's `Summary.last` stay, and so do unreported
+        rows within `run_age`."""
 
     def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
         """Call `wake`, on any thread, soon after any process's change, until the result is called.
 
         "jobs": one was queued, by any transition. "control": a running job was cancelled, a
-        "control" note changed, or a member went. Spare calls are fine; a lost one is not.
+        "control" note changed, a row became unreported, or a member went. Spare calls are fine; a lost
+        one is not.
         """
 
     def close(self) -> None:
         """Let go of connections and end all listening. Members stay, and the store may be used again."""
-
-
-def fit(candidates: Iterable[Claim], demand: Demand) -> list[Claim]:
-    """Cut the due jobs, best first, down to those that a worker may claim together.
-
-    A crash costs every claimed job an attempt, started or not. So a job that has been through one,
-    or is on its last attempt, is claimed only to start at once.
-    """
-    claims: list[Claim] = []
-    for claim in candidates:
-        if claim.crashes or claim.attempt >= claim.max_attempts:
-            if claim.alone:
-                return [claim] if demand.idle and not claims else claims
-            if len(claims) >= demand.free:
-                break
-        claims.append(claim)
-    return claims[: demand.limit]

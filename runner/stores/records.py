@@ -6,14 +6,17 @@ store keeps exactly and never looks into.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-RunState = Literal["running", "succeeded", "failed", "skipped", "missed", "interrupted"]
+RunState = Literal["running", "succeeded", "failed", "retried", "skipped", "missed", "interrupted"]
 Overlap = Literal["skip", "queue", "allow"]
 Topic = Literal["jobs", "control"]
 Verdict = Literal["recorded", "skipped", "busy", "taken"]
+
+#: What a crash of its worker would mean for a job, or says about it. See `risk`.
+ORDINARY, FRAGILE, SUSPECT = 0, 1, 2
 
 
 class NewJob(NamedTuple):
@@ -55,6 +58,14 @@ class JobCount(NamedTuple):
     jobs: int
 
 
+class Room(NamedTuple):
+    """A cap on the claims among some handlers: a pool of threads, say, or one handler's `@limit`."""
+
+    handlers: frozenset[str]
+    limit: int  # at most this many
+    free: int  # how many of them would start at once
+
+
 class Demand(NamedTuple):
     """Which jobs a worker can take now, and how many."""
 
@@ -62,7 +73,8 @@ class Demand(NamedTuple):
     queues: frozenset[str] | None  # None: all
     limit: int  # at most this many
     free: int  # how many of them would start at once
-    idle: bool  # the worker holds no job
+    rooms: Sequence[Room] = ()  # a job must fit every room that names its handler
+    max_bytes: int = 16 << 20  # of arguments, in UTF-8; the first job may be larger
 
 
 class Claim(NamedTuple):
@@ -76,16 +88,17 @@ class Claim(NamedTuple):
     crashes: int
 
     @property
-    def alone(self) -> bool:
-        """Whether it is suspected of killing workers, and so must share its worker with no job."""
-        return self.crashes >= 2 or (self.crashes == 1 and self.attempt >= self.max_attempts)
+    def risk(self) -> int:
+        return risk(self.crashes, self.attempt, self.max_attempts)
 
 
 class Batch(NamedTuple):
     claims: list[Claim]
     # The rest is worked out only when fewer jobs than the limit were claimed.
-    next_in: float | None = None  # seconds until a matching queued job is due; 0 if one is due now
+    #: Seconds until a matching delayed job is due, up to a day. 0 if asking again could claim one now.
+    next_in: float | None = None
     others_running: bool = False  # another member holds a matching job
+    held_back: bool = False  # due jobs were left because of a room, `free`, bytes or a suspect
 
 
 class Outcome(NamedTuple):
@@ -93,12 +106,14 @@ class Outcome(NamedTuple):
 
     "retry" queues the job again after `delay`, or fails it if that was its last attempt. "released"
     hands back a claim that never started: the job keeps its place and the attempt is not counted.
-    Either one cancels the job instead if `cancel` was called while it was held.
+    "interrupted" hands back one that a shutdown cut short: it is queued after `delay` and the attempt
+    is not counted, but a job with one attempt in all fails, since it must never start twice.
+    Each of the three cancels the job instead if `cancel` was called while it was held.
     """
 
     id: int
     attempt: int
-    state: Literal["succeeded", "failed", "retry", "released"]
+    state: Literal["succeeded", "failed", "retry", "released", "interrupted"]
     result: str | None = None
     error: str | None = None
     delay: float = 0.0
@@ -119,7 +134,16 @@ class HeartbeatReply(NamedTuple):
     cancelled: Sequence[int] = ()  # jobs that it holds and that someone has cancelled
 
 
+class Orphans(NamedTuple):
+    """What is still marked as running, though its member is dead."""
+
+    jobs: frozenset[int]
+    runs: frozenset[str]
+
+
 class RunRecord(NamedTuple):
+    """One run or attempt. "retried" is an attempt that failed and is followed by another."""
+
     id: str  # chosen by the member; unique
     handler: str
     origin: str  # the handler that began the chain
@@ -131,6 +155,9 @@ class RunRecord(NamedTuple):
     attempts: int = 0
     error: str | None = None  # a traceback, or the reason for a skip or a miss
     parent: str | None = None  # the id of the step before it in the chain
+    job_id: int | None = None  # the job that this was an attempt of; `attempts` is then its number
+    #: How many runs or slots this record stands for.
+    count: int = 1  # type: ignore[assignment]  # it hides `tuple.count`
 
 
 class Slot(NamedTuple):
@@ -139,13 +166,15 @@ class Slot(NamedTuple):
     run: RunRecord  # "running", "skipped" or "missed"
     key: str | None  # whose newest slot this moves; None to check the overlap only
     overlap: Overlap
+    rivals: Collection[int] | None = None  # which other members' runs count for overlap; None: all
+    stepped_back: float | None = None  # the member saw its clock step back from this newest slot
 
 
 class Summary(NamedTuple):
-    """One handler's history. The counts outlast pruning."""
+    """One handler's history, without the attempts of its jobs. The counts outlast pruning."""
 
     handler: str
-    last: RunRecord | None  # the latest to start among those neither running nor skipped
+    last: RunRecord | None  # the latest to start among those not running, retried or skipped
     succeeded: int
     failed: int  # interrupted runs too
     skipped: int  # missed slots too
@@ -166,8 +195,18 @@ class Retention(NamedTuple):
     finished_jobs: int = 100_000
 
 
+def risk(crashes: int, attempt: int, max_attempts: int) -> int:
+    """A job is fragile after a crash or on its last attempt, and a suspect if it may be what crashes."""
+    is_last = attempt >= max_attempts
+    if crashes >= 2 or (crashes and is_last):
+        return SUSPECT
+    return FRAGILE if crashes or is_last else ORDINARY
+
+
 def took(record: RunRecord | JobRecord) -> float | None:
     """None unless it ran to its end. An interrupted run's `finished_at` is only when that was noticed."""
-    if record.state not in ("succeeded", "failed") or not (record.started_at and record.finished_at):
+    if record.state not in ("succeeded", "failed", "retried"):
+        return None
+    if not (record.started_at and record.finished_at):
         return None
     return max(0.0, record.finished_at - record.started_at)

@@ -70,6 +70,7 @@ class Ticker(Runner):
 def main(store, mode, *names):
     logging.basicConfig(level=logging.INFO)
     caller = PeriodicCaller(Jobs, *(globals()[name] for name in names), store=store, workers=4)
+    caller.store.members.restart_grace = 0  # or PostgreSQL would rescue no one at first
     caller.on_error(lambda error: print(f"{type(error).__name__}: {error}"))
     caller.run() if mode == "daemon" else caller.work(drain=mode == "drain")
 

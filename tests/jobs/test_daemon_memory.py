@@ -215,7 +215,7 @@ def test_files_are_remembered_once_their_whole_chain_has_succeeded(store, up, tm
 
 
 def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(store, new_caller):
-    hold = Hold()
+    hold, begun = Hold(), []
 
     class Slow(Runner):
         @periodic("1000d")
@@ -224,7 +224,8 @@ def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(sto
             hold()
 
         def on_job(self, ctx):
-            if ctx.attempt == 1:
+            if not begun:
+                begun.append(True)
                 hold()
             return ctx.attempt
 
@@ -239,7 +240,7 @@ def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(sto
         second.tick()
     first.stop()
     assert [type(error) for error in second.errors] == [InterruptedRun]
-    assert (job.wait(0), [run.state for run in first.store.history.find()]) == (2, ["interrupted"])
+    assert (job.wait(0), [run.state for run in first.store.history.find()]) == (1, ["interrupted"] * 2)
 
 
 @pytest.mark.parametrize("stored", [True, False])

@@ -31,8 +31,7 @@ def bury(store):
 
             with psycopg.connect(store) as connection:
                 connection.execute(
-                    """UPDATE runner_store.procrastinate_workers
-                       SET last_heartbeat = now() - interval '1 hour' WHERE profile LIKE %s""",
+                    "UPDATE runner_store.members SET seen_at = seen_at - 3600 WHERE profile LIKE %s",
                     [f'%"pid": {program.pid},%'],
                 )
 

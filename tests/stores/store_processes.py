@@ -12,7 +12,7 @@ from runner.stores import open_store
 from runner.stores.records import *
 store = open_store(sys.argv[1])
 job = NewJob("a", "{}", 3)
-everything = Demand(frozenset("a"), None, 10, 10, True)
+everything = Demand(frozenset("a"), None, 10, 10)
 """
 
 

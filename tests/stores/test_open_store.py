@@ -83,7 +83,7 @@ def test_a_location_has_no_password(url):
 
 
 def test_a_missing_extra_names_the_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "procrastinate", None)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(UsageError, match=r"pip install 'runner-framework\[postgres\]'"):
         open_store("postgresql://127.0.0.1:1/db")
 

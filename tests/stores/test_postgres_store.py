@@ -8,7 +8,6 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-import procrastinate
 import psycopg
 import pytest
 from postgres_server import Relay, postgres_server, postgres_url  # noqa: F401
@@ -18,7 +17,7 @@ from store_processes import other_process, output_of
 from runner.errors import StoreError, StoreUnavailable, UsageError
 from runner.stores import open_store, wakeups
 from runner.stores.contract.support import add, claim, eventually, expect_wake, get, ids, job, slot
-from runner.stores.postgres import schema, server
+from runner.stores.postgres import server
 
 
 @pytest.fixture
@@ -55,16 +54,10 @@ def test_processes_that_create_the_schema_at_once_all_start(url):
         assert sorted(int(child.stdout.readline()) for child in children) == [1, 2, 3, 4]
 
 
-def test_it_keeps_clear_of_the_applications_tables_and_procrastinate(store, admin):
-    admin.execute(procrastinate.schema.SchemaManager.get_schema())
-    admin.execute("CREATE TABLE jobs (title text); LISTEN procrastinate_any_queue_v1")
-    job_id = add(store, "a", queue="long" * 100)
-    claim(store, store.members.join(""))
-    store.jobs.cancel(job_id)
-    admin.execute("NOTIFY procrastinate_any_queue_v1, 'the first'")
-    assert [each.payload for each in admin.notifies(stop_after=1)] == ["the first"]
-    for table in ("jobs", "procrastinate_jobs", "procrastinate_workers"):
-        assert admin.execute(f"SELECT count(*) FROM {table}").fetchall() == [(0,)]
+def test_it_keeps_clear_of_the_applications_tables(store, admin):
+    admin.execute("CREATE TABLE jobs (title text)")
+    add(store)
+    assert admin.execute("SELECT count(*) FROM jobs").fetchall() == [(0,)]
 
 
 def test_a_schema_that_was_made_for_it_needs_no_more_rights(url, admin, postgres):
@@ -80,21 +73,11 @@ def test_a_schema_that_was_made_for_it_needs_no_more_rights(url, admin, postgres
         admin.execute("DROP OWNED BY modest CASCADE; DROP ROLE modest")
 
 
-def test_both_schemas_migrate_forward_and_a_newer_one_is_refused(url, store, admin, monkeypatch, tmp_path):
-    job_id = add(store)
-    store.close()
-    theirs = tmp_path / "99.00.00_01_pre_colour.sql"
-    theirs.write_text("ALTER TABLE procrastinate_jobs ADD colour text -- with no newline")
-    released = schema.procrastinate_migrations()
-    monkeypatch.setattr(schema, "procrastinate_migrations", lambda: [*released, theirs])
-    monkeypatch.setattr(
-        schema, "MIGRATIONS", [*schema.MIGRATIONS, "UPDATE procrastinate_jobs SET colour = 'red'"]
-    )
-    assert get(store, job_id).state == "queued"
-    assert admin.execute("SELECT colour FROM runner_store.procrastinate_jobs").fetchall() == [("red",)]
-    monkeypatch.undo()
-    with pytest.raises(StoreError, match="newer runner or procrastinate"):
-        add(open_store(url))
+def test_a_newer_format_is_refused(url, store, admin):
+    store.migrate()
+    admin.execute("UPDATE runner_store.version SET runner = runner + 1")
+    with pytest.raises(StoreError, match="newer runner"):
+        add(store)
 
 
 def test_a_foreign_schema_is_refused(store, admin):
@@ -204,7 +187,7 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
         with store._database.write() as tx:
             print(tx.value("SHOW idle_in_transaction_session_timeout"))
             tx.lock_state()
-            tx.hold_peer(peer)
+            tx.hold_member(peer)
             {freeze}
             print()
             input()
@@ -227,7 +210,7 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
 
 def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):
     peer, job_id = store.members.join(""), add(store)
-    claimed, claim_jobs = threading.Event(), store.jobs._claim
+    claimed, claim_jobs = threading.Event(), store.jobs._claiming.claim
 
     def claim_and_linger(*arguments):
         batch = claim_jobs(*arguments)
@@ -235,7 +218,7 @@ def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):
         eventually(lambda: admin.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
         return batch
 
-    monkeypatch.setattr(store.jobs, "_claim", claim_and_linger)
+    monkeypatch.setattr(store.jobs._claiming, "claim", claim_and_linger)
     with ThreadPoolExecutor(1) as pool:
         given_up = pool.submit(claim, store, peer)
         assert claimed.wait(30)
@@ -248,7 +231,7 @@ def test_a_forked_child_has_connections_of_its_own(url):
         import threading, warnings
         warnings.simplefilter("ignore")
         def backend():
-            with store._database.read() as tx:
+            with store._database.write() as tx:
                 return tx.value("SELECT pg_backend_pid()")
         heard, before = threading.Event(), backend()
         store.listen(lambda topic: heard.set())

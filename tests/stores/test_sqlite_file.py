@@ -171,7 +171,7 @@ def test_the_sample_of_version_1_opens_and_equals_a_fresh_store(path):
     assert (get(store, 1).result, get(store, 2).error) == ("42", "boom")
     assert get(store, 2).arguments == '{"n":2}'
     assert (store.schedules.slots({}), store.notes.get("control")) == ({"a": 200}, {"pause": "a"})
-    assert [each.state for each in store.history.find()] == ["interrupted", "succeeded"]
+    assert [each.state for each in store.history.find()] == ["interrupted", "interrupted", "succeeded"]
     fresh = open_store(path.with_name("fresh.db"))
     add(fresh)
     tables = "SELECT name, sql FROM sqlite_master ORDER BY name"

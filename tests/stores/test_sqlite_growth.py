@@ -46,7 +46,7 @@ QUESTIONS = {
     "failures": lambda store, peer: store.history.find(state="failed"),
     "chain": lambda store, peer: store.history.chain("5"),
     "summaries": lambda store, peer: store.history.summaries(),
-    "interrupted": lambda store, peer: store.history.take_interrupted(["a"]),
+    "interrupted": lambda store, peer: store.history.take_unreported(peer, ["a"]),
 }
 
 

@@ -43,11 +43,12 @@ class TestPostgres(StoreContract):
     @pytest.fixture
     def store(self, url, admin):
         store = open_store(url)
+        store.migrate()
         store.members.restart_grace = 0
         yield store
         store.close()
 
     @pytest.fixture
     def kill(self, admin):
-        silence = "UPDATE runner_store.procrastinate_workers SET last_heartbeat = now() - '31s'::interval"
+        silence = "UPDATE runner_store.members SET seen_at = seen_at - 31"
         return lambda peer: admin.execute(f"{silence} WHERE id = %s", [peer])

@@ -150,14 +150,16 @@ def plant(fault):
     from runner.stores.sql import outcomes, schedules
 
     def abandon_as(state):
-        return lambda self, crashed: self.end([Outcome(id, row[1], state) for id, row in self._held.items()])
+        return lambda tx, member, crashed: outcomes.end(
+            tx, member, [Outcome(*held, state) for held in outcomes._held(tx, member)]
+        )
 
     if fault == "lost-jobs":
-        outcomes.Claims.abandon = abandon_as("succeeded")
+        outcomes.abandon = abandon_as("succeeded")
     elif fault == "free-attempts":
-        outcomes.Claims.abandon = abandon_as("released")
+        outcomes.abandon = abandon_as("released")
     elif fault == "double-slots":
-        schedules._taken = lambda run, newest: False
+        schedules._taken = lambda *_: False
 
 
 def main(role):

@@ -7,10 +7,15 @@ empty store; and `kill`, a function that makes the store see a member as dead, w
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("jobs", "claims", "members", "slots", "history"))
+    *(
+        f"{__name__}.{name}"
+        for name in ("jobs", "claims", "members", "slots", "history", "attempts", "demands")
+    )
 )
 
+from runner.stores.contract.attempts import AttemptTests  # noqa: E402
 from runner.stores.contract.claims import ClaimTests  # noqa: E402
+from runner.stores.contract.demands import DemandTests  # noqa: E402
 from runner.stores.contract.history import HistoryTests  # noqa: E402
 from runner.stores.contract.jobs import JobTests  # noqa: E402
 from runner.stores.contract.members import MemberTests  # noqa: E402
@@ -19,5 +24,5 @@ from runner.stores.contract.slots import SlotTests  # noqa: E402
 __all__ = ["StoreContract"]
 
 
-class StoreContract(JobTests, ClaimTests, MemberTests, SlotTests, HistoryTests):
+class StoreContract(JobTests, ClaimTests, DemandTests, AttemptTests, MemberTests, SlotTests, HistoryTests):
     """Every test of the `Store` protocol."""

@@ -129,7 +129,7 @@ class ClaimTests:
         states = [(get(store, job_id).state, get(store, job_id).attempts) for job_id in (done, known, lost)]
         assert states == [("succeeded", 1), ("running", 1), ("queued", 0)]
 
-    @pytest.mark.parametrize("outcome", ["succeeded", "failed", "retry", "released"])
+    @pytest.mark.parametrize("outcome", ["succeeded", "failed", "retry", "released", "interrupted"])
     def test_cancelling_a_running_job(self, store: Store, outcome: str) -> None:
         member, job_id = store.members.join(""), add(store)
         (held,) = claim(store, member)
@@ -151,7 +151,7 @@ class ClaimTests:
         member = store.members.join("")
         first, _ = add(store, max_attempts=1), add(store, max_attempts=1)
         batch = store.jobs.exchange(member, [], demand(free=1))
-        assert (ids(batch.claims), batch.next_in) == ([first], 0)
+        assert (ids(batch.claims), batch.next_in, batch.held_back) == ([first], None, True)
 
     def test_workers_side_by_side_take_each_job_once(self, store: Store) -> None:
         store.jobs.add_many(job("abc"[n % 3]) for n in range(400))

@@ -22,7 +22,7 @@ from runner.stores.contract.support import (
     together,
 )
 from runner.stores.protocol import Store
-from runner.stores.records import Batch, Outcome
+from runner.stores.records import Orphans, Outcome
 
 
 class MemberTests:
@@ -57,11 +57,23 @@ class MemberTests:
         assert [each.state for each in jobs] == ["queued", "failed", "cancelled", "running"]
         assert [each.crashes for each in jobs] == [1, 1, 1, 0] and jobs[1].error
         assert [(held.id, held.attempt, held.crashes) for held in claim(store, alive)] == [(again, 2, 1)]
-        assert {each.id: each.state for each in store.history.find()} == {
+        assert {each.id: each.state for each in store.history.find() if not each.job_id} == {
             "cut": "interrupted",
             "going": "running",
         }
         assert store.members.lease(alive, ["loop"]) == {"loop"}
+
+    def test_orphans_are_known_before_any_rescue(self, store: Store, kill: Kill) -> None:
+        dead, alive = store.members.join(""), store.members.join("")
+        lost, _ = add(store), add(store)
+        for member in (dead, alive):
+            claim(store, member, 1)
+            store.history.record(member, [run(f"run {member}")])
+        assert store.members.orphans() == Orphans(frozenset(), frozenset())
+        kill(dead)
+        assert store.members.orphans() == Orphans(frozenset([lost]), frozenset([f"run {dead}"]))
+        store.members.rescue()
+        assert store.members.orphans() == Orphans(frozenset(), frozenset())
 
     def test_a_member_given_up_for_dead_is_fenced(self, store: Store, kill: Kill) -> None:
         member, job_id = store.members.join(""), add(store)
@@ -86,8 +98,8 @@ class MemberTests:
         store.history.record(member, [run("cut")])
         store.members.leave(member)
         left = get(store, job_id)
-        assert (left.state, left.attempts, left.crashes) == ("queued", 1, 0)
-        assert store.history.find()[0].state == "interrupted"
+        assert (left.state, left.attempts, left.crashes) == ("queued", 0, 0)
+        assert [each.state for each in store.history.find()] == ["interrupted"] * 2
 
     def test_a_job_that_kills_workers_comes_to_run_alone(self, store: Store, kill: Kill) -> None:
         killer, bystander = add(store), add(store)
@@ -99,17 +111,7 @@ class MemberTests:
             store.members.rescue()
         assert claimed == [[killer, bystander], [killer, bystander], [killer]]
         assert get(store, killer).state == "failed"
-        member = store.members.join("")
-        assert store.jobs.exchange(member, [], demand(idle=False)) == Batch([], 0)
-        assert ids(claim(store, member)) == [bystander]
-
-    def test_an_interrupted_run_is_taken_once(self, store: Store) -> None:
-        member = store.members.join("")
-        store.history.record(member, [run("one"), run("other", handler="b"), run("fine", "succeeded")])
-        store.members.leave(member)
-        taken = together(3, lambda _: ids(store.history.take_interrupted(["a"])))
-        assert sorted(taken) == [[], [], ["one"]]
-        assert ids(store.history.take_interrupted(["a", "b"])) == ["other"]
+        assert ids(claim(store, store.members.join(""))) == [bystander]
 
     def test_a_lease_has_one_holder(self, store: Store) -> None:
         one, other = store.members.join(""), store.members.join("")

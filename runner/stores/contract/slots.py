@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from runner.stores.contract.support import (
     run,
     slot,
@@ -58,6 +60,26 @@ class SlotTests:
         assert store.schedules.fire(other, [slot("allowed", 400, "allow")]) == ["recorded"]
         store.history.record(one, [run("step", "succeeded", handler="b", origin="a")])
         assert store.schedules.fire(other, [slot("free", 500, "queue")]) == ["recorded"]
+
+    def test_only_rivals_count_for_overlap(self, store: Store) -> None:
+        one, other, third = (store.members.join("") for _ in range(3))
+        store.history.record(one, [run("going")])
+        asked = [slot(str(n), 200 + n)._replace(rivals=each) for n, each in enumerate([[], [third], [one]])]
+        assert store.schedules.fire(other, asked) == ["recorded", "recorded", "skipped"]
+
+    def test_after_a_step_back_each_slot_fires_once_more(self, store: Store) -> None:
+        one, other = store.members.join(""), store.members.join("")
+        store.schedules.slots({"a": 8000})
+
+        def fire(member: int, at: float, stepped_back: float | None = 8000, **more: Any) -> str:
+            asked = slot(f"{member} {at}", at, "allow", **more)._replace(stepped_back=stepped_back)
+            return store.schedules.fire(member, [asked])[0]
+
+        assert [fire(one, 800, None), fire(one, 800, 7999), fire(one, 7940)] == ["taken"] * 3
+        assert [fire(one, 800), fire(other, 800), fire(one, 800)] == ["recorded", "taken", "recorded"]
+        assert [fire(other, 801), fire(one, 801), fire(one, 1000)] == ["recorded", "taken", "recorded"]
+        assert fire(other, 802, started_at=1000) == "taken"  # it is only late
+        assert len(store.history.find()) == 3
 
     def test_a_slot_without_a_key_moves_none(self, store: Store) -> None:
         pokes = [slot(name, 100, key=None, scheduled_at=None) for name in ("one", "two")]

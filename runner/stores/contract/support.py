@@ -34,7 +34,7 @@ def get(store: Store, job_id: int) -> JobRecord:
 
 
 def demand(limit: int = 100, **changes: Any) -> Demand:
-    return Demand(frozenset("abc"), None, limit, limit, True)._replace(**changes)
+    return Demand(frozenset("abc"), None, limit, limit)._replace(**changes)
 
 
 def claim(store: Store, member: int, limit: int = 100, **changes: Any) -> list[Claim]:

@@ -1,4 +1,4 @@
-"""The store on PostgreSQL, built on procrastinate's schema."""
+"""The store on PostgreSQL."""
 
 from runner.stores.postgres.store import PostgresStore
 

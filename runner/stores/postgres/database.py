@@ -5,21 +5,39 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 import psycopg
 
 from runner.errors import StoreUnavailable, UsageError
-from runner.stores.postgres import schema
-from runner.stores.postgres.server import PATIENCE, SCHEMA, Connection, Server, Silence
-from runner.stores.postgres.transaction import PostgresTransaction
+from runner.stores.postgres import migration
+from runner.stores.postgres.schema import SCHEMA
+from runner.stores.postgres.server import PATIENCE, Connection, Server, Silence
+from runner.stores.postgres.transaction import NOW, PostgresTransaction
 from runner.stores.sql.database import Database, Row, Transaction
 
 _MOST_CONNECTIONS = 8
 _READING = 20.0  # seconds for a statement that may count or sort millions of rows
 _FAULTS = (psycopg.Error, UnicodeEncodeError)
-_IDENTITY = f"SELECT current_database()::text, to_regclass('{SCHEMA}.procrastinate_jobs')::oid::bigint"
+_IDENTITY = f"SELECT current_database()::text, to_regclass('{SCHEMA}.jobs')::oid::bigint"
+# A queue's size swings too fast for statistics, and every statement here has an index meant for it.
+_PLANS = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_sort", "jit")
+_SETTINGS = f"""
+    SET LOCAL search_path = {SCHEMA};
+    SET LOCAL idle_in_transaction_session_timeout = '10s';
+    SET LOCAL extra_float_digits = 3;
+    SET LOCAL max_parallel_workers_per_gather = 0;
+    {"; ".join(f"SET LOCAL {name} = off" for name in _PLANS)}"""
+_BEGIN_READING = f"""
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS};
+    SET LOCAL statement_timeout = '{_READING:g}s';
+    SELECT {NOW}"""
+_BEGIN_WRITING = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS};
+    SET LOCAL statement_timeout = '{PATIENCE:g}s';
+    SELECT {NOW}, CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 
 
 class _Pool:
@@ -54,26 +72,38 @@ class PostgresDatabase(Database):
         return self._pool
 
     def read(self) -> AbstractContextManager[Transaction]:
-        # The clock is read in a transaction of its own, as the isolation level must come before any query.
-        begin = f"""BEGIN; COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-                    SET LOCAL statement_timeout = '{_READING:g}s'"""
-        return self._transaction(begin, _READING)
+        return self._transaction(writing=False)
 
     def write(self) -> AbstractContextManager[Transaction]:
-        return self._transaction("BEGIN", PATIENCE)
+        return self._transaction(writing=True)
+
+    def migrate(self) -> bool:
+        with self._apart() as connection:
+            return migration.migrate(connection, self.location)
+
+    def exists(self) -> bool:
+        with self._apart() as connection:
+            return bool(migration.format_of(connection, self.location))
 
     @contextmanager
-    def _transaction(self, begin: str, patience: float) -> Iterator[Transaction]:
+    def _apart(self) -> Iterator[Connection]:
+        try:
+            with closing(self._server.connect()) as connection:
+                yield connection
+        except _FAULTS as error:
+            raise self._server.translate(error) from None
+
+    @contextmanager
+    def _transaction(self, writing: bool) -> Iterator[Transaction]:
         pool = self._own_pool()
         if not pool.places.acquire(timeout=PATIENCE):
             raise StoreUnavailable(f"The store {self.location} is unavailable: every connection is waiting.")
         try:
-            connection, tx = self._begin(pool, begin)
+            connection, tx = self._begin(pool, writing)
             try:
-                connection.patience += patience - PATIENCE
+                connection.patience += 0 if writing else _READING - PATIENCE
                 yield tx
-                notify = "".join(f"NOTIFY {schema.CHANNEL}, '{topic}'; " for topic in tx.topics)
-                connection.execute(f"{notify}COMMIT".encode(), prepare=False)
+                connection.execute(f"{tx.notifications()}COMMIT".encode())
             except BaseException:
                 connection.close()  # which rolls back, without waiting for a server that may be silent
                 raise
@@ -84,15 +114,16 @@ class PostgresDatabase(Database):
         finally:
             pool.places.release()
 
-    def _begin(self, pool: _Pool, statements: str) -> tuple[Connection, PostgresTransaction]:
+    def _begin(self, pool: _Pool, writing: bool) -> tuple[Connection, PostgresTransaction]:
         while True:
             reused = pool.take()
             connection = reused or self._server.connect()
             try:
                 if not reused:
-                    schema.ensure(connection, self.location)
+                    prepare = migration.migrate if writing else migration.require_current
+                    prepare(connection, self.location)
                 tx = PostgresTransaction(connection)
-                tx.begin(statements)
+                tx.begin(_BEGIN_WRITING if writing else _BEGIN_READING)
                 return connection, tx
             except BaseException as error:
                 connection.close()
@@ -119,8 +150,10 @@ class PostgresDatabase(Database):
             search_path = tx.value("SELECT current_setting('search_path')")
             self._check_same_database(tx)
             with connection.transaction():
-                tx.begin(f"SET LOCAL search_path = {SCHEMA}")
+                tx.begin(f"SET LOCAL search_path = {SCHEMA}; SELECT {NOW}")
                 yield tx
+                if tx.topics:
+                    tx.run(tx.notifications())
                 tx.run("SELECT set_config('search_path', ?, true)", search_path)
         except _FAULTS as error:
             raise self._server.translate(error) from None
@@ -128,7 +161,7 @@ class PostgresDatabase(Database):
     def _check_same_database(self, theirs: Transaction) -> None:
         if self._identity is not None and theirs.rows(_IDENTITY) == [self._identity]:
             return
-        with self.read() as ours:
+        with self.write() as ours:
             (self._identity,) = ours.rows(_IDENTITY)
         # Reading a catalog table makes the application's session notice a schema that is brand new.
         theirs.rows("SELECT 1 FROM pg_catalog.pg_am LIMIT 1")

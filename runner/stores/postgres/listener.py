@@ -1,4 +1,7 @@
-"""Hears the server's notifications on a connection of its own, and gets it back when it is lost."""
+"""Hears the server's notifications on a connection of its own, and gets it back when it is lost.
+
+Behind a pooler it polls: LISTEN would stay on a server connection that others go on to use.
+"""
 
 from __future__ import annotations
 
@@ -17,18 +20,26 @@ from runner.stores.records import Topic
 from runner.stores.wakeups import TOPICS
 
 _RECONNECT = 0.5
+#: Seconds between wake-ups behind a pooler.
+POLL = 1.0
 
 
 class Notifications:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._connection: Connection | None = None
+        self._is_pooled = False
         with suppress(StoreUnavailable, psycopg.Error):  # `receive` keeps trying
             self._connect()
         self._bell, self._push = socket.socketpair()
 
     def _connect(self) -> None:
         connection = self._server.connect()
+        # A pooler makes up the process id that it gives a new client.
+        if connection.execute("SELECT pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]:
+            self._is_pooled = True
+            connection.close()
+            return
         connection.add_notify_handler(lambda _: None)  # or psycopg would hoard those that it meets
         connection.execute(f"LISTEN {CHANNEL}".encode())
         self._connection = connection
@@ -46,9 +57,8 @@ class Notifications:
             selector.register(self._bell, selectors.EVENT_READ)
             if connection:
                 selector.register(connection.fileno(), selectors.EVENT_READ)
-            ready = [
-                key.fileobj for key, _ in selector.select(wakeups.SPARE_WAKE if connection else _RECONNECT)
-            ]
+            wait = wakeups.SPARE_WAKE if connection else POLL if self._is_pooled else _RECONNECT
+            ready = [key.fileobj for key, _ in selector.select(wait)]
         if self._bell in ready:
             return ()
         if connection and ready:
@@ -59,7 +69,7 @@ class Notifications:
             return [topic for topic in TOPICS if topic in heard]
         if connection:
             connection.execute("SELECT 1")  # a connection can die without a sound
-        else:
+        elif not self._is_pooled:
             self._connect()
         return TOPICS
 

@@ -1,46 +1,94 @@
-"""What the queue does in its own way on PostgreSQL, where workers claim side by side.
-
-procrastinate's own fetch and finish functions take one job at a time, cannot leave out handlers
-that a worker lacks, and let a worker finish a job that it has lost.
-"""
+"""What the queue does in its own way on PostgreSQL, where workers claim side by side."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from itertools import chain
+from typing import Any
 
+from runner.stores.records import Claim
+from runner.stores.sql.claiming import BEST_FIRST, LARGE_ARGUMENTS, Claiming, Group
 from runner.stores.sql.database import Row, Transaction
-from runner.stores.sql.jobs import CLAIM_COLUMNS, Route, SqlJobs
+from runner.stores.sql.jobs import SqlJobs
 from runner.stores.sql.listing import DUE
 
-_LOCK_BEST = f"ORDER BY {DUE.order} LIMIT ? FOR UPDATE SKIP LOCKED"
-_IN_LANE = (
-    f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE {DUE.condition} AND queue = ? AND handler = ? {_LOCK_BEST}"
-)
-# Locking the best of every route would hide jobs from other workers, so the routes only nominate.
-_NOMINATE = f"""
-    SELECT id FROM unnest(?::text[], ?::text[]) AS route (queue, handler), LATERAL (
-        SELECT id, priority FROM jobs WHERE {DUE.condition}
-        AND queue = route.queue AND handler = route.handler
-        ORDER BY {DUE.order} LIMIT ?) AS best
-    ORDER BY {DUE.order} LIMIT ?"""
-_AMONG = f"SELECT {CLAIM_COLUMNS} FROM jobs WHERE id = ANY(?) AND ({DUE.condition}) IS TRUE {_LOCK_BEST}"
+_LOCK_CLAIMS = f"""
+    SELECT id, handler, CASE WHEN octet_length(arguments) > {LARGE_ARGUMENTS} THEN '' ELSE arguments END
+        AS arguments, queue, priority, attempts + 1 AS attempt, max_attempts, crashes
+    FROM jobs WHERE {{}} {BEST_FIRST} LIMIT ? FOR UPDATE SKIP LOCKED"""
+_IN_GROUP = _LOCK_CLAIMS.format(f"{DUE.condition} AND route = ? AND risk = ?")
+_AMONG = _LOCK_CLAIMS.format(f"id = ANY(?) AND ({DUE.condition}) IS TRUE")
+_PLACES = f"""
+    SELECT number, priority, id
+    FROM unnest(?::int[], ?::bigint[], ?::smallint[], ?::int[]) AS wanted (number, route, risk, depth),
+    LATERAL (SELECT priority, id FROM jobs WHERE {DUE.condition} AND route = wanted.route
+             AND risk = wanted.risk {BEST_FIRST} LIMIT depth) AS best"""
+# `octet_length` reads no text.
+_LARGE = """
+    SELECT id, arguments FROM (
+        SELECT id, arguments, sum(octet_length(arguments)) OVER (ORDER BY place) - octet_length(arguments)
+            AS before
+        FROM unnest(?::bigint[]) WITH ORDINALITY AS chosen (id, place) JOIN jobs USING (id)) AS sized
+    WHERE before <= ?"""
 
 
 class PostgresQueue(SqlJobs):
-    def _best(self, tx: Transaction, among: Sequence[Route], limit: int) -> list[Row]:
-        if len(among) == 1:
-            return tx.rows(_IN_LANE, *among[0], limit)
-        queues, handlers = map(list, zip(*among, strict=True))
-        depth = 2 * limit
-        while True:
-            nominees = [job_id for (job_id,) in tx.rows(_NOMINATE, queues, handlers, depth, depth)]
-            rows = tx.rows(_AMONG, tx.array(nominees), limit)
-            if len(rows) == limit or len(nominees) < depth:
-                return rows
-            depth *= 4  # other workers are claiming those
-
     def _delete_all(self, tx: Transaction, condition: str, parameters: list[object]) -> int:
         """In steps, each of which fits in the statement timeout."""
         pages = tx.pages(f"SELECT id FROM jobs WHERE {condition} FOR UPDATE", *parameters, size=2000)
         delete = "DELETE FROM jobs WHERE id = ANY(?)"
         return sum(tx.run(delete, tx.array([job_id for (job_id,) in page])) for page in pages)
+
+
+class PostgresClaiming(Claiming):
+    def best(self, tx: Transaction, groups: Sequence[Group], limit: int) -> list[Claim]:
+        if len(groups) == 1:
+            return _claims(tx, _IN_GROUP, *groups[0].key, min(limit, groups[0].most))
+        # Locking the best of every group would hide jobs from other workers, so the groups only nominate.
+        count = limit + 10
+        while True:
+            nominees = _nominate(tx, groups, count)
+            claims = _claims(tx, _AMONG, tx.array(nominees), limit)
+            if len(claims) == limit or len(nominees) < count:
+                return claims
+            count *= 3  # other workers are claiming those
+
+    def large_arguments(self, tx: Transaction, ids: Sequence[int], max_bytes: int) -> dict[int, str]:
+        return dict(tx.rows(_LARGE, tx.array(ids), max(0, max_bytes)))
+
+
+def _nominate(tx: Transaction, groups: Sequence[Group], count: int) -> list[int]:
+    """The ids of the best `count` jobs. Each group gives a share, and more while it is still ahead."""
+    places: dict[int, list[Row]] = {}
+    numbers, depth = list(range(len(groups))), count // len(groups) + 2
+    while True:
+        wanted = [(number, *groups[number].key, min(depth, groups[number].most)) for number in numbers]
+        places |= {number: [] for number in numbers}
+        columns = _columns(
+            tx, _PLACES, ("number", "priority", "id"), *map(tx.array, zip(*wanted, strict=True))
+        )
+        for number, priority, job_id in zip(*columns, strict=True):
+            places[number].append((-priority, job_id))
+        best = sorted(chain.from_iterable(places.values()))[:count]
+        numbers = [
+            number
+            for number in numbers
+            if len(places[number]) == depth < groups[number].most
+            and (len(best) < count or max(places[number]) < best[-1])
+        ]
+        if not numbers:
+            return [job_id for _, job_id in best]
+        depth = min(count, max(3 * depth, count // len(numbers)))  # at `count`, none is still ahead
+
+
+def _claims(tx: Transaction, query: str, *parameters: object) -> list[Claim]:
+    new = tuple.__new__  # a third of the cost of `Claim(*row)`, once for every job
+    return [new(Claim, row) for row in zip(*_columns(tx, query, Claim._fields, *parameters), strict=True)]
+
+
+def _columns(tx: Transaction, query: str, names: Sequence[str], *parameters: object) -> list[list[Any]]:
+    """A query's columns. One JSON value is far cheaper for the driver than a value for each cell."""
+    arrays = ", ".join(f"array_agg({name})" for name in names)
+    text = tx.value(f"SELECT json_build_array({arrays})::text FROM ({query}) AS found", *parameters)
+    return [column or [] for column in json.loads(text)]

@@ -15,7 +15,6 @@ from psycopg.conninfo import conninfo_to_dict
 from runner.errors import RunnerError, StoreError, StoreUnavailable, UsageError
 from runner.stores.sql.database import Conflict, Row
 
-SCHEMA = "runner_store"
 #: Seconds that a statement may take, unless it is a read or a migration.
 PATIENCE = 5.0
 
@@ -27,17 +26,6 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "10000",
 }
-_SESSION = f"""
-    SET search_path = {SCHEMA};
-    SET idle_in_transaction_session_timeout = '10s';
-    SET statement_timeout = '{PATIENCE:g}s';
-    SET tcp_keepalives_idle = 30;
-    SET extra_float_digits = 3;
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    -- A queue's size swings too fast for statistics, and every statement here has an index meant for it.
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
-    SET enable_mergejoin = off; SET jit = off; SET max_parallel_workers_per_gather = 0"""
 
 # libpq gives no code for a failure to connect.
 _REFUSED = re.compile("authentication|password|does not exist|pg_hba|permission denied for|invalid .* value")
@@ -79,14 +67,14 @@ class Server:
         self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
 
     def connect(self) -> Connection:
+        """Nothing may be set or prepared on it for longer than a transaction: a pooler may share it."""
         settings: dict[str, Any] = _CONNECTION_DEFAULTS | self._settings | {"client_encoding": "utf8"}
         try:
-            connection = Connection.connect(autocommit=True, **settings)
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **settings)
         except psycopg.Error as error:
             reason = _one_line(error)
         else:
             _connections.add(connection)
-            connection.execute(_SESSION)
             return connection
         # Raised out here because the driver's error carries the connection's settings.
         if _REFUSED.search(reason):

@@ -1,15 +1,17 @@
-"""Puts the shared logic together with procrastinate's workers, heartbeats and notifications."""
+"""Puts the shared logic together with PostgreSQL's connections, heartbeats and notifications."""
 
 from __future__ import annotations
 
 from functools import partial
+from time import monotonic
 
-import psycopg
-
+from runner.errors import StoreError
 from runner.stores.postgres.database import PostgresDatabase
 from runner.stores.postgres.listener import Notifications
-from runner.stores.postgres.queue import PostgresQueue
-from runner.stores.postgres.server import SCHEMA, Server
+from runner.stores.postgres.queue import PostgresClaiming, PostgresQueue
+from runner.stores.postgres.schema import SCHEMA
+from runner.stores.postgres.server import Server
+from runner.stores.postgres.transaction import NOW
 from runner.stores.sql.database import Transaction
 from runner.stores.sql.members import SqlMembers
 from runner.stores.sql.store import SqlStore
@@ -27,48 +29,63 @@ _END_FROZEN_SESSIONS = f"""
         AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND EXISTS (SELECT 1 FROM pg_locks JOIN pg_class ON pg_class.oid = relation
                     WHERE pg_locks.pid = session.pid AND relnamespace = '{SCHEMA}'::regnamespace)"""
+_SERVER = "SELECT pg_is_in_recovery(), extract(epoch FROM pg_postmaster_start_time())::float8"
 
 
 class PostgresMembers(SqlMembers):
     #: Seconds of silence after which a member is dead.
     dead_after = 30.0
-    #: Seconds after the server starts in which no one is rescued: live peers could not be heard either.
-    restart_grace = 10.0
+    #: Seconds for which this process must have been in touch with the server before it gives anyone up.
+    #: After an outage every member looks dead, and the live ones need time to come back.
+    restart_grace = 15.0
+
+    def __init__(self, database: PostgresDatabase) -> None:
+        super().__init__(database)
+        #: When the present spell of contact began, and when it was last confirmed.
+        self._contact: tuple[float, float] | None = None
 
     def _register(self, tx: Transaction) -> int:
-        return int(tx.value("SELECT worker_id FROM procrastinate_register_worker_v1()"))
+        return int(tx.value("INSERT INTO members (seen_at) VALUES (?) RETURNING id", tx.now))
 
     def _touch(self, tx: Transaction, member: int) -> None:
-        tx.run("SELECT procrastinate_update_heartbeat_v1(?)", member)
+        tx.run(f"UPDATE members SET seen_at = {NOW} WHERE id = ?", member)
 
     def _unregister(self, tx: Transaction, member: int) -> None:
-        tx.run("SELECT procrastinate_unregister_worker_v1(?)", member)
+        tx.run("DELETE FROM members WHERE id = ?", member)
 
     def _alive(self, member: int, silent_for: float) -> bool:
         return silent_for < self.dead_after
 
-    def _suspects(self, tx: Transaction) -> list[int]:
+    def rescue(self) -> int:
+        before = self._contact
+        try:
+            return super().rescue()
+        except StoreError:
+            if self._contact is before:  # it did not get as far as the server
+                self._contact = None
+            raise
+
+    def _overdue(self, tx: Transaction) -> list[int]:
         tx.run(_END_FROZEN_SESSIONS, self.dead_after / 2)
-        suspects = super()._suspects(tx)
-        started = "SELECT extract(epoch FROM pg_postmaster_start_time())::float8"
-        return suspects if suspects and tx.now - tx.value(started) >= self.restart_grace else []
+        ((is_standby, started_at),) = tx.rows(_SERVER)
+        if is_standby:  # it answers us, but takes no one's heartbeat
+            self._contact = None
+            return []
+        now = monotonic()
+        since, last = self._contact or (now, now)
+        if now - last > self.restart_grace:
+            since = now
+        self._contact = (since, now)
+        return super()._overdue(tx) if min(now - since, tx.now - started_at) >= self.restart_grace else []
 
 
 class PostgresStore(SqlStore):
     def __init__(self, url: str) -> None:
-        server = self._server = Server(url)
-        database = PostgresDatabase(server)
-        super().__init__(
-            database,
-            PostgresQueue(database),
-            PostgresMembers(database),
-            Listeners(partial(Notifications, server)),
-        )
+        server = Server(url)
+        database = self._postgres = PostgresDatabase(server)
+        jobs = PostgresQueue(database, PostgresClaiming())
+        super().__init__(database, jobs, PostgresMembers(database), Listeners(partial(Notifications, server)))
 
     def exists(self) -> bool:
-        """Whether the database has the schema yet. Asking does not create it."""
-        try:
-            with self._server.connect() as connection:
-                return connection.execute(f"SELECT to_regclass('{SCHEMA}.version')").fetchall() != [(None,)]
-        except psycopg.Error as error:
-            raise self._server.translate(error) from None
+        """Whether the database has a store yet, of any format. Asking does not create it."""
+        return self._postgres.exists()

@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
-from runner.stores.postgres.schema import LOCK_SPACE
+from runner.stores.postgres.schema import CHANNEL, LOCK_SPACE
 from runner.stores.sql.database import Columns, Row, Transaction
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
@@ -26,17 +26,25 @@ def _numbered(sql: str) -> bytes:
 
 
 class PostgresTransaction(Transaction):
+    route = ("route",)
+    seeks_past_rows = True
+
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
         self.topics = set()
 
     def begin(self, statements: str) -> None:
-        """Run the opening statements and read the server's clock, in one round trip."""
-        self._cursor.execute(f"SELECT {NOW}; {statements}".encode(), prepare=False)
+        """Run the opening statements, of which the last reads the server's clock, in one round trip."""
+        self._cursor.execute(statements.encode(), prepare=False)
+        while self._cursor.nextset():
+            pass
         self.now = self._cursor.fetchall()[0][0]
 
+    def notifications(self) -> str:
+        return "".join(f"NOTIFY {CHANNEL}, '{topic}'; " for topic in self.topics)
+
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        return self._cursor.execute(_numbered(sql), parameters).fetchall()
+        return self._cursor.execute(_numbered(sql), parameters, prepare=False).fetchall()
 
     def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
         self._cursor.execute(
@@ -47,7 +55,7 @@ class PostgresTransaction(Transaction):
         self._cursor.execute("CLOSE pages", prepare=False)
 
     def run(self, sql: str, *parameters: object) -> int:
-        return self._cursor.execute(_numbered(sql), parameters).rowcount
+        return self._cursor.execute(_numbered(sql), parameters, prepare=False).rowcount
 
     def run_each(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) == 1:  # a pipeline would cost more than it saves

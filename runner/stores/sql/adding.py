@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from runner.stores.records import JobRecord, NewJob
+from runner.stores.records import FRAGILE, ORDINARY, JobRecord, NewJob, risk
 from runner.stores.sql.database import Columns, Row, Transaction
 from runner.stores.sql.listing import SELECT_JOBS, to_job
-from runner.stores.sql.outcomes import CUT_OFF
+from runner.stores.sql.outcomes import CUT_OFF, due_time
 from runner.stores.sql.text import pack, pack_all
 
 INSERT_JOB = """
-    INSERT INTO jobs (handler, max_attempts, queue, priority, enqueued_at, run_at, waiting,
+    INSERT INTO jobs (handler, max_attempts, queue, priority, enqueued_at, due_at, delayed, risk,
                       arguments, key, label)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
-ARGUMENTS_AT = 7
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+ARGUMENTS_AT = 8
 _SKIP_KEYS_IN_USE = "ON CONFLICT DO NOTHING"
 _INSERT_UNLESS_KEY_IN_USE = f"{INSERT_JOB} {_SKIP_KEYS_IN_USE}"
 _WITH_KEY = f"""{SELECT_JOBS}
-    WHERE handler = ? AND digest(key) = digest(?) AND key IS NOT NULL AND finished_at IS NULL"""
+    WHERE digest(handler) = digest(?) AND digest(key) = digest(?)
+    AND key IS NOT NULL AND finished_at IS NULL"""
 _CHUNK_JOBS = 2000
 _CHUNK_CHARACTERS = 1 << 20
 
@@ -29,14 +30,15 @@ AnyJob = TypeVar("AnyJob", NewJob, JobRecord)
 def job_row(job: NewJob, now: float) -> Row:
     """The parameters of `INSERT_JOB`."""
     handler, arguments, max_attempts, queue, priority, delay, at, key, label = job
-    run_at = now + delay if at is None else at
+    due_at = now if at is None and not delay else due_time(now, delay, at)
+    place = (due_at, 1 if due_at > now else 0, ORDINARY if max_attempts > 1 else FRAGILE)
     texts = (pack(arguments), key and pack(key), label and pack(label))
-    return (handler, max_attempts, queue, priority, now, run_at, 1 if run_at > now else 0, *texts)
+    return (handler, max_attempts, queue, priority, now, *place, *texts)
 
 
 def queued(job_id: int, job: NewJob, now: float) -> JobRecord:
     """The record of a job that has just been inserted."""
-    run_at = now + job.delay if job.at is None else job.at
+    run_at = now if job.at is None and not job.delay else due_time(now, job.delay, job.at)
     return JobRecord._make((job_id, *job[:5], *job[7:], "queued", 0, 0, None, None, now, run_at, None, None))
 
 
@@ -69,8 +71,9 @@ def add_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
     now = tx.now
     columns: dict[str, Sequence[Any]] = dict(zip(NewJob._fields, chunk, strict=True))
     times = zip(columns.pop("delay"), columns.pop("at"), strict=True)
-    columns["run_at"] = [now + delay if at is None else at for delay, at in times]
-    columns["waiting"] = [1 if run_at > now else 0 for run_at in columns["run_at"]]
+    columns["due_at"] = [now if at is None and not delay else due_time(now, delay, at) for delay, at in times]
+    columns["delayed"] = [1 if due_at > now else 0 for due_at in columns["due_at"]]
+    columns["risk"] = [ORDINARY if most > 1 else FRAGILE for most in columns["max_attempts"]]
     columns["enqueued_at"] = [now] * len(chunk[0])
     return _insert(tx, columns)
 
@@ -80,8 +83,9 @@ def restore_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
     jobs = [_as_restored(JobRecord._make(row), tx.now) for row in zip(*chunk, strict=True)]
     columns: dict[str, Sequence[Any]] = dict(zip(JobRecord._fields, zip(*jobs, strict=True), strict=True))
     del columns["id"]
-    columns["state"] = ["todo" if job.state == "queued" else job.state for job in jobs]
-    columns["waiting"] = [int(job.state == "queued" and job.run_at > tx.now) for job in jobs]
+    columns["due_at"] = columns.pop("run_at")
+    columns["risk"] = [risk(job.crashes, job.attempts + 1, job.max_attempts) for job in jobs]
+    columns["delayed"] = [int(job.state == "queued" and job.run_at > tx.now) for job in jobs]
     return _insert(tx, columns)
 
 

@@ -1,8 +1,9 @@
 """What the shared logic asks of a database.
 
 Shared statements are PostgreSQL's, with `?` for parameters. SQLite rewrites the few forms that it
-lacks: row locks, `= ANY(?)`, `json_each_text()` and `digest()`; and `/* by id */` keeps it off the
-indexes. In both, a job's `state` uses procrastinate's words: "todo" for queued, "doing" for running.
+lacks: row locks, `= ANY(?)` and `json_each_text()`. PostgreSQL limits the size of an index entry, so
+it indexes names by `digest()` or `name_hash()`, which SQLite leaves out. `/* by id */` keeps SQLite
+off the indexes.
 """
 
 from __future__ import annotations
@@ -31,6 +32,10 @@ class Transaction(ABC):
     now: float
     #: Whom to wake if it commits.
     topics: set[Topic]
+    #: The columns by which the indexes of `jobs` tell one queue and handler from another.
+    route: tuple[str, ...]
+    #: Whether `(a, b) > (?, ?)` is one seek, with no walk through the rows that are equal.
+    seeks_past_rows = False
 
     @abstractmethod
     def rows(self, sql: str, *parameters: object) -> list[Row]:
@@ -71,7 +76,7 @@ class Transaction(ABC):
 
     def hold_member(self, member: int) -> bool:
         """Whether the member is still registered. If so, it stays so until this commits."""
-        return bool(self.rows("SELECT 1 FROM peers WHERE id = ? FOR KEY SHARE", member))
+        return bool(self.rows("SELECT 1 FROM members WHERE id = ? FOR KEY SHARE", member))
 
 
 class Database(ABC):
@@ -88,6 +93,11 @@ class Database(ABC):
     @abstractmethod
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
         """A part of the application's own transaction."""
+
+    def migrate(self) -> bool:
+        """Bring the tables up to date, and say whether they changed."""
+        with self.write():
+            return False
 
     @abstractmethod
     def give_way(self) -> None:

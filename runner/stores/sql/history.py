@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from runner.stores.records import RunRecord, Summary
 from runner.stores.sql.database import Database, Transaction, bounded, where
-from runner.stores.sql.runs import RUN_COLUMNS, TALLIES, save, states, to_run
+from runner.stores.sql.runs import ENDED_STATES, RUN_COLUMNS, save, states, to_run
 
 _RUN_TABLES = ("active_runs", "runs")
 
@@ -28,15 +28,30 @@ class SqlHistory:
                 fresh = [run for run in fresh if run.state != "running"]
             save(tx, member, fresh)
 
-    def take_interrupted(self, handlers: Collection[str]) -> list[RunRecord]:
-        with self._database.read() as tx:
-            untaken = tx.rows("SELECT seq, handler FROM runs WHERE untaken = 1")
+    def take_unreported(
+        self, member: int, handlers: Collection[str], jobs_only: bool = False
+    ) -> list[RunRecord]:
         wanted = set(handlers)
-        if not (ours := [seq for seq, handler in untaken if handler in wanted]):
+        open_to = "coalesce(reporter, ?) = ?"
+        with self._database.read() as tx:  # there is seldom anything, and reading holds up no one
+            sql = f"SELECT seq, handler, job_id FROM runs WHERE unreported = 1 AND {open_to}"
+            rows = tx.rows(sql, member, member)
+        ours = [seq for seq, name, job_id in rows if name in wanted and (job_id is not None or not jobs_only)]
+        if not ours:
             return []
         with self._database.write_state() as tx:
-            sql = f"UPDATE runs SET untaken = 0 WHERE seq = ANY(?) AND untaken = 1 RETURNING {RUN_COLUMNS}"
-            return sorted(map(to_run, tx.rows(sql, tx.array(ours))), key=_start)
+            if not tx.hold_member(member):
+                return []
+            chosen = f"seq = ANY(?) AND unreported + 0 = 1 AND {open_to}"
+            parameters = (tx.array(ours), member, member)
+            tx.run(f"UPDATE runs SET reporter = ? WHERE {chosen}", member, *parameters)
+            taken = tx.rows(f"SELECT {RUN_COLUMNS} FROM runs WHERE {chosen} ORDER BY seq", *parameters)
+        return sorted(map(to_run, taken), key=_start)
+
+    def mark_reported(self, ids: Collection[str]) -> None:
+        if ids:
+            with self._database.write_state() as tx:
+                tx.run("UPDATE runs SET unreported = 0, reporter = NULL WHERE id = ANY(?)", tx.array(ids))
 
     def find(
         self,
@@ -44,21 +59,41 @@ class SqlHistory:
         state: str | None = None,
         since: float | None = None,
         limit: int = 100,
+        job_id: int | None = None,
     ) -> list[RunRecord]:
         found: list[RunRecord] = []
         limit = bounded(limit)
+        if job_id is not None:
+            return [
+                run
+                for run in self._attempts(job_id)
+                if handler in (None, run.handler)
+                and state in (None, run.state)
+                and (since is None or run.started_at >= since)
+            ][:limit]
         with self._database.read() as tx:
             # Both indexes are by state first, then by start.
-            for each in ("running", *TALLIES):
+            for each in ("running", *ENDED_STATES):
                 if state in (None, each):
                     table, tie = ("active_runs", "id") if each == "running" else ("runs", "seq")
                     chosen, parameters = where(
-                        {"handler = ?": handler, "state = ?": each, "started_at >= ?": since}
+                        {
+                            "name_hash(handler) = name_hash(?)": handler,
+                            "state = ?": each,
+                            "started_at >= ?": since,
+                        }
                     )
                     sql = f"""SELECT {RUN_COLUMNS} FROM {table} WHERE {chosen}
                               ORDER BY started_at DESC, {tie} DESC LIMIT ?"""
                     found += map(to_run, tx.rows(sql, *parameters, limit))
         return sorted(found, key=_start, reverse=True)[:limit]
+
+    def _attempts(self, job_id: int) -> list[RunRecord]:
+        with self._database.read() as tx:
+            ended = tx.rows(f"SELECT seq, {RUN_COLUMNS} FROM runs WHERE job_id = ?", bounded(job_id))
+            active = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE job_id = ?", bounded(job_id))
+        rows = [*active, *(row[1:] for row in sorted(ended, reverse=True))]
+        return sorted(map(to_run, rows), key=_start, reverse=True)
 
     def chain(self, run_id: str) -> list[RunRecord]:
         with self._database.read() as tx:
@@ -78,7 +113,7 @@ class SqlHistory:
     def summaries(self) -> list[Summary]:
         last = ", ".join(f"runs.{name}" for name in RunRecord._fields)
         with self._database.read() as tx:
-            running = tx.rows("SELECT DISTINCT handler FROM active_runs")
+            running = tx.rows("SELECT DISTINCT handler FROM active_runs WHERE job_id IS NULL")
             rows = tx.rows(
                 f"""SELECT summaries.handler, succeeded, failed, skipped, {last}
                     FROM summaries LEFT JOIN runs ON runs.id = last_id"""

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from runner.errors import UsageError
-from runner.stores.protocol import fit
 from runner.stores.records import (
+    FRAGILE,
+    ORDINARY,
     Batch,
-    Claim,
     Demand,
     JobCount,
     JobRecord,
@@ -21,29 +20,22 @@ from runner.stores.records import (
     Snapshot,
 )
 from runner.stores.sql import adding, listing
+from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
-from runner.stores.sql.listing import DUE, ENDED, HELD, SELECT_JOBS, WAITING, routes, to_job
+from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
 from runner.stores.sql.notes import set_notes
-from runner.stores.sql.outcomes import Claims
+from runner.stores.sql.outcomes import end, release_all_but
 from runner.stores.sql.schedules import advance_slots
 from runner.stores.sql.spool import Spool
-from runner.stores.sql.text import MARK, pack, unpack
+from runner.stores.sql.text import pack
 
-CLAIM_COLUMNS = "id, handler, /* whole */ arguments, queue, priority, attempts + 1, max_attempts, crashes"
-#: How many delayed jobs one claim makes due, so that a flood of them holds no lock for long.
-_PROMOTIONS = 10_000
 _RECEIPTS = "imported"
 
-Route = tuple[str, str]
 
-
-class SqlJobs(ABC):
-    def __init__(self, database: Database) -> None:
+class SqlJobs:
+    def __init__(self, database: Database, claiming: Claiming) -> None:
         self._database = database
-
-    @abstractmethod
-    def _best(self, tx: Transaction, among: Sequence[Route], limit: int) -> list[Row]:
-        """Lock the best due jobs of these routes, and return their `CLAIM_COLUMNS`, best first."""
+        self._claiming = claiming
 
     def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
         with self._writing(connection) as tx:
@@ -83,48 +75,22 @@ class SqlJobs(ABC):
     ) -> Batch:
         with self._database.write() as tx:
             # One at a time for each member: a commit that it gave up on may still be on its way.
-            if not tx.rows("SELECT 1 FROM peers WHERE id = ? FOR NO KEY UPDATE", member):
+            if not tx.rows("SELECT 1 FROM members WHERE id = ? FOR NO KEY UPDATE", member):
                 return Batch([])
-            if outcomes or holding is not None:
-                claims = Claims(tx, member)
-                following = claims.end(outcomes)
-                if holding is not None:
-                    claims.release_all_but(holding)
-                claims.save()
-                for chunk in adding.chunks(following):
-                    adding.add_chunk(tx, chunk)
-            return self._claim(tx, member, demand) if demand and demand.limit > 0 else Batch([])
-
-    def _claim(self, tx: Transaction, member: int, demand: Demand) -> Batch:
-        next_at = _promote(tx, demand)
-        heads = _wanted(tx.rows(routes(DUE, "head.priority, head.id")), demand)
-        heads.sort(key=lambda head: (-head[2], head[3]))
-        # A route whose best job is behind `limit` others' has nothing to offer.
-        among = [head[:2] for head in heads[: demand.limit]]
-        due = self._best(tx, among, demand.limit) if among else []
-        claims = fit(map(_to_claim, due), demand)
-        if claims:
-            tx.run(
-                """UPDATE jobs SET state = 'doing', peer = ?, attempts = attempts + 1, started_at = ?
-                   WHERE id = ANY(?)""",
-                member,
-                tx.now,
-                tx.array([claim.id for claim in claims]),
-            )
-        if len(claims) == demand.limit:
-            return Batch(claims)
-        if len(claims) < len(due) or (among and not due):
-            next_at = tx.now
-        elsewhere = tx.rows(f"SELECT queue, handler FROM jobs WHERE {HELD.condition} AND peer <> ?", member)
-        next_in = None if next_at is None else max(0.0, next_at - tx.now)
-        return Batch(claims, next_in, bool(_wanted(elsewhere, demand)))
+            following = end(tx, member, outcomes)
+            if holding is not None:
+                release_all_but(tx, member, holding)
+            for chunk in adding.chunks(following):
+                adding.add_chunk(tx, chunk)
+            return self._claiming.claim(tx, member, demand) if demand and demand.limit > 0 else Batch([])
 
     def retry(self, job_id: int) -> bool:
         try:
             with self._database.write() as tx:
                 retried = tx.run(
-                    """UPDATE jobs SET state = 'todo', attempts = 0, crashes = 0, result = NULL, error = NULL,
-                           run_at = ?, started_at = NULL, finished_at = NULL
+                    f"""UPDATE jobs SET state = 'queued', attempts = 0, crashes = 0, result = NULL,
+                           error = NULL, due_at = ?, started_at = NULL, finished_at = NULL,
+                           risk = CASE WHEN max_attempts > 1 THEN {ORDINARY} ELSE {FRAGILE} END
                        WHERE id = ? AND state IN ('failed', 'cancelled')""",
                     tx.now,
                     bounded(job_id),
@@ -138,13 +104,13 @@ class SqlJobs(ABC):
     def cancel(self, job_id: int) -> bool:
         with self._database.write() as tx:
             state = tx.value("SELECT state FROM jobs WHERE id = ? FOR UPDATE", bounded(job_id))
-            if state == "todo":
-                sql = "UPDATE jobs SET state = 'cancelled', waiting = 0, finished_at = ? WHERE id = ?"
+            if state == "queued":
+                sql = "UPDATE jobs SET state = 'cancelled', delayed = 0, finished_at = ? WHERE id = ?"
                 tx.run(sql, tx.now, job_id)
-            elif state == "doing":
-                tx.run("UPDATE jobs SET abort_requested = true WHERE id = ?", job_id)
+            elif state == "running":
+                tx.run("UPDATE jobs SET cancelling = 1 WHERE id = ?", job_id)
                 tx.topics.add("control")
-            return state in ("todo", "doing")
+            return state in ("queued", "running")
 
     def purge(
         self,
@@ -204,7 +170,7 @@ class SqlJobs(ABC):
             return listing.count(tx)
 
     def dump(self) -> Iterator[JobRecord]:
-        sql = f"{SELECT_JOBS} /* by id */ WHERE state IN ('todo', 'doing', 'failed') ORDER BY id"
+        sql = f"{SELECT_JOBS} /* by id */ WHERE state IN ('queued', 'running', 'failed') ORDER BY id"
         for page in self._database.snapshot(sql, size=50):
             yield from map(to_job, page)
 
@@ -219,31 +185,3 @@ def _restore_snapshot(tx: Transaction, snapshot: Snapshot) -> None:
     advance_slots(tx, snapshot.slots)
     for topic, notes in (*snapshot.notes.items(), (_RECEIPTS, {snapshot.receipt: ""})):
         set_notes(tx, topic, notes)
-
-
-def _to_claim(row: Row) -> Claim:
-    if row[2][:1] == MARK:
-        row = (*row[:2], unpack(row[2]), *row[3:])
-    return tuple.__new__(Claim, row)  # a third of the cost of `Claim(*row)`, once for every job
-
-
-def _wanted(rows: list[Row], demand: Demand) -> list[Row]:
-    """Those rows, each starting with a route, that the worker can take."""
-    handlers, queues = demand.handlers, demand.queues
-    return [row for row in rows if row[1] in handlers and (queues is None or row[0] in queues)]
-
-
-def _promote(tx: Transaction, demand: Demand) -> float | None:
-    """Move delayed jobs whose time has come among the due ones. Return when the next one's comes."""
-    earliest = routes(WAITING, "head.run_at")
-    heads = _wanted(tx.rows(earliest), demand)
-    if ripe := [head[:2] for head in heads if head[2] <= tx.now]:
-        share = max(1, _PROMOTIONS // len(ripe))
-        tx.run_each(
-            f"""UPDATE jobs SET waiting = 0 WHERE id IN (
-                    SELECT id FROM jobs WHERE {WAITING.condition} AND queue = ? AND handler = ?
-                    AND run_at <= ? ORDER BY run_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
-            [(*route, tx.now, share) for route in ripe],
-        )
-        heads = _wanted(tx.rows(earliest), demand)
-    return min((head[2] for head in heads), default=None)

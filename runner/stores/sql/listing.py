@@ -1,7 +1,7 @@
 """Finding and counting jobs without reading them all.
 
 Every job is in just one of four partial indexes. Three of them lead with its route (its queue and
-handler), so that a question about some routes costs nothing for the jobs in others.
+handler), so that a question about some routes costs nothing for the jobs on others.
 """
 
 from __future__ import annotations
@@ -23,17 +23,18 @@ class Part(NamedTuple):
     order: str = ""  # within a route
 
 
-DUE = Part("queued", "state = 'todo' AND waiting = 0", "priority DESC, id")
-WAITING = Part("queued", "waiting = 1", "run_at")
-HELD = Part("running", "peer IS NOT NULL")
+DUE = Part("queued", "state = 'queued' AND delayed = 0", "risk, priority DESC, id")
+DELAYED = Part("queued", "delayed = 1", "due_at")
+HELD = Part("running", "member IS NOT NULL")
 ENDED = {
     state: Part(state, f"state = '{state}' AND finished_at IS NOT NULL", "finished_at")
     for state in tuple[JobState, ...](("succeeded", "failed", "cancelled"))
 }
-_PARTS = (DUE, WAITING, HELD, *ENDED.values())
+_PARTS = (DUE, DELAYED, HELD, *ENDED.values())
 
-SELECT_JOBS = f"SELECT {', '.join(JobRecord._fields)} FROM jobs".replace("arguments", "/* whole */ arguments")
-_STATES = {"todo": "queued", "doing": "running"}
+SELECT_JOBS = """
+    SELECT id, handler, /* whole */ arguments, max_attempts, queue, priority, key, label, state, attempts,
+        crashes, result, error, enqueued_at, due_at, started_at, finished_at FROM jobs"""
 _RECENT = 5000  # ids that `find` reads from the table before it turns to the indexes
 _SORTABLE = 20_000
 
@@ -42,23 +43,32 @@ def to_job(row: Row) -> JobRecord:
     job_id, handler, arguments, most, queue, priority, key, label = row[:8]
     state, tries, crashes, result, error = row[8:13]
     head = (job_id, handler, unpack(arguments), most, queue, priority, unpack(key), unpack(label))
-    return JobRecord._make(
-        (*head, _STATES.get(state, state), tries, crashes, unpack(result), unpack(error), *row[13:])
-    )
+    return JobRecord._make((*head, state, tries, crashes, unpack(result), unpack(error), *row[13:]))
+
+
+def heads(tx: Transaction, part: Part, group: tuple[str, ...], columns: str) -> str:
+    """A query for the queue, handler and `columns` of `head`, the first job of each group in an index.
+
+    It takes one seek for each group, however many jobs that has.
+    """
+    return _heads(part, group, columns, tx.seeks_past_rows)
 
 
 @cache
-def routes(part: Part, columns: str) -> str:
-    """A query for each route's queue, handler, and `columns` of its first job, `head`: one seek a route."""
+def _heads(part: Part, group: tuple[str, ...], columns: str, seeks_past_rows: bool) -> str:
+    order = ", ".join(dict.fromkeys([*group, *filter(None, part.order.split(", "))]))
     first = f"SELECT id FROM jobs WHERE {part.condition}"
-    in_queue = f"handler, {part.order} LIMIT 1"
+    if seeks_past_rows:
+        after = [f"({', '.join(group)}) > ({', '.join(f'head.{name}' for name in group)})"]
+    else:  # the next value of the last column, or else of the one before it, and so on
+        same = [f"{name} = head.{name}" for name in group]
+        after = [" AND ".join([*same[:n], f"{name} > head.{name}"]) for n, name in enumerate(group)][::-1]
+    following = ", ".join(f"({first} AND {each} ORDER BY {order} LIMIT 1)" for each in after)
     return f"""
         WITH RECURSIVE heads (head_id) AS (
-            SELECT ({first} ORDER BY queue, {in_queue})
+            SELECT ({first} ORDER BY {order} LIMIT 1)
             UNION ALL
-            SELECT coalesce(
-                ({first} AND queue = head.queue AND handler > head.handler ORDER BY {in_queue}),
-                ({first} AND queue > head.queue ORDER BY queue, {in_queue}))
+            SELECT coalesce({following}, NULL)
             FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id)
         SELECT head.queue, head.handler, {columns}
         FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id"""
@@ -67,12 +77,10 @@ def routes(part: Part, columns: str) -> str:
 def count_part(tx: Transaction, part: Part) -> list[Row]:
     """Queue, handler and number of jobs, for each route."""
     if part is HELD:
-        held = tx.rows(f"SELECT queue, handler FROM jobs WHERE {part.condition}")
-        return [(*route, jobs) for route, jobs in Counter(held).items()]
-    size = (
-        f"SELECT count(*) FROM jobs WHERE {part.condition} AND queue = head.queue AND handler = head.handler"
-    )
-    return tx.rows(routes(part, f"({size})"))
+        return tx.rows(f"SELECT queue, handler, count(*) FROM jobs WHERE {HELD.condition} GROUP BY 1, 2")
+    on_route = " AND ".join(f"{name} = head.{name}" for name in tx.route)
+    size = f"SELECT count(*) FROM jobs WHERE {part.condition} AND {on_route}"
+    return tx.rows(heads(tx, part, tx.route, f"({size})"))
 
 
 def count(tx: Transaction) -> list[JobCount]:
@@ -94,17 +102,21 @@ def find(
     older = (tx.value("SELECT max(id) FROM jobs") or 0) - _RECENT
     ids = _walk(tx, f"({any_part}) AND {route} AND id > ?", [*parameters, older], limit)
     if len(ids) < limit and older > 0:
-        ids = [job_id for part in parts for job_id in _newest(tx, part, route, parameters, limit)]
+        ids = [job_id for part in parts for job_id in _newest(tx, part, handler, queue, limit)]
     newest = tx.array(sorted(ids, reverse=True)[:limit])
     return [to_job(row) for row in tx.rows(f"{SELECT_JOBS} WHERE id = ANY(?) ORDER BY id DESC", newest)]
 
 
-def _newest(tx: Transaction, part: Part, route: str, parameters: list[object], limit: int) -> list[int]:
+def _newest(tx: Transaction, part: Part, handler: str | None, queue: str | None, limit: int) -> list[int]:
     """Few matches are quickest to sort, and many are quickest to meet by walking down the table."""
+    route, parameters = where({"handler = ?": handler, "queue = ?": queue})
     matches = f"{part.condition} AND {route}"
-    if part is not HELD:  # naming the queues lets the index go straight to a handler
-        queues = {row[0] for row in tx.rows(routes(part, "head.id"))}
-        matches, parameters = f"{matches} AND queue = ANY(?)", [*parameters, tx.array(queues)]
+    if part is not HELD:  # naming the index's first column lets it go straight to the routes
+        rows = tx.rows(heads(tx, part, tx.route, f"head.{tx.route[0]}"))
+        keys = {row[2] for row in rows if queue in (None, row[0]) and handler in (None, row[1])}
+        if not keys:
+            return []
+        matches, parameters = f"{matches} AND {tx.route[0]} = ANY(?)", [*parameters, tx.array(keys)]
     ((found, top),) = tx.rows(f"SELECT count(*), max(id + 0) FROM jobs WHERE {matches}", *parameters)
     if found > _SORTABLE:
         return _walk(tx, f"{matches} AND id <= ?", [*parameters, top], limit)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from runner.stores.records import HeartbeatReply, MemberRecord
-from runner.stores.sql import runs
+from runner.stores.records import HeartbeatReply, MemberRecord, Orphans
+from runner.stores.sql import outcomes, runs
 from runner.stores.sql.database import Database, Transaction
-from runner.stores.sql.outcomes import Claims
 from runner.stores.sql.text import pack, unpack
 
 
@@ -18,7 +17,7 @@ class SqlMembers(ABC):
 
     @abstractmethod
     def _register(self, tx: Transaction) -> int:
-        """Add a row to `peers`."""
+        """Add a row to `members`."""
 
     @abstractmethod
     def _touch(self, tx: Transaction, member: int) -> None:
@@ -26,7 +25,7 @@ class SqlMembers(ABC):
 
     @abstractmethod
     def _unregister(self, tx: Transaction, member: int) -> None:
-        """Delete the row from `peers`."""
+        """Delete the row from `members`."""
 
     @abstractmethod
     def _alive(self, member: int, silent_for: float) -> bool: ...
@@ -34,40 +33,52 @@ class SqlMembers(ABC):
     def join(self, profile: str) -> int:
         with self._database.write() as tx:
             member = self._register(tx)
-            tx.run("UPDATE peers SET profile = ? WHERE id = ?", pack(profile), member)
+            tx.run("UPDATE members SET profile = ? WHERE id = ?", pack(profile), member)
             return member
 
     def heartbeat(self, member: int, heartbeat: str) -> HeartbeatReply:
         with self._database.write() as tx:
-            if not tx.run("UPDATE peers SET vitals = ? WHERE id = ?", pack(heartbeat), member):
+            if not tx.run("UPDATE members SET heartbeat = ? WHERE id = ?", pack(heartbeat), member):
                 return HeartbeatReply(False)
             self._touch(tx, member)
-            cancelled = tx.rows("SELECT id FROM jobs WHERE peer = ? AND abort_requested", member)
+            cancelled = tx.rows("SELECT id FROM jobs WHERE member = ? AND cancelling = 1", member)
             return HeartbeatReply(True, tuple(sorted(job_id for (job_id,) in cancelled)))
 
     def leave(self, member: int) -> None:
         with self._database.write() as tx:
             tx.lock_state()
-            if tx.rows("SELECT 1 FROM peers WHERE id = ? FOR UPDATE", member):
+            if tx.rows("SELECT 1 FROM members WHERE id = ? FOR UPDATE", member):
                 self._remove(tx, member, crashed=False)
 
     def alive(self) -> list[MemberRecord]:
         with self._database.read() as tx:
-            rows = tx.rows("SELECT id, profile, vitals, seen_at FROM peers ORDER BY id")
+            rows = tx.rows("SELECT id, profile, heartbeat, seen_at FROM members ORDER BY id")
             return [
-                MemberRecord(member, unpack(profile), unpack(vitals), max(0.0, tx.now - seen_at))
-                for member, profile, vitals, seen_at in rows
+                MemberRecord(member, unpack(profile), unpack(heartbeat), max(0.0, tx.now - seen_at))
+                for member, profile, heartbeat, seen_at in rows
                 if self._alive(member, tx.now - seen_at)
             ]
 
+    def orphans(self) -> Orphans:
+        with self._database.read() as tx:
+            if not (dead := self._dead(tx, "true")):
+                return Orphans(frozenset(), frozenset())
+            job_ids, run_ids = (
+                frozenset(
+                    row[0] for row in tx.rows(f"SELECT id FROM {table} WHERE member = ANY(?)", tx.array(dead))
+                )
+                for table in ("jobs", "active_runs")
+            )
+            return Orphans(job_ids, run_ids)
+
     def rescue(self) -> int:
         with self._database.read() as tx:
-            suspects = self._suspects(tx)
-        if not suspects:
+            overdue = self._overdue(tx)
+        if not overdue:
             return 0
         with self._database.write() as tx:
             tx.lock_state()
-            dead = self._dead(tx, "id = ANY(?) FOR UPDATE SKIP LOCKED", tx.array(suspects))
+            dead = self._dead(tx, "id = ANY(?) FOR UPDATE SKIP LOCKED", tx.array(overdue))
             for member in dead:
                 self._remove(tx, member, crashed=True)
             return len(dead)
@@ -77,27 +88,26 @@ class SqlMembers(ABC):
             if not tx.hold_member(member):
                 return set()
             wanted = set(names)
-            holders: dict[str, int] = dict(tx.rows("SELECT name, peer FROM leases"))
+            holders: dict[str, int] = dict(tx.rows("SELECT name, member FROM leases"))
             held = {name for name, holder in holders.items() if holder == member}
             if spare := held - wanted:
                 tx.run("DELETE FROM leases WHERE name = ANY(?)", tx.array(spare))
                 tx.topics.add("control")
             if free := list(wanted - holders.keys()):
-                tx.insert("leases", {"name": free, "peer": [member] * len(free)})
+                tx.insert("leases", {"name": free, "member": [member] * len(free)})
             return (held & wanted).union(free)
 
-    def _suspects(self, tx: Transaction) -> list[int]:
+    def _overdue(self, tx: Transaction) -> list[int]:
         return self._dead(tx, "true")
 
     def _dead(self, tx: Transaction, among: str, *parameters: object) -> list[int]:
-        rows = tx.rows(f"SELECT id, seen_at FROM peers WHERE {among}", *parameters)
+        rows = tx.rows(f"SELECT id, seen_at FROM members WHERE {among}", *parameters)
         return [member for member, seen_at in rows if not self._alive(member, tx.now - seen_at)]
 
     def _remove(self, tx: Transaction, member: int, crashed: bool) -> None:
-        claims = Claims(tx, member)
-        claims.abandon(crashed)
-        claims.save()
+        outcomes.abandon(tx, member, crashed)
         runs.interrupt(tx, member)
-        tx.run("DELETE FROM leases WHERE peer = ?", member)
+        tx.run("DELETE FROM leases WHERE member = ?", member)
+        tx.run("UPDATE runs SET reporter = NULL WHERE unreported = 1 AND reporter = ?", member)
         self._unregister(tx, member)
         tx.topics.add("control")

@@ -1,96 +1,147 @@
-"""The ways in which a claim ends."""
+"""The ways in which a claim ends.
+
+No statement here reads a job that it was not asked about, since a member may hold 100,000.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from runner.stores.records import NewJob, Outcome
+from runner.stores.records import NewJob, Outcome, RunRecord, RunState, risk
+from runner.stores.sql import runs
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.text import pack
 
 CUT_OFF = "Its worker stopped before the job had finished."
 CRASHED = "Its worker died, or lost touch with the store, before the job had finished."
 
-_SUCCEED = "state = 'succeeded', result = ?, error = NULL, finished_at = ?"
-_LET_GO = "peer = NULL, abort_requested = false"
-_SUCCEED_EACH = f"""
-    UPDATE jobs SET {_SUCCEED.replace("result = ?", "result = results.value")}, {_LET_GO}
-    FROM json_each_text(?) AS results WHERE jobs.id = CAST(results.key AS bigint)"""
-_END = "state = ?, error = ?, finished_at = ?"
-_REQUEUE = "state = 'todo', error = ?, run_at = ?, waiting = ?"
+_LATEST = 253_402_300_799.0  # the end of the year 9999
+_AT_ONCE = 5000  # jobs in one statement, so that none meets a timeout
+# `coalesce` keeps the database from searching among all that the member holds.
+_HELD_BY = "coalesce(member, 0) = ?"
+_LET_GO = "member = NULL, cancelling = 0"
+_SUCCEED = f"UPDATE jobs SET state = 'succeeded', error = NULL, finished_at = ?, {_LET_GO}"
+_SUCCEED_ALIKE = f"{_SUCCEED}, result = ? WHERE id = ANY(?) AND {_HELD_BY} AND attempts = ?"
+_SUCCEED_EACH = f"""{_SUCCEED}, result = results.value FROM json_each_text(?) AS results
+    WHERE jobs.id = CAST(results.key AS bigint) AND {_HELD_BY} AND attempts = ?"""
+_LOCK = f"""
+    SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at
+    FROM jobs WHERE id = ANY(?) AND {_HELD_BY} FOR UPDATE"""
+_END = "state = ?, result = ?, error = ?, finished_at = ?, crashes = ?"
+_REQUEUE = "state = 'queued', error = ?, due_at = ?, delayed = ?, attempts = ?, crashes = ?, risk = ?"
 _UNCLAIM = "attempts = attempts - 1, started_at = CASE WHEN attempts > 1 THEN started_at END"
-_RELEASE = f"state = 'todo', {_UNCLAIM}"
+_RELEASE = f"state = 'queued', {_UNCLAIM}"
 _CANCEL_UNSTARTED = f"state = 'cancelled', finished_at = ?, {_UNCLAIM}"
 
 
-class Claims:
-    """The jobs that one member holds. Ends are gathered, so that those alike share a statement."""
-
-    def __init__(self, tx: Transaction, member: int) -> None:
-        self._tx = tx
-        rows = tx.rows(
-            "SELECT id, attempts, max_attempts, abort_requested FROM jobs WHERE peer = ? FOR UPDATE", member
-        )
-        self._held = {row[0]: row for row in rows}
-        self._changes: defaultdict[Row, list[int]] = defaultdict(list)
-
-    def end(self, outcomes: Sequence[Outcome]) -> list[NewJob]:
-        """Accept the outcomes of attempts that the member holds, and return their next jobs."""
-        held, changes, now = self._held, self._changes, self._tx.now
-        following: list[NewJob] = []
-        for job_id, attempt, state, result, error, delay, next_jobs in outcomes:
-            claim = held.get(job_id)
-            if claim is None or claim[1] != attempt:
-                continue
-            _, _, max_attempts, cancelled = held.pop(job_id)
-            change: Row
-            if state == "succeeded":
-                change = (_SUCCEED, result and pack(result), now)
-            elif state == "released":
-                change = (_CANCEL_UNSTARTED, now) if cancelled else (_RELEASE,)
-            elif state == "retry" and not cancelled and attempt < max_attempts:
-                change = (_REQUEUE, pack(error), now + delay, int(delay > 0))
-            else:
-                change = (_END, "cancelled" if cancelled else "failed", pack(error), now)
-            changes[change].append(job_id)
-            if next_jobs and not cancelled:
-                following += next_jobs
-        return following
-
-    def release_all_but(self, holding: Collection[int]) -> None:
-        kept = set(holding)
-        self.end(
-            [Outcome(job_id, row[1], "released") for job_id, row in self._held.items() if job_id not in kept]
-        )
-
-    def abandon(self, crashed: bool) -> None:
-        """End every claim of a member that is gone."""
-        if crashed and self._held:
-            self._tx.run(
-                "UPDATE jobs SET crashes = crashes + 1 WHERE id = ANY(?)", self._tx.array(self._held)
-            )
-        error = CRASHED if crashed else CUT_OFF
-        self.end([Outcome(job_id, row[1], "retry", error=error) for job_id, row in self._held.items()])
-
-    def save(self) -> None:
-        tx = self._tx
-        singles: defaultdict[str, list[Row]] = defaultdict(list)
-        for change, ids in self._changes.items():
-            if change[0] in (_REQUEUE, _RELEASE):
-                tx.topics.add("jobs")
-            if len(ids) == 1:
-                singles[change[0]].append((*change[1:], ids[0]))
-            else:
-                tx.run(_update(change[0], "ANY(?)"), *change[1:], tx.array(ids))
-        # Successes differ only by result, so those with one of their own still share a statement.
-        if len(singles.get(_SUCCEED, ())) > 1:
-            results = {job_id: result for result, _, job_id in singles.pop(_SUCCEED)}
-            tx.run(_SUCCEED_EACH, tx.now, json.dumps(results, ensure_ascii=False))
-        for assignments, rows in singles.items():
-            tx.run_each(_update(assignments, "?"), rows)
+def due_time(now: float, delay: float, at: float | None = None) -> float:
+    """Always a time that can be stored and shown, even for an infinite delay."""
+    due_at = now + delay if at is None else at
+    return min(due_at, _LATEST) if due_at > -62_135_596_800 else now
 
 
-def _update(assignments: str, ids: str) -> str:
-    return f"UPDATE jobs SET {assignments}, {_LET_GO} WHERE id = {ids}"
+def end(tx: Transaction, member: int, outcomes: Sequence[Outcome]) -> list[NewJob]:
+    """Accept the outcomes of attempts that the member holds, and return their next jobs."""
+    results: defaultdict[int, dict[int, str | None]] = defaultdict(dict)  # by attempt, then by job
+    others = []
+    for outcome in outcomes:
+        if outcome.state == "succeeded" and not outcome.next_jobs:
+            results[outcome.attempt][outcome.id] = outcome.result
+        else:
+            others.append(outcome)
+    following = [job for part in _parts(others) for job in _end_each(tx, member, part)]
+    for attempt, by_job in results.items():
+        _succeed(tx, member, attempt, by_job)
+    return following
+
+
+def release_all_but(tx: Transaction, member: int, holding: Collection[int]) -> None:
+    kept = set(holding)
+    end(tx, member, [Outcome(*held, "released") for held in _held(tx, member) if held[0] not in kept])
+
+
+def abandon(tx: Transaction, member: int, crashed: bool) -> None:
+    """End every claim of a member that is gone."""
+    outcome = Outcome(0, 0, "retry", error=CRASHED) if crashed else Outcome(0, 0, "interrupted")
+    for part in _parts([Outcome._make(held + outcome[2:]) for held in _held(tx, member)]):
+        _end_each(tx, member, part, is_gone=True, crashed=crashed)
+
+
+def _held(tx: Transaction, member: int) -> list[tuple[int, int]]:
+    return tx.rows("SELECT id, attempts FROM jobs WHERE member = ?", member)
+
+
+def _parts(outcomes: list[Outcome]) -> Iterator[list[Outcome]]:
+    return (outcomes[at : at + _AT_ONCE] for at in range(0, len(outcomes), _AT_ONCE))
+
+
+def _succeed(tx: Transaction, member: int, attempt: int, results: dict[int, str | None]) -> None:
+    """The common case needs no reading: the update itself checks who holds each job."""
+    ids, distinct = list(results), set(results.values())
+    for at in range(0, len(ids), _AT_ONCE):
+        part = ids[at : at + _AT_ONCE]
+        if len(distinct) == 1:
+            tx.run(_SUCCEED_ALIKE, tx.now, pack(results[part[0]]), tx.array(part), member, attempt)
+        else:
+            each = json.dumps({job_id: pack(results[job_id]) for job_id in part}, ensure_ascii=False)
+            tx.run(_SUCCEED_EACH, tx.now, each, member, attempt)
+
+
+def _end_each(
+    tx: Transaction, member: int, outcomes: list[Outcome], is_gone: bool = False, crashed: bool = False
+) -> list[NewJob]:
+    now = tx.now
+    held = {row[0]: row for row in tx.rows(_LOCK, tx.array([each.id for each in outcomes]), member)}
+    changes: defaultdict[Row, list[int]] = defaultdict(list)
+    following: list[NewJob] = []
+    attempts: list[RunRecord] = []
+    for job_id, attempt, state, result, error, delay, next_jobs in outcomes:
+        if job_id not in held or held[job_id][1] != attempt:
+            continue
+        _, _, max_attempts, crashes, cancelled, handler, started_at = held.pop(job_id)
+        crashes += crashed
+        if state == "interrupted":
+            error = error or CUT_OFF
+        counted = attempt - (state == "interrupted" and max_attempts > 1)
+        change: Row
+        recorded: RunState | None = None
+        if state == "succeeded":
+            change = (_END, state, pack(result), None, now, crashes)
+        elif state == "released":
+            change = (_CANCEL_UNSTARTED, now) if cancelled else (_RELEASE,)
+        elif cancelled:
+            change, recorded = (_END, "cancelled", None, pack(error), now, crashes), "interrupted"
+        elif state == "failed" or counted >= max_attempts:
+            change, recorded = (_END, "failed", None, pack(error), now, crashes), "failed"
+        else:
+            due_at, next_risk = due_time(now, delay), risk(crashes, counted + 1, max_attempts)
+            change = (_REQUEUE, pack(error), due_at, int(due_at > now), counted, crashes, next_risk)
+            recorded = "retried" if state == "retry" and not crashed else "interrupted"
+        changes[change].append(job_id)
+        if recorded:
+            run = RunRecord(os.urandom(8).hex(), handler, handler, "job", recorded, started_at or now)
+            ended_at = max(now, run.started_at)
+            attempts.append(run._replace(finished_at=ended_at, attempts=attempt, error=error, job_id=job_id))
+        if not cancelled:
+            following += next_jobs
+    _save(tx, changes)
+    # A job that an outcome failed is reported by its worker.
+    runs.add_ended(tx, attempts, [is_gone and run.state == "failed" for run in attempts])
+    return following
+
+
+def _save(tx: Transaction, changes: dict[Row, list[int]]) -> None:
+    """Changes that are alike share a statement."""
+    singles: defaultdict[str, list[Row]] = defaultdict(list)
+    for (assignments, *values), ids in changes.items():
+        if assignments in (_REQUEUE, _RELEASE):
+            tx.topics.add("jobs")
+        if len(ids) == 1:
+            singles[assignments].append((*values, ids[0]))
+        else:
+            tx.run(f"UPDATE jobs SET {assignments}, {_LET_GO} WHERE id = ANY(?)", *values, tx.array(ids))
+    for assignments, rows in singles.items():
+        tx.run_each(f"UPDATE jobs SET {assignments}, {_LET_GO} WHERE id = ?", rows)

@@ -17,10 +17,11 @@ from runner.stores.sql.text import pack_all, unpack
 RUN_COLUMNS = ", ".join(RunRecord._fields)
 #: Which of a summary's counts each final state adds to.
 TALLIES = {"succeeded": 0, "failed": 1, "interrupted": 1, "skipped": 2, "missed": 2}
+ENDED_STATES = (*TALLIES, "retried")
 
 _LATER = "excluded.last_started_at >= coalesce(summaries.last_started_at, excluded.last_started_at)"
 _ADD_TO_SUMMARY = f"""
-    ON CONFLICT (handler) DO UPDATE SET
+    ON CONFLICT (digest(handler)) DO UPDATE SET
         succeeded = summaries.succeeded + excluded.succeeded,
         failed = summaries.failed + excluded.failed,
         skipped = summaries.skipped + excluded.skipped,
@@ -29,14 +30,14 @@ _ADD_TO_SUMMARY = f"""
                           ELSE summaries.last_started_at END"""
 _DELETE = """
     DELETE FROM runs WHERE seq = ANY(?)
-    AND NOT EXISTS (SELECT 1 FROM summaries WHERE summaries.handler = runs.handler AND last_id = runs.id)"""
+    AND coalesce((SELECT last_id FROM summaries WHERE digest(handler) = digest(runs.handler)), '') <> id"""
 _REPLACE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in (*RunRecord._fields[1:], "peer")
+    f"{name} = excluded.{name}" for name in (*RunRecord._fields[1:], "member")
 )
 
 
 def to_run(row: Row) -> RunRecord:
-    return RunRecord._make((*row[:9], unpack(row[9]), row[10]))
+    return RunRecord._make((*row[:9], unpack(row[9]), *row[10:]))
 
 
 def states(tx: Transaction, table: str, ids: Collection[str]) -> dict[str, str]:
@@ -48,16 +49,25 @@ def save(tx: Transaction, member: int, runs: Collection[RunRecord]) -> None:
     """Write runs, one for each id, none of which has ended before."""
     if active := [run for run in runs if run.state == "running"]:
         active.sort(key=itemgetter(0))  # the table is in order of id
-        tx.insert("active_runs", _columns(active) | {"peer": [member] * len(active)}, _REPLACE)
+        tx.insert("active_runs", _columns(active) | {"member": [member] * len(active)}, _REPLACE)
     if ended := [run for run in runs if run.state != "running"]:
         tx.run("DELETE FROM active_runs WHERE id = ANY(?)", tx.array([run.id for run in ended]))
-        tx.insert("runs", _columns(ended) | {"untaken": [int(run.state == "interrupted") for run in ended]})
-        _summarise(tx, ended)
+        add_ended(tx, ended, [run.state in ("missed", "interrupted") for run in ended])
+        if counted := [run for run in ended if run.state in TALLIES and run.job_id is None]:
+            _summarise(tx, counted)
+
+
+def add_ended(tx: Transaction, runs: Sequence[RunRecord], unreported: Sequence[bool]) -> None:
+    """This alone needs no `lock_state`, as it changes nothing that is there."""
+    if runs:
+        tx.insert("runs", _columns(runs) | {"unreported": [*map(int, unreported)]})
+    if any(unreported):
+        tx.topics.add("control")
 
 
 def interrupt(tx: Transaction, member: int) -> None:
     """End the runs of a member that is gone."""
-    rows = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE peer = ?", member)
+    rows = tx.rows(f"SELECT {RUN_COLUMNS} FROM active_runs WHERE member = ?", member)
     save(tx, member, [interrupted(to_run(row), tx.now) for row in rows])
 
 
@@ -76,7 +86,7 @@ def _summarise(tx: Transaction, ended: Iterable[RunRecord]) -> None:
     summaries: dict[str, list[Any]] = {}
     for run in ended:
         summary = summaries.setdefault(run.handler, [0, 0, 0, None, None, run.handler])
-        summary[TALLIES[run.state]] += 1
+        summary[TALLIES[run.state]] += run.count
         if run.state != "skipped" and (summary[4] is None or run.started_at >= summary[4]):
             summary[3:5] = run.id, run.started_at
     names = ("succeeded", "failed", "skipped", "last_id", "last_started_at", "handler")
@@ -88,16 +98,12 @@ def prune(database: Database, keep: Retention) -> None:
     most = bounded(keep.runs_per_handler)
     with database.read() as tx:
         before = tx.now - keep.run_age
-        crowded = tx.rows(
-            """SELECT handler FROM summaries WHERE succeeded + failed + skipped > ?
-               AND (SELECT count(*) FROM runs WHERE runs.handler = summaries.handler) > ?""",
-            most,
-            most,
-        )
-    final = ", ".join(f"'{state}'" for state in TALLIES)
+        crowded = tx.rows("SELECT handler FROM runs GROUP BY handler HAVING count(*) > ?", most)
+    final = ", ".join(f"'{state}'" for state in ENDED_STATES)
     database.delete_in_steps(
         _DELETE, f"SELECT seq FROM runs WHERE state IN ({final}) AND started_at < ?", before
     )
     for (handler,) in crowded:
-        excess = "SELECT seq FROM runs WHERE handler = ? ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"
-        database.delete_in_steps(_DELETE, excess, handler, NO_LIMIT, most)
+        excess = """SELECT seq FROM runs WHERE name_hash(handler) = name_hash(?)
+                    ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"""
+        database.delete_in_steps(f"{_DELETE} AND unreported + 0 = 0", excess, handler, NO_LIMIT, most)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from math import inf
 
 from runner.errors import StoreUnavailable
-from runner.stores.protocol import CORRECTED_CLOCK
+from runner.stores.protocol import CLOCK_STEP, CORRECTED_CLOCK
 from runner.stores.records import RunRecord, Slot, Verdict
 from runner.stores.sql.database import Database, Transaction
 from runner.stores.sql.runs import save, states
@@ -30,26 +31,25 @@ class SqlSchedules:
                     f"The store {self._database.location} gave this process up for dead; it must join again."
                 )
             newest = _newest(tx, [slot.key for slot in slots if slot.key is not None])
-            elsewhere = {row[0] for row in tx.rows("SELECT origin FROM active_runs WHERE peer <> ?", member)}
-            # A slot that was recorded before has moved its key, so only one that is not ahead can repeat.
-            repeats = [
-                run.id
-                for run, key, _ in slots
-                if key is None or run.scheduled_at is None or run.scheduled_at <= newest.get(key, -inf)
-            ]
+            elsewhere: defaultdict[str, set[int]] = defaultdict(set)
+            for origin, holder in tx.rows("SELECT origin, member FROM active_runs WHERE member <> ?", member):
+                elsewhere[origin].add(holder)
+            repeats = _possible_repeats(slots, newest)
             before = states(tx, "runs", repeats) | states(tx, "active_runs", repeats)
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}
             moved: dict[str, float] = {}
-            for run, key, overlap in slots:
+            for run, key, overlap, rivals, stepped_back in slots:
                 if run.id in before:
                     skipped = before[run.id] == "skipped" and run.state == "running"
                     verdicts.append("skipped" if skipped else "recorded")
                     continue
-                if key is not None and _taken(run, newest.get(key)):
+                if key is not None and _taken(run, newest.get(key), stepped_back):
                     verdicts.append("taken")
                     continue
-                if run.origin not in elsewhere or run.state != "running" or overlap == "allow":
+                holders = elsewhere.get(run.origin)
+                overlaps = holders and (rivals is None or not holders.isdisjoint(rivals))
+                if not overlaps or run.state != "running" or overlap == "allow":
                     verdicts.append("recorded")
                 elif overlap == "queue":
                     verdicts.append("busy")
@@ -69,18 +69,40 @@ class SqlSchedules:
 def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:
     if len(keys) > 2000:  # reading them all is then quicker than looking each up
         return dict(tx.rows(_ALL_SLOTS))
-    return dict(tx.rows(f"{_ALL_SLOTS} WHERE key = ANY(?)", tx.array(keys)))
+    return dict(tx.rows(f"{_ALL_SLOTS} WHERE digest(key) = ANY(digests(?))", tx.array(keys)))
 
 
-def _taken(run: RunRecord, newest: float | None) -> bool:
+def _possible_repeats(slots: Sequence[Slot], newest: Mapping[str, float]) -> list[str]:
+    """A slot that was recorded before has moved its key, so it is not ahead unless a clock went back."""
+    has_stepped = any(slot.stepped_back is not None for slot in slots)
+    return [
+        run.id
+        for run, key, *_ in slots
+        if has_stepped
+        or key is None
+        or run.state != "running"
+        or run.scheduled_at is None
+        or run.scheduled_at <= newest.get(key, -inf)
+    ]
+
+
+def _taken(run: RunRecord, newest: float | None, stepped_back: float | None) -> bool:
     if newest is None or run.scheduled_at is None:
+        return False
+    # The start counts too: a member that is merely late must not undo what others fired since the step.
+    if (
+        stepped_back is not None
+        and max(run.scheduled_at, run.started_at) + CLOCK_STEP < newest <= stepped_back
+    ):
         return False
     return run.scheduled_at <= newest <= run.started_at + CORRECTED_CLOCK
 
 
 def _set_slots(tx: Transaction, slots: Mapping[str, float], if_present: str) -> None:
     if slots:
-        tx.insert("slots", {"key": [*slots], "newest": [*slots.values()]}, f"ON CONFLICT (key) {if_present}")
+        tx.insert(
+            "slots", {"key": [*slots], "newest": [*slots.values()]}, f"ON CONFLICT (digest(key)) {if_present}"
+        )
 
 
 def advance_slots(tx: Transaction, slots: Mapping[str, float]) -> None:

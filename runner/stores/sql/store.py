@@ -32,6 +32,9 @@ class SqlStore:
     def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
         return self._listeners.add(wake)
 
+    def migrate(self) -> bool:
+        return self._database.migrate()
+
     def prune(self, keep: Retention) -> None:
         runs.prune(self._database, keep)
         self.jobs.prune(keep)

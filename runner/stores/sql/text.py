@@ -24,7 +24,7 @@ def pack(text: Text) -> Text | str:
 
 def unpack(text: Text) -> Text | str:
     if isinstance(text, str) and text[:1] == MARK:
-        return text[1:].encode().decode("unicode_escape")
+        return text[1:].encode().decode("unicode_escape", "replace")  # a bad row must stop no one
     return text
 
 

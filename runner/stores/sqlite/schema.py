@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from runner.stores.sql import format_1
+
 APPLICATION_ID = int.from_bytes(b"rnnr")
 #: The state of a row that stands in for a deleted newest job, so that its id is not used again.
 #: AUTOINCREMENT would do the same by writing one more page in every `add`.
@@ -10,6 +12,7 @@ PLACEHOLDER = "deleted"
 _RUN = """handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, state TEXT NOT NULL,
     started_at REAL NOT NULL, scheduled_at REAL, finished_at REAL, attempts INTEGER NOT NULL,
     parent TEXT, error TEXT"""
+_ATTEMPT = "job_id INTEGER, count INTEGER NOT NULL DEFAULT 1"
 
 #: Step n takes a file from version n to n + 1. A released step never changes.
 MIGRATIONS = [
@@ -80,5 +83,81 @@ MIGRATIONS = [
         skipped INTEGER NOT NULL,
         last_id TEXT,
         last_started_at REAL) WITHOUT ROWID
+    """,
+    # No statement of format 1 that writes a job fits the new table, so an old producer is refused.
+    f"""
+    DROP TRIGGER drop_large_arguments;
+    DROP TRIGGER keep_highest_id;
+    DROP INDEX jobs_due; DROP INDEX jobs_waiting; DROP INDEX jobs_held; DROP INDEX jobs_ended;
+    DROP INDEX jobs_key; DROP INDEX runs_by_state; DROP INDEX runs_by_handler; DROP INDEX runs_by_parent;
+    DROP INDEX runs_untaken;
+    ALTER TABLE jobs RENAME TO old_jobs;
+    ALTER TABLE peers RENAME TO old_peers;
+    ALTER TABLE leases RENAME TO old_leases;
+    ALTER TABLE active_runs RENAME TO old_active_runs;
+    ALTER TABLE runs RENAME TO old_runs;
+
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        state TEXT NOT NULL DEFAULT 'queued',
+        delayed INTEGER NOT NULL,
+        risk INTEGER NOT NULL,
+        queue TEXT NOT NULL,
+        handler TEXT NOT NULL,
+        priority INTEGER NOT NULL,
+        member INTEGER,
+        cancelling INTEGER NOT NULL DEFAULT 0,
+        attempts INTEGER NOT NULL DEFAULT 0,
+        max_attempts INTEGER NOT NULL,
+        crashes INTEGER NOT NULL DEFAULT 0,
+        enqueued_at REAL NOT NULL,
+        due_at REAL NOT NULL,
+        started_at REAL,
+        finished_at REAL,
+        key TEXT,
+        label TEXT,
+        arguments TEXT NOT NULL,
+        result TEXT,
+        error TEXT);
+    CREATE TABLE members (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        seen_at REAL NOT NULL,
+        heartbeat TEXT NOT NULL DEFAULT '',
+        profile TEXT NOT NULL DEFAULT '');
+    CREATE TABLE leases (name TEXT PRIMARY KEY, member INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE active_runs (id TEXT PRIMARY KEY, member INTEGER NOT NULL, {_ATTEMPT}, {_RUN}) WITHOUT ROWID;
+    CREATE TABLE runs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
+        unreported INTEGER NOT NULL, reporter INTEGER, {_ATTEMPT}, {_RUN});
+
+    UPDATE sqlite_sequence SET name = 'members' WHERE name = 'old_peers';
+    {format_1.COPY};
+    DROP TABLE old_jobs; DROP TABLE old_peers; DROP TABLE old_leases; DROP TABLE old_active_runs;
+    DROP TABLE old_runs;
+
+    CREATE INDEX jobs_due ON jobs (queue, handler, risk, priority DESC)
+        WHERE state = 'queued' AND delayed = 0;
+    CREATE INDEX jobs_delayed ON jobs (queue, handler, due_at) WHERE delayed = 1;
+    CREATE INDEX jobs_held ON jobs (member, risk, queue, handler) WHERE member IS NOT NULL;
+    CREATE INDEX jobs_cancelling ON jobs (member, cancelling) WHERE cancelling = 1;
+    CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
+    CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+    CREATE INDEX runs_by_state ON runs (state, started_at);
+    CREATE INDEX runs_by_handler ON runs (handler, state, started_at);
+    CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+    CREATE INDEX runs_by_job ON runs (job_id) WHERE job_id IS NOT NULL;
+    CREATE INDEX runs_unreported ON runs (reporter) WHERE unreported = 1;
+
+    CREATE TRIGGER drop_large_arguments AFTER DELETE ON jobs WHEN old.arguments = '' BEGIN
+        DELETE FROM large_arguments WHERE job_id = old.id;
+    END;
+    CREATE TRIGGER keep_highest_id AFTER DELETE ON jobs
+    WHEN old.id > coalesce((SELECT max(id) FROM jobs), 0) BEGIN
+        DELETE FROM jobs WHERE id = (SELECT job_id FROM placeholder);
+        UPDATE placeholder SET job_id = old.id;
+        INSERT INTO jobs (id, state, delayed, risk, queue, handler, priority, max_attempts, enqueued_at,
+                          due_at, arguments)
+        VALUES (old.id, '{PLACEHOLDER}', 0, 0, '', '', 0, 0, 0, 0, '');
+    END
     """,
 ]

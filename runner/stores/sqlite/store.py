@@ -26,16 +26,16 @@ class SqliteMembers(SqlMembers):
         self.liveness = liveness
 
     def _register(self, tx: Transaction) -> int:
-        tx.run("INSERT INTO peers (seen_at) VALUES (?)", tx.now)
+        tx.run("INSERT INTO members (seen_at) VALUES (?)", tx.now)
         member: int = tx.value("SELECT last_insert_rowid()")
         self.liveness.hold(member)  # before the commit, so that no one sees the member without its lock
         return member
 
     def _touch(self, tx: Transaction, member: int) -> None:
-        tx.run("UPDATE peers SET seen_at = ? WHERE id = ?", tx.now, member)
+        tx.run("UPDATE members SET seen_at = ? WHERE id = ?", tx.now, member)
 
     def _unregister(self, tx: Transaction, member: int) -> None:
-        tx.run("DELETE FROM peers WHERE id = ?", member)
+        tx.run("DELETE FROM members WHERE id = ?", member)
         self.liveness.release(member)
 
     def _alive(self, member: int, silent_for: float) -> bool:

@@ -10,11 +10,11 @@ from functools import lru_cache
 from itertools import chain
 
 from runner.stores.sql.adding import ARGUMENTS_AT
+from runner.stores.sql.claiming import LARGE_ARGUMENTS as LARGE_ARGUMENTS
 from runner.stores.sql.database import Columns, Row, Transaction
 
 _BLOCK = 100  # rows in one INSERT
-#: Longer arguments are kept in a table of their own, since SQLite rewrites a whole row at each change.
-LARGE_ARGUMENTS = 3000
+# Large arguments are kept in a table of their own, since SQLite rewrites a whole row at each change.
 _WHOLE_ARGUMENTS = """CASE arguments
     WHEN '' THEN coalesce((SELECT text FROM large_arguments WHERE job_id = jobs.id), '') ELSE arguments END"""
 
@@ -24,12 +24,15 @@ def _dialect(sql: str) -> str:
     sql = re.sub(
         r"FOR (UPDATE|NO KEY UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql
     )  # there is one writer at a time
+    sql = re.sub(r"(?:digest|name_hash)\(([\w.?]+)\)", r"\1", sql.replace("digests(?)", "?"))
     sql = sql.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
     sql = sql.replace("json_each_text(", "json_each(").replace("/* whole */ arguments", _WHOLE_ARGUMENTS)
-    return sql.replace("digest(", "(").replace("/* by id */", "NOT INDEXED")
+    return sql.replace("/* by id */", "NOT INDEXED")
 
 
 class SqliteTransaction(Transaction):
+    route = ("queue", "handler")
+
     def __init__(self, connection: sqlite3.Connection, now: float) -> None:
         self._connection = connection
         self.now = now
