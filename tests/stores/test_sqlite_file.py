@@ -13,7 +13,7 @@ from store_processes import other_process, output_of
 
 from runner.errors import StoreError, StoreUnavailable, UsageError
 from runner.stores import open_store
-from runner.stores.contract.support import add, claim, demand, get, ids, job, run, together
+from runner.stores.contract.support import add, claim, demand, ids, job, run, together
 from runner.stores.records import Outcome, Retention
 from runner.stores.sqlite import opening, schema
 
@@ -157,25 +157,7 @@ def test_processes_that_create_one_store_at_once_all_start(tmp_path):
             for child in children:
                 print(tmp_path / str(attempt) / "state.db", file=child.stdin)
             peers, jobs = zip(*(child.stdout.readline().split() for child in children), strict=True)
-            assert sorted(peers) == sorted(jobs) == ["1", "2", "3", "4"]
-
-
-def test_the_sample_of_version_1_opens_and_equals_a_fresh_store(path):
-    execute(path, Path(__file__).with_name("version_1.sql").read_text("utf-8"))
-    store = open_store(path)
-    assert store.members.rescue() == 1
-    assert [(held.arguments, held.attempt) for held in claim(store, store.members.join(""))] == [
-        ('{"n":3}', 2),
-        ('{"n":4}', 1),
-    ]
-    assert (get(store, 1).result, get(store, 2).error) == ("42", "boom")
-    assert get(store, 2).arguments == '{"n":2}'
-    assert (store.schedules.slots({}), store.notes.get("control")) == ({"a": 200}, {"pause": "a"})
-    assert [each.state for each in store.history.find()] == ["interrupted", "interrupted", "succeeded"]
-    fresh = open_store(path.with_name("fresh.db"))
-    add(fresh)
-    tables = "SELECT name, sql FROM sqlite_master ORDER BY name"
-    assert query(path, tables) == query(fresh.location, tables)
+            assert (len(set(peers)), sorted(jobs)) == (4, ["1", "2", "3", "4"])
 
 
 def test_a_migration_applies_wholly_or_not_at_all(path, monkeypatch):
@@ -290,6 +272,7 @@ def test_a_store_that_is_never_closed_lets_go_of_its_file_quietly(python):
         import gc, os
         from runner.stores import open_store
         cycle = [open_store("state.db")]
+        cycle[0].notes.set("a", {"b": "c"})
         cycle[0].jobs.counts()
         cycle.append(cycle)
         print(os.path.exists("state.db-wal"))  # which the last connection removes

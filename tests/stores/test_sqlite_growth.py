@@ -53,7 +53,7 @@ QUESTIONS = {
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_it_reads_few_rows(crowded, question):
     store, peer = crowded
-    connection, hundreds = store._database.writer.connection(), []
+    connection, hundreds = store._database.writer.connection, []
     connection.set_progress_handler(lambda: hundreds.append(1), 100)
     QUESTIONS[question](store, peer)
     connection.set_progress_handler(None, 0)

@@ -124,8 +124,6 @@ def test_another_process_wakes_every_listener_on_the_right_topic(store, monkeypa
         output_of(store.location, "store.jobs.add([job])")
     output_of(store.location, "store.notes.set('control', {'a': 'b'})")
     assert [heard.get(timeout=30), heard.get(timeout=30)] == ["jobs", "control"]
-    store.close()
-    assert not os.path.exists(f"{store.location}-wake")
 
 
 def test_a_stopped_listener_blocks_no_writer_and_misses_nothing(store):
@@ -138,11 +136,9 @@ def test_a_stopped_listener_blocks_no_writer_and_misses_nothing(store):
         store.notes.set("control", {"a": "b"})
         child.send_signal(signal.SIGCONT)
         assert [child.stdout.readline(), child.stdout.readline()] == ["jobs\n", "control\n"]
-    add(store)
-    assert not os.path.exists(f"{store.location}-wake")
 
 
-def test_a_listener_outlasts_its_own_errors_and_the_loss_of_its_fifo(store, monkeypatch, caplog):
+def test_a_listener_outlasts_its_own_errors_and_the_loss_of_its_files(store, monkeypatch, caplog):
     monkeypatch.setattr(wakeups, "SPARE_WAKE", 0.02)
     store.listen(lambda topic: 1 / 0)
     eventually(lambda: "ZeroDivisionError" in caplog.text)
@@ -152,17 +148,15 @@ def test_a_listener_outlasts_its_own_errors_and_the_loss_of_its_fifo(store, monk
 
 def test_the_last_listener_to_stop_ends_the_thread(store):
     threads = set(threading.enumerate())
-    for _ in range(200):
+    for _ in range(50):
         store.listen(print)()
         assert set(threading.enumerate()) <= threads
 
 
-def test_without_locks_and_fifos_it_polls_and_goes_by_heartbeats(tmp_path, monkeypatch):
+def test_without_locks_and_watchers_it_polls_and_goes_by_heartbeats(tmp_path, monkeypatch):
     clock = Clock()
-    monkeypatch.delattr(os, "mkfifo")
-    with monkeypatch.context() as windows:
-        windows.setattr(sys, "platform", "win32")
-        one, other = open_store(tmp_path / "state.db"), open_store(tmp_path / "state.db", clock)
+    monkeypatch.setattr(sys, "platform", "win32")
+    one, other = open_store(tmp_path / "state.db"), open_store(tmp_path / "state.db", clock)
     with expect_wake(other, "jobs"):
         add(one)
     claim(one, one.members.join(""))

@@ -1,50 +1,38 @@
-"""A process's two connections to the file: one that writes and one that reads."""
+"""Transactions on a process's two connections to the file: one that writes and one that reads."""
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 from runner.clock import Clock
-from runner.errors import StoreUnavailable, UsageError
+from runner.errors import UsageError
 from runner.stores.records import JobRecord, NewJob, Topic
 from runner.stores.sql.adding import INSERT_JOB, job_row, queued
 from runner.stores.sql.database import Database, Transaction
 from runner.stores.sqlite import opening
-from runner.stores.sqlite.opening import FAULTS, MEMORY, patiently, translate
+from runner.stores.sqlite.connection import Connection
+from runner.stores.sqlite.faults import FAULTS, Replaced, translate
+from runner.stores.sqlite.line import Line, Origin
+from runner.stores.sqlite.locks import patiently
+from runner.stores.sqlite.opening import MEMORY
 from runner.stores.sqlite.transaction import SqliteTransaction
 
+T = TypeVar("T")
+
 _JOBS: tuple[Topic] = ("jobs",)
+_READ_TIMEOUT = 60.0
 
 
-class Line:
-    """One connection, used by one thread at a time."""
+class _Latest(threading.local):
+    """The transaction that this thread began last."""
 
-    def __init__(self, path: str, checked: threading.Event) -> None:
-        self.lock = threading.RLock()
-        self._path = path
-        self._checked = checked  # set once any line has looked the file over
-        self._connection: sqlite3.Connection | None = None
-
-    def connection(self) -> sqlite3.Connection:
-        """For the holder of the lock."""
-        if self._connection is None:
-            self._connection = opening.connect(self._path, thorough=not self._checked.is_set())
-            self._checked.set()
-        elif self._connection.in_transaction:
-            raise StoreUnavailable(f"The store {self._path} is in use by the code that a signal interrupted.")
-        return self._connection
-
-    def close(self) -> None:
-        with self.lock:
-            if self._connection and not self._connection.in_transaction:
-                connection, self._connection = self._connection, None
-                connection.close()
+    manager: weakref.ref[AbstractContextManager[Transaction]] | None = None
 
 
 class SqliteDatabase(Database):
@@ -52,55 +40,117 @@ class SqliteDatabase(Database):
         self.location = path
         self.clock = clock
         self.announce = announce
-        checked = threading.Event()
-        self.writer = Line(path, checked)
-        self._reader = self.writer if path == MEMORY else Line(path, checked)
-        with _forking:
-            _databases.add(self)
+        self.origin = Origin(path)
+        self.writer = Line(self.origin, writing=True)
+        self._reader = self.writer if path == MEMORY else Line(self.origin, writing=False)
+        #: Runs in a connection's first write, for what a process must do before it uses a file.
+        self.prepare: Callable[[Transaction], None] = lambda tx: None
+        self._prepared: weakref.ref[Connection] | None = None
+        self._latest = _Latest()
 
-    def read(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(self._reader, _begin_reading, 60.0)
+    def write(self, on_commit: Callable[[], None] | None = None) -> AbstractContextManager[Transaction]:
+        """`on_commit` is called at least once if it commits, even if Ctrl-C strikes just then."""
+        manager = self._writing(on_commit)
+        self._latest.manager = weakref.ref(manager)
+        return manager
 
-    def write(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(self.writer, _begin_writing, opening.PATIENCE)
+    def interruptible(self, action: Callable[..., T], *arguments: object) -> T:
+        """Call something that uses `write`, so that Ctrl-C cannot leave the transaction open.
+
+        Between a `with` statement and the generator behind it, an interrupt is seen by neither. The
+        generator would keep its locks for as long as the traceback lives.
+        """
+        earlier = self._latest.manager
+        try:
+            return action(*arguments)
+        except BaseException as error:
+            latest = self._latest.manager
+            if latest is not earlier and latest and (manager := latest()):
+                manager.__exit__(type(error), error, error.__traceback__)
+            raise
 
     @contextmanager
-    def _transaction(
-        self, line: Line, begin: Callable[[sqlite3.Connection], None], patience: float
-    ) -> Iterator[Transaction]:
-        if not line.lock.acquire(timeout=patience):
-            raise opening.locked(self.location)
+    def read(self) -> Iterator[Transaction]:
+        line = self._reader
+        depth, connection = line.depth(), None
         try:
-            connection = line.connection()
-            try:
-                patiently(begin, connection)
-                tx = SqliteTransaction(connection, self.clock.now())
-                yield tx
-                connection.commit()
-            except BaseException:
-                with suppress(sqlite3.Error):
-                    connection.rollback()
-                raise
-        except FAULTS as error:
-            raise translate(error, self.location) from error
-        finally:
-            line.lock.release()
+            # Reading creates nothing. Where there is no store, it sees an empty one.
+            connection = line.enter(depth, _READ_TIMEOUT) or opening.in_memory()
+            patiently(opening.PATIENCE, _begin_reading, connection)
+            yield SqliteTransaction(connection, self.clock.now())
+            connection.commit()
+            connection = None
+            line.leave(depth)
+        except BaseException as error:
+            _roll_back(connection)
+            line.leave(depth)
+            if isinstance(error, FAULTS):
+                raise translate(error, self.location) from error
+            raise
+
+    @contextmanager
+    def _writing(self, on_commit: Callable[[], None] | None) -> Iterator[Transaction]:
+        line = self.writer
+        depth, connection, tx = line.depth(), None, None
+        is_committing = False
+        try:
+            connection = line.enter(depth, opening.PATIENCE)
+            assert connection is not None
+            patiently(opening.PATIENCE, connection.execute, "BEGIN IMMEDIATE")
+            tx = SqliteTransaction(connection, self.clock.now())
+            if not self._prepared or self._prepared() is not connection:
+                self.prepare(tx)
+            yield tx
+            is_committing = True
+            connection.commit()
+            self._prepared = weakref.ref(connection)
+            if connection.files and connection.files.is_database_gone():
+                raise Replaced.at(self.location)
+            if on_commit:
+                on_commit()
+            connection = None  # once the line is left, it is another thread's
+            line.leave(depth)
+        except BaseException as error:
+            was_interrupted = is_committing and not isinstance(error, sqlite3.Error | Replaced)
+            has_committed = was_interrupted and not (connection and connection.in_transaction)
+            _roll_back(connection)
+            line.leave(depth)
+            if has_committed and on_commit:
+                on_commit()
+            if has_committed and tx and tx.topics:
+                self.announce(tx.topics)
+            if isinstance(error, FAULTS):
+                raise translate(error, self.location) from error
+            raise
         if tx.topics:
             self.announce(tx.topics)
 
     def add_alone(self, job: NewJob) -> JobRecord:
         """Commit one job that has no key, in one statement: the commonest write, kept short."""
-        writer, now = self.writer, self.clock.now()
-        if not writer.lock.acquire(True, opening.PATIENCE):
-            raise opening.locked(self.location)
+        line, now, timeout = self.writer, self.clock.now(), opening.PATIENCE
+        depth = line.depth()
         try:
-            job_id = patiently(writer.connection().execute, INSERT_JOB, job_row(job, now)).lastrowid
-        except FAULTS as error:
-            raise translate(error, self.location) from error
-        finally:
-            writer.lock.release()
+            connection = line.enter(depth, timeout)
+            assert connection is not None
+            job_id = patiently(timeout, connection.execute, INSERT_JOB, job_row(job, now)).lastrowid
+            if connection.files and connection.files.is_database_gone():
+                raise Replaced.at(self.location)
+            line.leave(depth)
+        except BaseException as error:
+            line.leave(depth)
+            if isinstance(error, FAULTS):
+                raise translate(error, self.location) from error
+            self.announce(_JOBS)  # an interrupt may have followed the commit
+            raise
         self.announce(_JOBS)
         return queued(job_id or 0, job, now)
+
+    def migrate(self) -> bool:
+        """Opening the file for writing does it."""
+        if self.writer.connection and not self.writer.is_stale(self.location):
+            return False
+        with self.write():
+            return self.writer.connection is not None and self.writer.connection.has_migrated
 
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
         raise UsageError(
@@ -113,13 +163,8 @@ class SqliteDatabase(Database):
             time.sleep(0.002)
 
     def close(self) -> None:
-        if self.location != MEMORY:  # there, the connection is the data
-            self._reader.close()
-            self.writer.close()
-
-
-def _begin_writing(connection: sqlite3.Connection) -> None:
-    connection.execute("BEGIN IMMEDIATE")
+        self._reader.close()
+        self.writer.close()
 
 
 def _begin_reading(connection: sqlite3.Connection) -> None:
@@ -129,28 +174,7 @@ def _begin_reading(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA user_version").fetchall()
 
 
-# A child that inherits an open connection believes that it holds the parent's file locks, even
-# through new connections, and may then write to a log that the parent has deleted. So none is open
-# during a fork.
-_databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
-_forking = threading.RLock()
-_paused: list[threading.RLock] = []
-
-
-def _before_fork() -> None:
-    _forking.acquire()
-    for database in list(_databases):
-        for line in (database.writer, database._reader):
-            line.lock.acquire()
-            _paused.append(line.lock)
-        database.close()
-
-
-def _after_fork() -> None:
-    while _paused:
-        _paused.pop().release()
-    _forking.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _roll_back(connection: sqlite3.Connection | None) -> None:
+    if connection:
+        with suppress(sqlite3.Error):
+            connection.rollback()

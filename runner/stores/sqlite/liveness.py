@@ -1,31 +1,37 @@
-"""Telling a dead peer from a busy or stopped one: each holds a lock on a file of its own.
+"""Telling a dead member from a busy or stopped one: each holds an `flock` on a file of its own.
 
-The kernel drops a `lockf` lock when its process dies, and a forked child does not inherit it. It
-also drops it when the process closes any descriptor of that file, so a process never opens the
-files that it holds; `_held` is shared by all its stores for that reason.
+The kernel drops the lock when the process dies. A forked child would keep it, so it closes its copy.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from runner.stores.sqlite.sidecars import make_folder, match_owner
+from runner.stores.sqlite import locks
+from runner.stores.sqlite.sidecars import identify, make_folder, match_owner
 
 if sys.platform != "win32":
     import fcntl
 
+_HEARTBEAT_GAP = 10.0
+#: The descriptors of the files that this process has locked, by path.
 _held: dict[str, int] = {}
 
 
 class Liveness(Protocol):
-    def hold(self, peer: int) -> None: ...
+    def hold(self, member: int) -> None: ...
 
-    def release(self, peer: int) -> None: ...
+    def mend(self, member: int) -> None:
+        """Hold it again, if this process holds it and its file has been removed."""
 
-    def alive(self, peer: int, silent_for: float) -> bool: ...
+    def release(self, member: int) -> None: ...
+
+    def alive(self, member: int, silent_for: float) -> bool: ...
 
 
 class LockFiles:
@@ -33,52 +39,70 @@ class LockFiles:
         self._store = store
         self._folder = f"{store}-peers"
 
-    def _path(self, peer: int) -> str:
-        return os.path.join(self._folder, str(peer))
+    def path(self, member: int) -> str:
+        return os.path.join(self._folder, str(member))
 
-    def hold(self, peer: int) -> None:
-        self.release(peer)  # a store that was deleted may have left this number behind
+    def hold(self, member: int) -> None:
+        path = self.path(member)
+        self.release(member)
         make_folder(self._folder, self._store)
-        path = self._path(peer)
         _held[path] = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
         match_owner(path, self._store)
-        fcntl.lockf(_held[path], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        locks.patiently(1.0, locks.lock, _held[path])  # someone may be testing it
 
-    def release(self, peer: int) -> None:
-        path = self._path(peer)
-        with suppress(FileNotFoundError):
+    def mend(self, member: int) -> None:
+        path = self.path(member)
+        if (descriptor := _held.get(path)) is not None and identify(path) != identify(descriptor):
+            self.hold(member)
+
+    def release(self, member: int) -> None:
+        path = self.path(member)
+        with suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
         if (descriptor := _held.pop(path, None)) is not None:
             os.close(descriptor)
 
-    def alive(self, peer: int, silent_for: float) -> bool:
-        path = self._path(peer)
-        if _is_held(path):
-            return True
-        try:
-            descriptor = os.open(path, os.O_RDONLY)
-        except FileNotFoundError:
-            return False
-        try:
-            # Shared, so that two processes that ask at once do not take each other for the peer.
-            fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            return True
-        finally:
-            os.close(descriptor)
-        return False
+    def alive(self, member: int, silent_for: float) -> bool:
+        path = self.path(member)
+        return path in _held or _is_locked(path, fcntl.flock)
 
 
-def _is_held(path: str) -> bool:
-    """By this process. After a join that failed to commit, another may have been given the number."""
+def is_alive_in_format_1(store: str, member: int, seen_at: float, pid: int | None) -> bool:
+    """Its members hold `lockf` locks, which `flock` does not see."""
+    silent_for = abs(time.time() - seen_at)
+    if sys.platform == "win32":
+        return silent_for < OwnPeers.SILENCE
+    if _is_locked(LockFiles(store).path(member), fcntl.lockf):
+        return True
+    # One that has copied the store's folder has lost its lock, but goes on with its heartbeats.
+    return silent_for < _HEARTBEAT_GAP and pid is not None and pid != os.getpid() and _exists(pid)
+
+
+def _exists(pid: int) -> bool:
     try:
-        return os.fstat(_held[path]).st_nlink > 0 or not os.path.exists(path)
-    except (KeyError, OSError):
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _is_locked(path: str, lock: Callable[[int, int], object]) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
         return False
+    try:
+        # Shared, so that two processes that ask at once do not take each other for the member.
+        lock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return True
+    finally:
+        os.close(descriptor)
+    return False
 
 
 class OwnPeers:
-    """Peers that joined here are alive. Without file locks, others are until they fall silent."""
+    """Members that joined here are alive. Without file locks, others are until they fall silent."""
 
     SILENCE = 30.0
 
@@ -86,14 +110,17 @@ class OwnPeers:
         self._shared = shared
         self._own: set[int] = set()
 
-    def hold(self, peer: int) -> None:
-        self._own.add(peer)
+    def hold(self, member: int) -> None:
+        self._own.add(member)
 
-    def release(self, peer: int) -> None:
-        self._own.discard(peer)
+    def mend(self, member: int) -> None:
+        """It has no files."""
 
-    def alive(self, peer: int, silent_for: float) -> bool:
-        return peer in self._own or (self._shared and silent_for < self.SILENCE)
+    def release(self, member: int) -> None:
+        self._own.discard(member)
+
+    def alive(self, member: int, silent_for: float) -> bool:
+        return member in self._own or (self._shared and silent_for < self.SILENCE)
 
 
 def _after_fork() -> None:

@@ -6,6 +6,10 @@ import os
 import stat
 from contextlib import suppress
 
+#: A device and an inode. No other file can take them while this one is open.
+Identity = tuple[int, int]
+MISSING: Identity = (0, 0)
+
 
 def make_folder(folder: str, store: str) -> None:
     with suppress(FileExistsError):
@@ -21,3 +25,12 @@ def match_owner(path: str, store: str) -> None:
         os.chown(path, model.st_uid if os.geteuid() == 0 else -1, model.st_gid, follow_symlinks=False)
     with suppress(PermissionError):  # some file systems have no modes
         os.chmod(path, mode | (mode & 0o444) >> 2 if os.path.isdir(path) else mode)
+
+
+def identify(file: str | int) -> Identity:
+    """Which file a name or a descriptor leads to, or `MISSING`."""
+    try:
+        found = os.stat(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return MISSING
+    return found.st_dev, found.st_ino

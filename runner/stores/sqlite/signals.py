@@ -1,117 +1,125 @@
-"""Wake-ups between processes: each listening store reads a FIFO in a folder beside the file.
+"""Wake-ups between processes: a writer touches a file for the topic, and listeners watch those files.
 
-The folder exists only while someone listens, so a writer usually pays for one failed system call.
-Unlike a socket, a FIFO may have a path of any length.
+They are plain files, so that anything that copies the folder can read them. They are made by the
+first listener, and a writer pays one system call whether they are there or not.
 """
 
 from __future__ import annotations
 
-import errno
 import os
-import selectors
+import sys
 import threading
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from runner.stores import wakeups
 from runner.stores.records import Topic
-from runner.stores.sqlite.sidecars import make_folder, match_owner
-from runner.stores.wakeups import TOPICS, Receiver
+from runner.stores.sqlite.sidecars import identify, make_folder, match_owner
+from runner.stores.wakeups import TOPICS
 
-_LETTERS: dict[Topic, bytes] = {"jobs": b"j", "control": b"c"}
 _POLL = 0.1
 
 
 def send(store: str, topics: Collection[Topic]) -> None:
     """Never blocks and never fails: the commit that it announces has already happened."""
-    folder = f"{store}-wake"
-    if not os.access(folder, os.F_OK):
-        return
-    message = b"".join([_LETTERS[topic] for topic in topics])
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            if not name.startswith("."):
-                _write(f"{folder}/{name}", message)
+    for topic in topics:
+        try:  # noqa: SIM105  # `suppress` would slow every commit
+            os.utime(f"{store}-wake/{topic}")
+        except OSError:
+            pass
 
 
-def _write(fifo: str, message: bytes) -> None:
-    try:
-        descriptor = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            os.write(descriptor, message)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno == errno.ENXIO:  # its reader has died
-            _remove(fifo)
+class Signals:
+    """A store's receiver, while it has one."""
 
-
-def _remove(fifo: str) -> None:
-    with suppress(OSError):
-        os.unlink(fifo)
-        os.rmdir(os.path.dirname(fifo))
-
-
-def open_receiver(store: str) -> Receiver:
-    if hasattr(os, "mkfifo"):
-        # The last listener to leave removes the folder, perhaps just as this one arrives.
-        for _ in range(20):
-            with suppress(OSError):
-                return Fifo(store)
-    return Poller()
-
-
-class Fifo:
     def __init__(self, store: str) -> None:
         self._store = store
-        self._path, self._descriptor = self._open()
-        self._replacing = threading.Lock()
+        self._receiver: _Watching | None = None
 
-    def _open(self) -> tuple[str, int]:
-        folder, name = f"{self._store}-wake", f"{os.getpid()}-{os.urandom(6).hex()}"
-        # Hidden until it has a reader, or a writer would clear it away.
-        hidden, path = f"{folder}/.{name}", f"{folder}/{name}"
-        make_folder(folder, self._store)
-        os.mkfifo(hidden, 0o600)
-        match_owner(hidden, self._store)
-        descriptor = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
-        os.rename(hidden, path)
-        return path, descriptor
+    def open_receiver(self) -> wakeups.Receiver:
+        if sys.platform != "win32":
+            with suppress(OSError):  # a user may have only so many watchers
+                self._receiver = _Watching(self._store)
+                return self._receiver
+        return _Poller()
+
+    def mend(self) -> None:
+        if self._receiver:
+            self._receiver.mend()
+
+
+class _Watching:
+    def __init__(self, store: str) -> None:
+        from runner.stores.sqlite.watcher import Watcher  # a producer has no need of it
+
+        self._store = store
+        self._lock = threading.RLock()
+        self._files: dict[Topic, int] = {}  # open, so that no new file can pass for one that was removed
+        with ExitStack() as stack:
+            stack.callback(self._close_files)
+            self._interruptions, self._interrupter = os.pipe()
+            stack.callback(os.close, self._interruptions)
+            stack.callback(os.close, self._interrupter)
+            os.set_blocking(self._interrupter, False)
+            self._watcher = Watcher(self._interruptions)
+            stack.callback(self._watcher.close)
+            self._watch()
+            self._resources = stack.pop_all()
+
+    def _watch(self) -> bool:
+        """Watch the files that have the topics' names now. True if any is new."""
+        folder, is_new = f"{self._store}-wake", False
+        for topic in TOPICS:
+            path, old = f"{folder}/{topic}", self._files.get(topic)
+            if old is not None and identify(path) == identify(old):
+                continue
+            os.stat(self._store)  # nothing is made where there is no store
+            make_folder(folder, self._store)
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+                match_owner(path, self._store)
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                self._watcher.watch(topic, path, descriptor)
+            except BaseException:
+                os.close(descriptor)
+                raise
+            self._files[topic], is_new = descriptor, True
+            if old is not None:
+                os.close(old)
+        return is_new
+
+    def mend(self) -> None:
+        """Make again whatever was removed, and then cover for the signals that were missed."""
+        with self._lock, suppress(OSError):
+            if self._files and self._watch():
+                self.interrupt()
 
     def receive(self) -> Iterable[Topic]:
-        with selectors.PollSelector() as selector:
-            selector.register(self._descriptor, selectors.EVENT_READ)
-            ready = selector.select(wakeups.SPARE_WAKE)
-        if not ready:
-            self._replace_if_removed()
-            return TOPICS
-        letters = os.read(self._descriptor, 1 << 16)
-        if len(letters) >= 512:  # it may have been full, and have turned a letter away
-            return TOPICS
-        return [topic for topic, letter in _LETTERS.items() if letter in letters]
-
-    def _replace_if_removed(self) -> None:
-        if not os.path.exists(self._path):
-            with self._replacing, suppress(OSError):
-                stale = self._descriptor
-                self._path, self._descriptor = self._open()
-                os.write(self._descriptor, b".")  # in case `interrupt` wrote to the old one
-                os.close(stale)
+        if topics := self._watcher.wait(wakeups.SPARE_WAKE):
+            return topics
+        self.mend()
+        return TOPICS
 
     def interrupt(self) -> None:
-        with self._replacing, suppress(BlockingIOError):
-            os.write(self._descriptor, b".")
+        with suppress(BlockingIOError):
+            os.write(self._interrupter, b".")
+
+    def _close_files(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
 
     def close(self) -> None:
-        _remove(self._path)
-        os.close(self._descriptor)
+        with self._lock:
+            self._resources.close()
 
     def abandon(self) -> None:
-        os.close(self._descriptor)
+        self._lock = threading.RLock()  # its holder may not have come through the fork
+        self.close()
 
 
-class Poller:
-    """For Windows, and for file systems that have no FIFOs."""
+class _Poller:
+    """For Windows, and wherever files cannot be watched."""
 
     def __init__(self) -> None:
         self._interrupted = threading.Event()
