@@ -21,6 +21,7 @@ _SECTIONS = {
     "Queue jobs": {"enqueue": "enqueue", "jobs": "jobs"},
     "Look at daemons": {"status": "status", "history": "history", "health": "status", "ui": "ui"},
     "Steer daemons": dict.fromkeys(("poke", "pause", "resume", "scale", "forget"), "steer"),
+    "Upgrade": {"migrate": "migrate"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

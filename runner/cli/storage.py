@@ -44,13 +44,15 @@ def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) 
     _refuse_memory(store)
     opened = open_store(_default_path(dirs) if store is None else store)
     try:
-        is_absent = not opened.exists() if hasattr(opened, "exists") else _is_absent(opened.location)
+        is_missing = is_absent(opened)
+        if may_be_away and not is_missing:
+            opened.members.alive()  # a fault that will not pass, such as an old format, is told at once
     except StoreUnavailable as error:
         if not may_be_away:
             raise
         text.note(f"Warning: {error}")
-        is_absent = False
-    if is_absent:
+        is_missing = False
+    if is_missing:
         raise UsageError(
             f"There is no store at {opened.location}: no daemon has run there, and no job was enqueued. "
             "Start `runner periodic`, or give the --dir or --store that it uses."
@@ -58,7 +60,10 @@ def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) 
     return _closed_afterwards(opened)
 
 
-def _is_absent(path: str) -> bool:
+def is_absent(store: Store) -> bool:
+    if hasattr(store, "exists"):
+        return not store.exists()
+    path = store.location
     try:
         return os.path.getsize(path) == 0
     except (FileNotFoundError, NotADirectoryError):
