@@ -12,6 +12,7 @@ from runner.stores.records import JobRecord, RunRecord
 
 if TYPE_CHECKING:
     from runner.jobs.job import Job
+    from runner.monitor import Absence
 
 
 def run_as_json(run: RunRecord, zone: tzinfo | None) -> dict[str, Any]:
@@ -24,6 +25,14 @@ def job_as_json(job: Job, zone: tzinfo | None) -> dict[str, Any]:
     result, refusal = codec.shown_result(job.record.result)
     values = {"arguments": codec.shown(job.record.arguments), "result": result, "result_error": refusal}
     return _with_iso_times(job.record, zone) | values
+
+
+def absence_as_json(absence: Absence | None) -> dict[str, bool]:
+    return {"process_gone": absence == "gone", "process_silent": absence == "not answering"}
+
+
+def state(record: RunRecord | JobRecord, absence: Absence | None) -> str:
+    return f"{record.state} (process {absence})" if absence else record.state
 
 
 def took(run: RunRecord) -> str:

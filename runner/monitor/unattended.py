@@ -46,12 +46,7 @@ def unattended_sources(store: Store, live: Sequence[Process], now: float) -> Ite
         return
     orders, upcoming = store.notes.get(messages.CONTROL), store.notes.get(messages.UPCOMING)
     fired = _newest_slots(store)
-    # A worker may run the handler's jobs, which says nothing about its sources.
-    last = {
-        each.handler: each.last
-        for each in store.history.summaries()
-        if each.last and each.last.source != "job"
-    }
+    last = {each.handler: each.last for each in store.history.summaries()}
     for name in sorted(absent):
         if messages.paused_by(orders, name):
             continue

@@ -8,16 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from runner.monitor.absences import Absence, Absences
 from runner.monitor.members import Process, processes
 from runner.runtime import messages
 from runner.runtime.messages import Listing, Running
 from runner.stores.protocol import Store
-from runner.stores.records import JobCount, RunRecord, Summary
+from runner.stores.records import JobCount, JobRecord, RunRecord, Summary
 
 
 class HandlerView(NamedTuple):
     name: str
-    listing: Listing | None  # None if only its history is left
+    listing: Listing | None  # None if only its history or jobs are left
     loaded: bool  # a live process has it
     paused: bool
     given_up: bool
@@ -27,6 +28,13 @@ class HandlerView(NamedTuple):
     failed: int
     skipped: int
     upcoming: list[float]  # its next few slots, if a live daemon has it
+    absence: Absence | None  # of the process of one of its running runs or jobs
+    failure: RunRecord | None  # its last run, if that went wrong and none has succeeded since
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether its counts say anything. They leave out its jobs."""
+        return bool(self.succeeded or self.failed or self.skipped)
 
 
 class Overview(NamedTuple):
@@ -61,8 +69,9 @@ def overview(store: Store) -> Overview:
                 run["age"] += process.silent_for
                 if run["age"] >= running.get(run["handler"], run)["age"]:
                     running[run["handler"]] = run
+    jobs, absences = store.jobs.counts(), Absences(store, live).by_handler()
     handlers = []
-    for name in sorted({*known, *summaries}):
+    for name in sorted({*known, *summaries, *(count.handler for count in jobs)}):
         summary = summaries.get(name) or Summary(name, None, 0, 0, 0)
         is_scheduled = name in in_daemons and name in known and known[name]["zone"] is not None
         slots = json.loads(upcoming.get(name, "[]")) if is_scheduled else []
@@ -79,9 +88,10 @@ def overview(store: Store) -> Overview:
                 summary.failed,
                 summary.skipped,
                 [slot for slot in slots if slot > now],
+                absences.get(name),
+                _standing_failure(store, summary),
             )
         )
-    jobs = store.jobs.counts()
     stranded = [
         count
         for count in jobs
@@ -89,6 +99,26 @@ def overview(store: Store) -> Overview:
         and not any(count.handler in loaded[each.id] and each.takes(count.queue) for each in live)
     ]
     return Overview(now, live, handlers, jobs, stranded)
+
+
+def _standing_failure(store: Store, summary: Summary) -> RunRecord | None:
+    last = summary.last
+    if last is None or last.state == "succeeded":
+        return None
+    for success in store.history.find(last.handler, "succeeded", limit=1) if summary.succeeded else ():
+        # A record of several runs starts with the first of them, so the others may be later than `last`.
+        latest = (success.count > 1 and success.finished_at) or success.started_at
+        if latest >= last.started_at:
+            return None
+    return last
+
+
+def earlier_attempts(store: Store, job: JobRecord) -> list[RunRecord]:
+    """Its newest attempts that went wrong, oldest first, without the one whose error the job shows."""
+    attempts = [run for run in store.history.find(job_id=job.id) if run.error]
+    if attempts and attempts[0].error == job.error:
+        del attempts[0]
+    return attempts[::-1]
 
 
 def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:

@@ -40,6 +40,7 @@ def build(store: Store, token: str, loopback: bool) -> Flask:
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(wording.FILTERS)
     app.jinja_env.globals.update(
+        absence_of=context.absence_of,
         spans=charts.SPANS,
         base_style=Markup(_BASE_STYLE),
         version=__version__,

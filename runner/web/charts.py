@@ -24,7 +24,7 @@ SPANS = {
 _COLUMNS = 160
 _MOST_RUNS, _MOST_JOBS = Retention().runs_per_handler, 100
 #: Where runs share a column, the one latest in this list is drawn.
-_WEIGHT = ("succeeded", "cancelled", "skipped", "running", "missed", "interrupted", "failed")
+_WEIGHT = ("succeeded", "cancelled", "skipped", "running", "retried", "missed", "interrupted", "failed")
 
 
 class Window(NamedTuple):
@@ -62,6 +62,7 @@ class Event(NamedTuple):
     end: float
     run_id: str | None = None
     job_id: int | None = None
+    runs: int = 1  # how many it stands for
 
 
 class Mark(NamedTuple):
@@ -82,7 +83,9 @@ class Timeline(NamedTuple):
 def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool) -> Timeline:
     runs = store.history.find(handler.name, since=window.start, limit=_MOST_RUNS)
     jobs = store.jobs.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
-    events = [event for run in runs if (event := _event(run, window.now)).end >= window.start]
+    latest = {(job.id, job.started_at) for job in jobs if job.state != "queued"}  # drawn from the job itself
+    events = [_event(run, window.now) for run in runs if (run.job_id, run.started_at) not in latest]
+    events = [event for event in events if event.end >= window.start]
     events += [
         Event(job.state, job.started_at, job.finished_at or window.now, job_id=job.id)
         for job in jobs
@@ -100,14 +103,16 @@ def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool)
         *(job.run_at for job in jobs if job.state == "queued"),
     ]
     coming = {window.x(slot): slot for slot in sorted(slots, reverse=True) if window.now < slot < window.end}
-    tally = Counter(event.state for event in events)
+    tally = Counter[str]()
+    for event in events:
+        tally[event.state] += event.runs
     known_until = window.x(handler.upcoming[-1]) if handler.upcoming and not held else 100
     return Timeline(_marks(events, window), sorted(coming.items()), window.x(known_from), known_until, tally)
 
 
 def _event(run: RunRecord, now: float) -> Event:
     start = placed_at(run)
-    return Event(run.state, start, start + (run.finished_at or now) - run.started_at, run.id)
+    return Event(run.state, start, start + (run.finished_at or now) - run.started_at, run.id, runs=run.count)
 
 
 def _marks(events: Iterable[Event], window: Window) -> list[Mark]:
@@ -121,7 +126,8 @@ def _marks(events: Iterable[Event], window: Window) -> list[Mark]:
     for together in columns.values():
         event = max(together, key=lambda each: (_WEIGHT.index(each.state), each.end - each.start))
         x = window.x(event.start)
-        marks.append(Mark(x, round(max(window.x(event.end) - x, 100 / _COLUMNS), 2), event, len(together)))
+        width = round(max(window.x(event.end) - x, 100 / _COLUMNS), 2)
+        marks.append(Mark(x, width, event, sum(each.runs for each in together)))
     return sorted(marks, key=lambda mark: (_WEIGHT.index(mark.event.state), mark.x))
 
 
@@ -132,7 +138,9 @@ class Durations(NamedTuple):
 
 
 def durations(newest_first: Sequence[RunRecord]) -> Durations | None:
-    timed = [(run, seconds) for run in reversed(newest_first) if (seconds := took(run)) is not None]
+    # A record of several runs has no one duration, and of jobs the history has only the failures.
+    single = [run for run in reversed(newest_first) if run.count == 1 and run.job_id is None]
+    timed = [(run, seconds) for run in single if (seconds := took(run)) is not None]
     if not timed:
         return None
     longest = max(seconds for _, seconds in timed)

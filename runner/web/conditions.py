@@ -9,9 +9,8 @@ from runner.monitor import HandlerView
 
 def is_troubled(handler: HandlerView) -> bool:
     """A handler that no process has any more is history: its last failure would stand for ever."""
-    went_wrong = handler.last is not None and handler.last.state != "succeeded"
     overdue = handler.running is not None and handler.running["overdue"]
-    return handler.given_up or overdue or (went_wrong and handler.loaded)
+    return handler.given_up or overdue or bool(handler.absence or (handler.failure and handler.loaded))
 
 
 FILTERS: dict[str, Callable[[HandlerView], bool]] = {

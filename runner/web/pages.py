@@ -107,7 +107,9 @@ def job(number: int) -> str:
         found.handler in each.profile["handlers"] and each.takes(found.queue)
         for each in monitor.processes(store())
     )
-    return render_template("job.html", job=found, stranded=stranded)
+    return render_template(
+        "job.html", job=found, stranded=stranded, earlier=monitor.earlier_attempts(store(), found)
+    )
 
 
 def _window() -> charts.Window:

@@ -40,7 +40,7 @@ _HANDLER_GAUGES: list[tuple[str, str, Callable[[HandlerView], float | None]]] = 
     (
         "last_run_success",
         "Whether its last run succeeded.",
-        lambda each: each.last and each.last.state == "succeeded",
+        lambda each: each.last and each.failure is None,
     ),
 ]
 

@@ -56,5 +56,5 @@ def command(address, *arguments, code=0):
 def page(store, path):
     client = create_app(store, TOKEN, loopback=True).test_client()
     response = client.get(path, headers={"Authorization": f"Bearer {TOKEN}"})
-    assert response.status_code == 200, response.text
+    assert response.status_code == 200, path
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())

@@ -55,7 +55,7 @@ def test_only_a_slot_that_should_have_fired_and_did_not_is_missed(store, now):
     store.schedules.slots({"fired": now - 60, "ended": now - 60, "named#x": now - 60})
     store.schedules.slots({"stacked#0": now - HOUR, "stacked#1": now - 60})
     store.history.record(member, [run("1", "succeeded", now - 59, "ran")])
-    store.history.record(member, [run("2", "failed", now - 30, "ran_as_job", source="job")])
+    store.history.record(member, [run("2", "failed", now - 30, "ran_as_job", source="job", job_id=1)])
     steering.pause(store, "paused")
     assert [problem.split()[0] for problem in monitor.problems(store)] == ["named", "ran_as_job"]
 

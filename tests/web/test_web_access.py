@@ -1,9 +1,11 @@
 import re
+from contextlib import closing
 
 import pytest
 from web_support import BEARER, JSON, TOKEN, scene_fixture, sign_in  # noqa: F401
 
 from runner import UsageError
+from runner.stores import open_store
 from runner.web import create_app
 
 OURS = {"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}
@@ -167,6 +169,8 @@ def test_every_answer_has_the_policy_and_no_page_is_cached():
 
 
 def test_no_store_password_reaches_the_page(postgres_url):
+    with closing(open_store(postgres_url)) as store:
+        store.migrate()
     working = f"{postgres_url}{'&' if '?' in postgres_url else '?'}sslpassword=sesame"
     refused = f"{working}&user=nobody&password=sesame"
     for url, status in ((working, 200), (refused, 503)):

@@ -79,7 +79,7 @@ class Scene:
         wait_until(
             lambda: (self.done.refresh().state, self.failed.refresh().state) == ("succeeded", "failed")
         )
-        (self.failed_run,) = wait_until(lambda: self.store.history.find(state="failed"))
+        (self.failed_run,) = wait_until(lambda: self.store.history.find("Shop.on_archive", "failed"))
         wait_until(lambda: self.view(ODD).upcoming and self.view("Shop.backup").last)
 
     def view(self, name):

@@ -15,7 +15,7 @@ import click
 from runner.cli import flags, moments, records, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
-from runner.monitor import steering
+from runner.monitor import Absence, Absences, steering
 from runner.stores.records import RunRecord, RunState
 from runner.wording import headline
 
@@ -26,12 +26,14 @@ from runner.wording import headline
 Examples:
   runner history Backup.nightly --since 2d
   runner history --state failed --verbose
+  runner history --job 12
 """,
 )
 @click.argument("which", required=False, type=flags.NAME)
 @click.option("--state", type=click.Choice(get_args(RunState), case_sensitive=False), help="Only such runs.")
 @click.option("--since", metavar="TIME", help='A time, or an age such as "12h".')
 @click.option("--run", "run_id", type=flags.NAME, metavar="ID", help="That run's chain, with tracebacks.")
+@click.option("--job", "job_id", type=click.IntRange(0, 2**63 - 1), metavar="ID", help="Only its attempts.")
 @click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
 @flags.limit
 @flags.zone
@@ -42,6 +44,7 @@ def history_command(
     state: str | None,
     since: str | None,
     run_id: str | None,
+    job_id: int | None,
     verbose: bool,
     limit: int,
     tz: tzinfo | None,
@@ -51,10 +54,14 @@ def history_command(
 ) -> None:
     """Show past runs, newest first.
 
-    WHICH is a tag or a handler's name. These are the runs that sources fired; for jobs, see `runner jobs`.
+    WHICH is a tag or a handler's name. These are the runs that sources fired, and the attempts of jobs
+    that went wrong; for the jobs themselves, see `runner jobs`.
     """
-    if run_id is not None and (which or state or since):
-        raise click.UsageError("--run names one chain, so it cannot go with WHICH, --state or --since.")
+    is_narrowed = bool(which or state or since) or job_id is not None
+    if run_id is not None and is_narrowed:
+        raise click.UsageError(
+            "--run names one chain, so it cannot go with WHICH, --state, --since or --job."
+        )
     start = None if since is None else _start(since, tz)
     opened = storage.existing(store, dirs)
     if run_id is not None:
@@ -62,17 +69,21 @@ def history_command(
             raise UsageError(f"There is no run {run_id!r} in {opened.location}. It may have been pruned.")
     else:
         names: Sequence[str | None] = [None] if which is None else steering.select(opened, which)
-        found = (run for name in names for run in opened.history.find(name, state, start, limit + 1))
+        found = (run for name in names for run in opened.history.find(name, state, start, limit + 1, job_id))
         runs = nlargest(limit + 1, found, key=attrgetter("started_at"))
     has_more = run_id is None and len(runs) > limit
     runs = runs[:limit] if has_more else runs
+    absences = Absences(opened)
     if as_json:
-        text.write_json([records.run_as_json(run, tz) for run in runs])
+        text.write_json(
+            [records.run_as_json(run, tz) | records.absence_as_json(absences.of(run)) for run in runs]
+        )
     elif runs:
         headings = ["STARTED", "HANDLER", "OUTCOME", "TOOK", "SOURCE", "SLOT", "ATTEMPTS", "RUN"]
-        text.write_table(headings, (row for run in runs for row in _rows(run, tz, verbose or bool(run_id))))
+        rows = (row for run in runs for row in _rows(run, absences.of(run), tz, verbose or bool(run_id)))
+        text.write_table(headings, rows)
     else:
-        text.say("No runs match." if which or state or since else "No runs are recorded.")
+        text.say("No runs match." if is_narrowed else "No runs are recorded.")
     if has_more:
         text.note(f"These are the newest {limit:,}. For more, give --limit.")
 
@@ -85,8 +96,14 @@ def _start(since: str, zone: tzinfo | None) -> float:
     return moments.instant(since, zone, "--since").timestamp()
 
 
-def _rows(run: RunRecord, zone: tzinfo | None, verbose: bool) -> Iterator[Sequence[str] | str]:
+def _rows(
+    run: RunRecord, absence: Absence | None, zone: tzinfo | None, verbose: bool
+) -> Iterator[Sequence[str] | str]:
     started, slot = moments.shown(run.started_at, zone), moments.shown(run.scheduled_at, zone)
-    yield [started, run.handler, run.state, records.took(run), run.source, slot, str(run.attempts), run.id]
+    outcome = records.state(run, absence)
+    source = run.source if run.job_id is None else f"job {run.job_id}"
+    yield [started, run.handler, outcome, records.took(run), source, slot, str(run.attempts), run.id]
+    if run.count > 1:
+        yield f"Stands for {run.count:,} {'slots' if run.scheduled_at else 'runs'}."
     if run.error:
         yield run.error if verbose else headline(run.error)

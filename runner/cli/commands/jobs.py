@@ -8,10 +8,11 @@ from datetime import tzinfo
 
 import click
 
-from runner.cli import flags, moments, storage, text
+from runner import monitor
+from runner.cli import flags, moments, records, storage, text
 from runner.cli.commands.enqueue import warn_if_stranded
 from runner.cli.commands.transfer import export_command, import_command
-from runner.cli.records import job_as_json
+from runner.cli.records import absence_as_json, job_as_json
 from runner.declaring import options
 from runner.errors import UsageError, suggestion
 from runner.jobs.job import STATES, Job, Jobs
@@ -62,15 +63,19 @@ def list_jobs(
     """List jobs, newest first."""
     jobs = Jobs(storage.existing(store, dirs))
     found = jobs.list(state, handler, queue, limit + 1)
+    absences = monitor.Absences(jobs.store)
     if as_json:
-        text.write_json([job_as_json(job, tz) for job in found[:limit]])
+        text.write_json(
+            [job_as_json(job, tz) | absence_as_json(absences.of(job.record)) for job in found[:limit]]
+        )
     elif found:
         rows: list[Sequence[str] | str] = []
         for job in found[:limit]:
             record = job.record
             when = record.run_at if job.state == "queued" else record.finished_at or record.started_at
             attempts, shown = f"{job.attempts}/{job.max_attempts}", moments.shown(when, tz)
-            rows.append([str(job.id), job.handler, job.state, attempts, job.queue, shown, job.label or ""])
+            outcome = records.state(record, absences.of(record))
+            rows.append([str(job.id), job.handler, outcome, attempts, job.queue, shown, job.label or ""])
             rows += [headline(job.error)] if job.error else []
         text.write_table(["ID", "HANDLER", "STATE", "ATTEMPTS", "QUEUE", "WHEN", "LABEL"], rows)
     else:
@@ -95,19 +100,28 @@ def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> No
 @flags.stored
 @flags.as_json
 def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool) -> None:
-    """Show a job's arguments, result and traceback."""
-    job = Jobs(storage.existing(store, dirs)).get(id)
+    """Show a job's arguments, result, traceback and earlier errors."""
+    opened = storage.existing(store, dirs)
+    job = Jobs(opened).get(id)
+    absence, earlier = monitor.Absences(opened).of(job.record), monitor.earlier_attempts(opened, job.record)
     fields = job_as_json(job, tz)
     if as_json:
-        text.write_json(fields)
+        errors = [records.run_as_json(run, tz) for run in earlier]
+        text.write_json(fields | absence_as_json(absence) | {"earlier_errors": errors})
         return
     del fields["error"]
+    fields["state"] = records.state(job.record, absence)
     for name, value in fields.items():
         if value is not None:
             shown = json.dumps(value, ensure_ascii=False) if name in ("arguments", "result") else value
             text.say(f"{name.replace('_', ' '):13} {shown}")
     if job.error:
         click.echo(f"error\n{text.indented(job.error)}")
+    if earlier:
+        text.say(f"earlier errors (for tracebacks: runner history --job {id} --verbose)")
+    for run in earlier:
+        when = moments.shown(run.started_at, tz)
+        text.say(f"    attempt {run.attempts}, {when}, {run.state}: {headline(run.error or '')}")
 
 
 @jobs_command.command(

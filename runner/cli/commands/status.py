@@ -84,9 +84,11 @@ def _rows(
         outcome = [last.state, moments.shown(at, zone), records.took(last)]
     coming = moments.shown(handler.upcoming[0], zone) if handler.upcoming and not handler.paused else "-"
     counts = [f"{count:,}" for count in (handler.succeeded, handler.failed, handler.skipped)]
+    if jobs and not handler.has_runs:  # its jobs are counted on a line of their own
+        counts = ["-"] * len(counts)
     yield [handler.name, *outcome, coming, *counts, ", ".join(_conditions(handler, view))]
-    if last is not None and last.error:
-        yield headline(last.error)
+    if handler.failure and handler.failure.error:
+        yield headline(handler.failure.error)
     if jobs:
         yield f"Jobs: {', '.join(f'{jobs[state]:,} {state}' for state in _STATES if jobs[state])}"
 
@@ -94,6 +96,8 @@ def _rows(
 def _conditions(handler: HandlerView, view: Overview) -> Iterator[str]:
     if run := handler.running:
         yield f"running for {moments.roughly(run['age'])}{' (past its timeout)' if run['overdue'] else ''}"
+    if handler.absence:
+        yield f"{'a' if handler.running else 'was running, but its'} process is {handler.absence}"
     if handler.paused:
         yield "paused"
     if handler.given_up:
@@ -131,6 +135,7 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
         }
         for each in view.processes
     ]
+    jobs = monitor.job_totals(view.jobs, "handler")
     handlers = [
         {
             "name": each.name,
@@ -140,10 +145,12 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
             "paused": each.paused,
             "given_up": each.given_up,
             "running": each.running,
+            **records.absence_as_json(each.absence),
             "last": each.last and records.run_as_json(each.last, zone),
             "succeeded": each.succeeded,
             "failed": each.failed,
             "skipped": each.skipped,
+            "jobs": {state: jobs.get(each.name, Counter())[state] for state in _STATES},
             "next_at": moments.iso(each.upcoming[0], zone) if each.upcoming and not each.paused else None,
         }
         for each in view.handlers
