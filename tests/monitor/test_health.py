@@ -1,5 +1,6 @@
 """If `health` passes, due work is being done."""
 
+import json
 import time
 from datetime import UTC, datetime
 
@@ -65,6 +66,32 @@ def test_a_quick_schedule_that_outran_its_published_slots_is_missed_too(store, n
     publish(store, "a", [now - 12 + step / 20 for step in range(12)])
     store.schedules.slots({"a": now - 10})
     assert monitor.problems(store)[0].startswith("a missed every slot after")
+
+
+TICKING = """
+    import sys
+    from runner import PeriodicCaller, Runner, periodic
+
+    class Clock(Runner):
+        @periodic("200ms")
+        def tick(self): ...
+
+    PeriodicCaller(Clock, store=sys.argv[1]).run()
+"""
+
+
+@pytest.mark.parametrize("address", ["sqlite"], indirect=True)  # which sees a death at once
+def test_one_of_two_daemons_is_killed(store, address, script):
+    join(store)
+    program = script(TICKING, address)
+    slots = wait_until(lambda: store.notes.get(messages.UPCOMING).get("Clock.tick"))
+    wait_until(lambda: store.history.find(state="succeeded"))
+    assert monitor.problems(store) == []
+    program.kill()
+    publish(store, "Clock.tick", json.loads(slots), **monitor.listings(store)["Clock.tick"])
+    assert wait_until(lambda: monitor.problems(store))[0].startswith("Clock.tick missed ")
+    command(address, "forget", "Clock.tick")
+    assert monitor.problems(store) == []
 
 
 def test_loops_watches_and_triggers_need_a_daemon_all_the_time(store, tmp_path, now):
