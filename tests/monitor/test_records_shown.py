@@ -96,7 +96,7 @@ def test_a_handler_with_only_jobs_is_not_said_to_have_no_failures(store, address
     add(store)
     finish(store, member, *claim(store, member), "failed", error="OSError")
     shown = page(store, "/handler?name=a")
-    assert "1 failed" in shown and "0 failed" not in shown
+    assert "Jobs 1 failed" in shown and " 0 failed" not in shown
     row, below = command(address, "status").partition("\na ")[2].splitlines()[:2]
     assert "0" not in row and "Jobs: 1 failed" in below
     assert command(address, "status", "--json")["handlers"][0]["jobs"]["failed"] == 1
