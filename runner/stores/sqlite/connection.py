@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 import time
 from contextlib import ExitStack, suppress
 
@@ -35,12 +36,13 @@ class Files:
     def __init__(self, path: str, database: Identity) -> None:
         self.path = path
         self._log_path, self._index_path = f"{path}-wal", f"{path}-shm"
+        self.database, self.log, self.index = database, identify(self._log_path), identify(self._index_path)
         self._folder = os.path.dirname(path)
         self._folder_stamp, self._stamped_at, self._is_stamp_final = (0, 0), 0.0, False
         with ExitStack() as stack:
-            self._turn = os.open(self._log_path, os.O_RDONLY)
+            # Windows needs no lock on the log, and would not let SQLite remove one that we had open.
+            self._turn = os.open(os.devnull if sys.platform == "win32" else self._log_path, os.O_RDONLY)
             stack.callback(os.close, self._turn)
-            self.database, self.log, self.index = database, identify(self._turn), identify(self._index_path)
             self._database_bytes = locks.SharedBytes(path, database)
             stack.callback(self._database_bytes.close)
             self._index_bytes = locks.SharedBytes(self._index_path, self.index)

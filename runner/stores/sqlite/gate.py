@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
@@ -94,7 +93,8 @@ class Gate:
                 return
             self._file.truncate(0)
             self._file.seek(0)
-            self._file.write(b"%d %d %f\n" % (*inodes, time.time()))
+            self._file.write(b"%d %d " % inodes)
+            self._file.write(b"%f\n" % os.fstat(self._file.fileno()).st_ctime)
 
     def _read(self) -> tuple[int, int] | None:
         self._file.seek(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from contextlib import suppress
 
 #: A device and an inode. No other file can take them while this one is open.
@@ -19,6 +20,8 @@ def make_folder(folder: str, store: str) -> None:
 
 def match_owner(path: str, store: str) -> None:
     """So that a command run as root locks no service out, and a store shared by a group stays so."""
+    if sys.platform == "win32":  # there, a file takes its rights from its folder
+        return
     model = os.stat(store)
     mode = stat.S_IMODE(model.st_mode) & 0o666
     with suppress(PermissionError):
