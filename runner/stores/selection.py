@@ -7,7 +7,9 @@ kills workers, so it shares its member with no fragile job and no other suspect.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from operator import ge
 
 from runner.stores.records import FRAGILE, ORDINARY, SUSPECT, Claim, Demand
 
@@ -53,8 +55,10 @@ class Selection:
             most = min(most, 1 if risk == SUSPECT else max(0, startable) + 1)
         return max(0, most)
 
-    def fit(self, candidates: Iterable[Claim]) -> list[Claim]:
+    def fit(self, candidates: Sequence[Claim]) -> list[Claim]:
         """Those that there is room for."""
+        if len(candidates) > 20 and self._takes_all(candidates):
+            return list(candidates)
         claims, known = [], self._spaces
         for claim in candidates:
             spaces = known.get(claim.handler) or self._spaces_of(claim.handler)
@@ -83,6 +87,21 @@ class Selection:
             self._whole.left = 0
         self._is_empty = self._is_empty and not count
         return count
+
+    def _takes_all(self, candidates: Sequence[Claim]) -> bool:
+        """The common case, with no step of Python for each job: all are ordinary, and all fit."""
+        _, handlers, _, _, _, attempts, max_attempts, crashes = zip(*candidates, strict=True)
+        if any(crashes) or any(map(ge, attempts, max_attempts)):
+            return False
+        needed: Counter[_Space] = Counter()
+        for handler, count in Counter(handlers).items():
+            for space in self._spaces_of(handler):
+                needed[space] += count
+        if any(count > space.left for space, count in needed.items()):
+            return False
+        for space, count in needed.items():
+            space.left -= count
+        return True
 
     def _admit(self, claim: Claim, spaces: list[_Space]) -> bool:
         if self._clashes(claim.risk):

@@ -157,6 +157,7 @@ def test_a_run_cut_off_is_reported_and_runs_again_only_with_retry(
     store, new_caller, start, bury, name, attempts
 ):
     shared = new_caller().store
+    shared.migrate()
     daemon = start("daemon", name)
     wait_until(lambda: any(peer.heartbeat for peer in shared.members.alive()))
     steering.poke(shared, f"{name}.nightly")

@@ -232,10 +232,12 @@ def test_an_exchange_whose_answer_is_lost_neither_loses_nor_doubles_a_job(store,
 def test_a_worker_given_up_for_dead_joins_again_and_keeps_its_attempts_apart(store, new_caller):
     class Twice(Runner):
         holds = (Hold(), Hold())
+        starts = 0
 
         def on_twice(self, ctx):
-            self.holds[ctx.attempt - 1]()
-            return [ctx.attempt, ctx.cancelled]
+            start = self.starts = self.starts + 1
+            self.holds[start - 1]()
+            return [start, ctx.cancelled]
 
     caller, (old, new) = new_caller(Twice), Twice.holds
     (job,) = caller.enqueue("twice")

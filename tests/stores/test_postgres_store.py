@@ -16,8 +16,9 @@ from store_processes import other_process, output_of
 
 from runner.errors import StoreError, StoreUnavailable, UsageError
 from runner.stores import open_store, wakeups
-from runner.stores.contract.support import add, claim, eventually, expect_wake, get, ids, job, slot
+from runner.stores.contract.support import add, claim, demand, eventually, expect_wake, get, ids, job, slot
 from runner.stores.postgres import server
+from runner.stores.postgres.transaction import PostgresTransaction
 
 
 @pytest.fixture
@@ -243,3 +244,23 @@ def test_a_forked_child_has_connections_of_its_own(url):
         print(os.wait()[1], heard.wait(30), backend() == before)
     """
     assert output_of(url, code) == "0 True True"
+
+
+@pytest.mark.parametrize("statements", range(1, 5))
+def test_a_job_rescued_during_an_exchange_is_not_overlooked(store, monkeypatch, statements):
+    """Or a worker that drains would stop with the job undone."""
+    dead, alive = store.members.join(""), store.members.join("")
+    add(store)
+    claim(store, dead)
+    rows, left = PostgresTransaction.rows, [statements]
+
+    def rows_then_leave(*arguments):
+        found = rows(*arguments)
+        left[0] -= 1
+        if left[0] == 0:
+            store.members.leave(dead)
+        return found
+
+    monkeypatch.setattr(PostgresTransaction, "rows", rows_then_leave)
+    batch = store.jobs.exchange(alive, [], demand())
+    assert batch.claims or batch.others_running or batch.next_in == 0

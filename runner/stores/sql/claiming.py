@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from runner.stores.records import ORDINARY, Batch, Claim, Demand
 from runner.stores.selection import Selection
-from runner.stores.sql.database import Row, Transaction
+from runner.stores.sql.database import NO_LIMIT, Row, Transaction
 from runner.stores.sql.listing import DELAYED, DUE, HELD, heads
 from runner.stores.sql.text import MARK, unpack
 
@@ -32,6 +32,24 @@ class Group(NamedTuple):
     most: int  # how many of them the worker has room for
 
 
+class _Head(NamedTuple):
+    """The first job of a group in one of the indexes."""
+
+    priority: int
+    id: int
+    due_at: float
+    handler: str
+    key: Row
+
+
+class _View(NamedTuple):
+    """The heads that match a demand, as of one moment."""
+
+    due: list[_Head]
+    delayed: list[_Head]
+    held: list[_Head]  # by other members
+
+
 class Claiming(ABC):
     @abstractmethod
     def best(self, tx: Transaction, groups: Sequence[Group], limit: int) -> list[Claim]:
@@ -42,74 +60,96 @@ class Claiming(ABC):
         """The arguments of these jobs, in order, up to and with the first that passes `max_bytes`."""
 
     def claim(self, tx: Transaction, member: int, demand: Demand) -> Batch:
-        next_at = _promote(tx, demand)
         selection = Selection(demand)
         claims: list[Claim] = []
-        is_exhausted = False
+        view = _look(tx, member, demand)
+        if _promote(tx, view.delayed):
+            view = _look(tx, member, demand)
         # A room that fills refuses the rest of its candidates, so the next round goes on without it.
-        while True:
-            due, groups = _open_groups(tx, member, demand, selection)
-            if is_exhausted or not groups:
-                break
+        while groups := _open_groups(tx, member, view.due, selection):
             limit = min(selection.left, _AT_ONCE)
             # A group whose best job is behind `limit` others' has nothing to offer.
             candidates = self.best(tx, groups[:limit], limit)
             claims += self._take(tx, member, selection, candidates)
             if len(claims) == demand.limit:
                 return Batch(claims)
-            is_exhausted = len(candidates) < limit
-        if groups:  # another member has locked them, or they have just arrived
-            next_at = tx.now
-        next_in = None if next_at is None else min(max(0.0, next_at - tx.now), _LONGEST_WAIT)
-        return Batch(claims, next_in, _others_running(tx, member, demand), due > len(groups))
+            if len(candidates) < limit:
+                break
+            view = _look(tx, member, demand)
+        return _short_batch(tx, member, demand, selection, claims)
 
     def _take(self, tx: Transaction, member: int, selection: Selection, offered: list[Claim]) -> list[Claim]:
         claims = selection.fit(offered)
-        if large := [claim.id for claim in claims if not claim.arguments]:
+        arguments = [claim.arguments for claim in claims]
+        if not all(arguments):
+            large = [claim.id for claim in claims if not claim.arguments]
             # Those that were not read come after one that does not fit, and are cut off with it.
             texts = self.large_arguments(tx, large, selection.bytes_left)
             claims = [
                 each._replace(arguments=texts[each.id]) if each.id in texts else each for each in claims
             ]
-        arguments = [claim.arguments for claim in claims]
+            arguments = [claim.arguments for claim in claims]
         del claims[selection.fit_bytes(arguments) :]
         if not claims:
             return []
         sql = """UPDATE jobs SET state = 'running', member = ?, attempts = attempts + 1, started_at = ?
                  WHERE id = ANY(?)"""
         tx.run(sql, member, tx.now, tx.array([claim.id for claim in claims]))
-        if any(MARK in text for text in arguments):
+        if MARK in "".join(arguments):
             return [claim._replace(arguments=unpack(claim.arguments)) for claim in claims]
         return claims
 
 
-def _open_groups(
-    tx: Transaction, member: int, demand: Demand, selection: Selection
-) -> tuple[int, list[Group]]:
-    """How many matching groups have due jobs; and those that there is room for, best first."""
-    group = (*tx.route, "risk")
-    due = _wanted(tx.rows(heads(tx, DUE, group, f"head.priority, head.id, {_of_head(group)}")), demand)
-    if any(head[-1] != ORDINARY for head in due):
+def _short_batch(
+    tx: Transaction, member: int, demand: Demand, selection: Selection, claims: list[Claim]
+) -> Batch:
+    """Say why there were no more jobs."""
+    view = _look(tx, member, demand, held=1)
+    groups = _open_groups(tx, member, view.due, selection)
+    # A group that is still open was locked by another member, or has just had a job added.
+    next_at = tx.now if groups else min((head.due_at for head in view.delayed), default=None)
+    next_in = None if next_at is None else min(max(0.0, next_at - tx.now), _LONGEST_WAIT)
+    return Batch(claims, next_in, bool(view.held), len(view.due) > len(groups))
+
+
+def _look(tx: Transaction, member: int, demand: Demand, held: int = 0) -> _View:
+    """One statement, or a job that moved between two indexes could be missed in both.
+
+    It reads up to `held` heads of what others hold. Among like workers the first is enough.
+    """
+    columns = ", ".join(f"head.{name}" for name in ("priority", "id", "due_at", *tx.route, "risk"))
+    queries = [
+        heads(tx, DUE, (*tx.route, "risk"), f"0, {columns}"),
+        heads(tx, DELAYED, tx.route, f"1, {columns}"),
+    ]
+    if held:
+        others = heads(tx, HELD, ("member", "risk", *tx.route), f"2, {columns}")
+        queries.append(f"{others} AND head.member <> ? LIMIT {held}")
+    sql = " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)
+    rows = tx.rows(sql, member) if held else tx.rows(sql)
+    view = _View([], [], [])
+    for row in rows:
+        queue, handler, part, priority, job_id, due_at = row[:6]
+        if handler in demand.handlers and (demand.queues is None or queue in demand.queues):
+            view[part].append(_Head(priority, job_id, due_at, handler, row[6:]))
+    if held == 1 and not view.held and any(row[2] == 2 for row in rows):
+        return _look(tx, member, demand, held=NO_LIMIT)
+    return view
+
+
+def _open_groups(tx: Transaction, member: int, due: list[_Head], selection: Selection) -> list[Group]:
+    """Those that there is room for, best first."""
+    if any(head.key[-1] != ORDINARY for head in due):
         held = tx.value("SELECT risk FROM jobs WHERE member = ? ORDER BY risk DESC LIMIT 1", member)
         selection.holds(held or ORDINARY)
-    due.sort(key=lambda head: (-head[2], head[3]))
-    groups = [Group(head[4:], selection.space_for(head[1], head[-1])) for head in due]
-    return len(due), [group for group in groups if group.most]
+    best_first = sorted(due, key=lambda head: (-head.priority, head.id))
+    groups = (Group(head.key, selection.space_for(head.handler, head.key[-1])) for head in best_first)
+    return [group for group in groups if group.most]
 
 
-def _others_running(tx: Transaction, member: int, demand: Demand) -> bool:
-    """At worst one seek for each member and route; but among like workers the first one matches."""
-    held = heads(tx, HELD, ("member", "risk", *tx.route), "head.member")
-    sql = f"{held} AND head.member <> ?"
-    first = tx.rows(f"{sql} LIMIT 1", member)
-    return bool(first and (_wanted(first, demand) or _wanted(tx.rows(sql, member), demand)))
-
-
-def _promote(tx: Transaction, demand: Demand) -> float | None:
-    """Move delayed jobs whose time has come among the due ones. Return when the next one's comes."""
-    earliest = heads(tx, DELAYED, tx.route, f"head.due_at, {_of_head(tx.route)}")
-    firsts = _wanted(tx.rows(earliest), demand)
-    if ripe := [head[3:] for head in firsts if head[2] <= tx.now]:
+def _promote(tx: Transaction, delayed: list[_Head]) -> bool:
+    """Move delayed jobs whose time has come among the due ones, and say whether there were any."""
+    if ripe := [head.key[:-1] for head in delayed if head.due_at <= tx.now]:
         share = max(1, _PROMOTIONS // len(ripe))
         on_route = " AND ".join(f"{name} = ?" for name in tx.route)
         tx.run_each(
@@ -118,15 +158,4 @@ def _promote(tx: Transaction, demand: Demand) -> float | None:
                     AND due_at <= ? ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
             [(*route, tx.now, share) for route in ripe],
         )
-        firsts = _wanted(tx.rows(earliest), demand)
-    return min((head[2] for head in firsts), default=None)
-
-
-def _wanted(rows: list[Row], demand: Demand) -> list[Row]:
-    """Those rows, each starting with a queue and a handler, that the worker can take."""
-    handlers, queues = demand.handlers, demand.queues
-    return [row for row in rows if row[1] in handlers and (queues is None or row[0] in queues)]
-
-
-def _of_head(columns: Sequence[str]) -> str:
-    return ", ".join(f"head.{name}" for name in columns)
+    return bool(ripe)

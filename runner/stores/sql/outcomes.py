@@ -48,10 +48,10 @@ def end(tx: Transaction, member: int, outcomes: Sequence[Outcome]) -> list[NewJo
     results: defaultdict[int, dict[int, str | None]] = defaultdict(dict)  # by attempt, then by job
     others = []
     for outcome in outcomes:
-        if outcome.state == "succeeded" and not outcome.next_jobs:
-            results[outcome.attempt][outcome.id] = outcome.result
-        else:
+        if outcome.next_jobs or outcome.state != "succeeded":
             others.append(outcome)
+        else:
+            results[outcome.attempt][outcome.id] = outcome.result
     following = [job for part in _parts(others) for job in _end_each(tx, member, part)]
     for attempt, by_job in results.items():
         _succeed(tx, member, attempt, by_job)
