@@ -35,6 +35,11 @@ _CALENDAR_UNITS = ("mo", "mon", "mos", "month", "months", "y", "yr", "yrs", "yea
 _SPOKEN_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_ISO = (
+    rf"(?i)P(?=.)(?:({_NUMBER})Y)?(?:({_NUMBER})M)?(?:({_NUMBER})W)?(?:({_NUMBER})D)?"
+    rf"(?:T(?=.)(?:({_NUMBER})H)?(?:({_NUMBER})M)?(?:({_NUMBER})S)?)?"
+)
+_ISO_UNITS = ("years", "months", "w", "d", "h", "min", "s")
 _DURATION = 'a duration: seconds, a timedelta, or text such as "250ms", "90s", "15m", "1h30m" or "2 days"'
 _RATE = 'a rate such as "10/s", "100/min", "5/10s" or "3 per hour"'
 
@@ -93,7 +98,7 @@ def parse_rate(text: object, where: str) -> tuple[int, float]:
         raise expected(where, _RATE, text)
     count, period = int(match[1]), match[2]
     try:
-        length = _read(f"1{period}" if period[0].isalpha() else period)
+        length = _read(f"1{period}" if period[0].isalpha() and period[0] not in "Pp" else period)
     except _Unreadable as fault:
         raise expected(where, _RATE, text, str(fault)) from None
     if count == 0 or not 0 < length <= LONGEST:
@@ -123,6 +128,13 @@ def _read(text: str) -> float:
         return float(text)
     sign = -1 if text.startswith("-") else 1
     text = text[1:].lstrip() if text.startswith(("+", "-")) else text
+    if iso := re.fullmatch(_ISO, text.replace(",", ".")):
+        if float(iso[2] or 0):
+            raise _Unreadable(f'Months vary in length: use @cron. For minutes, write "PT{iso[2]}M".')
+        given = zip(iso.groups("0"), _ISO_UNITS, strict=True)
+        text = " ".join(f"{number}{unit}" for number, unit in given if float(number)) or "0s"
+    elif clock := re.fullmatch(r"([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)", text):
+        text = "{}h {}min {}s".format(*clock.groups())
     term = rf"({_NUMBER})\s*([^\W\d_]++)(?:,?\s+(?i:and)\s+|[\s,]*+)"
     if not re.fullmatch(f"(?:{term})++", text):
         raise _Unreadable

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from runner.errors import brief, expected, suggestion
+from runner.schedules.cron_fields import respell, split_fields
+from runner.schedules.intervals import every, is_rule_text
 from runner.schedules.schedule import EPOCH_ORDINAL, SECOND, Pattern
 from runner.schedules.wall_clock import WallPattern
+from runner.schedules.zones import require_same_zone, resolve_zone, zone_name
 
 if TYPE_CHECKING:
     from cronsim import CronSim
@@ -28,6 +31,8 @@ _NICKNAMES = {
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
+    "@minutely": "* * * * *",
+    "@every_minute": "* * * * *",
 }
 _FIELDS = (
     ("minute", "0-59"),
@@ -36,10 +41,6 @@ _FIELDS = (
     ("month", "1-12 or Jan-Dec"),
     ("day-of-week", "0-7 or Sun-Sat, 5L or Fri#2"),
 )
-_FULL_NAMES = (
-    "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY "
-    "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
-)
 _FIVE_FIELDS = "five fields (minute, hour, day of month, month, day of week)"
 
 
@@ -47,17 +48,71 @@ class _BadLine(Exception):
     """Carries what was expected and the fix out of the cache, which knows no `where`."""
 
 
-def cron_line(expression: object, where: str) -> Pattern:
-    """Check a five-field cron line, or a nickname such as "@daily"."""
+def cron_line(expression: object, where: str, *, tz: object = None) -> Pattern:
+    """Check a five-field cron line, a nickname such as "@daily", "@every 5m", or the text of a rule.
+
+    `tz` is the zone that was given beside it, which the line must not contradict.
+    """
+    if is_rule_text(expression):
+        return every(expression, tz=tz, where=where)
     if not isinstance(expression, str) or len(expression) > _LONGEST_LINE:
         raise expected(
             where, f'a line such as "0 9 * * Mon-Fri", of at most {_LONGEST_LINE} characters', expression
         )
+    zone_text, line = _zone_and_line(expression)
+    zone = None if zone_text is None else resolve_zone(zone_text, where)
+    require_same_zone(zone, tz, f"{where}(tz)")
     try:
-        return _read_line(expression)
+        is_interval = line.upper().startswith(("@EVERY ", "EVERY ", "PT", "R/P")) or re.match("P[0-9]", line)
+        pattern = every(line, where=where) if is_interval else _read_line(line)
     except _BadLine as fault:
+        from runner.schedules.dialects import advice
+
         wanted, fix = fault.args
+        if other_dialect := advice(line, _is_valid):
+            wanted, fix = _FIVE_FIELDS, other_dialect
         raise expected(where, wanted, expression, fix) from None
+    if zone is not None and isinstance(pattern, WallPattern) and not pattern.at_start:
+        return _InZone(pattern, zone)
+    return pattern
+
+
+@lru_cache(maxsize=16384)
+def _zone_and_line(expression: str) -> tuple[str | None, str]:
+    """Take off a leading CRON_TZ= and a trailing comment. A "#" within a field, as in Fri#2, is none."""
+    line = " ".join(expression.split()).partition(" #")[0]
+    if prefix := re.match(r"""(?i)(?:CRON_)?TZ ?= ?(?:"([^"]*)"|'([^']*)'|([^ ]*)) """, line):
+        return "".join(prefix.groups("")), line[prefix.end() :]
+    return None, line
+
+
+def _is_valid(line: str) -> bool:
+    try:
+        _read_line(line)
+    except _BadLine:
+        return False
+    return True
+
+
+class _InZone(WallPattern):
+    """A line that names its own zone."""
+
+    __slots__ = ("_line",)
+
+    def __init__(self, line: WallPattern, zone: tzinfo) -> None:
+        super().__init__(line, line.follows_clock, zone)
+        self._line = line
+
+    @property
+    def words(self) -> str:
+        return f"{self._line.words} ({self.zone and zone_name(self.zone)})"
+
+    @property
+    def step(self) -> int | None:
+        return self._line.step
+
+    def next_reading(self, reading: int) -> int | None:
+        return self._line.next_reading(reading)
 
 
 class _CronLine(WallPattern):
@@ -109,32 +164,18 @@ class _AtStart(WallPattern):
 
 @lru_cache(maxsize=16384)
 def _read_line(expression: str) -> Pattern:
-    line = expression.strip().lower()
+    line = expression.lower()
     if line == "@reboot":
         return _AtStart(line, follows_clock=False)
     if line.startswith("@") and line not in _NICKNAMES:
         raise _BadLine('a nickname such as "@daily"', suggestion(line, _NICKNAMES))
-    fields = _NICKNAMES.get(line, line).upper().split()
+    fields = split_fields(_NICKNAMES.get(line, line))
     if len(fields) != len(_FIELDS):
-        fix = 'There is no field for seconds or years: for seconds, use @periodic("10s").'
-        if len(fields) > len(_FIELDS) and not re.fullmatch(r"[\d*?,/-]+|[A-Z]{3}([,-][A-Z]{3})*", fields[5]):
+        fix = 'For a plain interval, use @periodic("15m").'
+        if len(fields) > len(_FIELDS):
             fix = "Leave the command out of the line, and run it in the method with ctx.sh."
-        elif len(fields) < len(_FIELDS):
-            fix = 'For a plain interval, use @periodic("15m").'
         raise _BadLine(_FIVE_FIELDS, f"That is {len(fields)}. {fix}")
-    return _CronLine(tuple(_respell(index, field) for index, field in enumerate(fields)))
-
-
-@lru_cache(maxsize=4096)
-def _respell(index: int, field: str) -> str:
-    """Turn spellings that cronsim lacks into ones that it has."""
-    import re
-
-    for name in _FULL_NAMES.split():
-        field = field.replace(name, name[:3])
-    if index == 4:  # at the end of a range, as in Mon-Sun, Sunday is day 7
-        field = re.sub(r"\b([1-7]|MON|TUE|WED|THU|FRI|SAT)-(?:SUN|0)\b", r"\1-7", field)
-    return field
+    return _CronLine(tuple(respell(index, field) for index, field in enumerate(fields)))
 
 
 def _parse_field(index: int, field: str) -> CronSim:
@@ -145,7 +186,7 @@ def _parse_field(index: int, field: str) -> CronSim:
         return CronSim(" ".join(field if at == index else "*" for at in range(5)), datetime.min)
     except CronSimError:
         name, values = _FIELDS[index]
-        fix = f"The {name} field is {brief(field)}: it takes {values}, *, lists, rising ranges and steps."
+        fix = f"The {name} field is {brief(field)}: it takes {values}, *, lists, ranges and steps."
         raise _BadLine(f"a valid {name} field", fix) from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from datetime import tzinfo
 from functools import lru_cache
@@ -11,36 +12,63 @@ from runner.errors import expected
 from runner.schedules.schedule import DAY, SECOND, Pattern, Schedule, microseconds
 from runner.schedules.wall_clock import WallPattern
 from runner.schedules.wording import exact_words, with_offset
+from runner.schedules.zones import require_same_zone
 
 _SHORTEST = SECOND // 100
 _HOUR = 3600 * SECOND
 _FIRST_MONDAY = 4 * DAY
 
 
-def every(interval: object, *, offset: Duration = 0, align: bool = True, where: str) -> Pattern:
-    """Check an interval or a dateutil rule. `where` names the decorator, as in "@periodic"."""
+def every(
+    interval: object, *, offset: Duration = 0, align: bool = True, tz: object = None, where: str
+) -> Pattern:
+    """Check an interval or a rule. `where` names the decorator, as in "@periodic".
+
+    `tz` is the zone that was given beside it, which a rule's text must not contradict.
+    """
     if not isinstance(align, bool):
         raise expected(_option(where, "align"), "True or False", align)
     shift = round(seconds(offset, _option(where, "offset"), allow_negative=True) * SECOND)
 
     # Whoever holds a rule has imported dateutil, so we need not.
-    if (dateutil := sys.modules.get("dateutil.rrule")) and isinstance(interval, dateutil.rrulebase):
+    is_rule = (dateutil := sys.modules.get("dateutil.rrule")) and isinstance(interval, dateutil.rrulebase)
+    if not align and (is_rule or is_rule_text(interval)):
+        raise expected(_option(where, "align"), "True with a rule, which names its own times", align)
+    if is_rule:
         from runner.schedules.rules import rule_pattern
 
-        if not align:
-            raise expected(_option(where, "align"), "True with a rule, which names its own times", align)
         return rule_pattern(interval, shift, _option(where, "interval"))
+    if is_rule_text(interval):
+        from runner.schedules.rule_text import rule_from_text
+
+        pattern = rule_from_text(str(interval), shift, _option(where, "interval"))
+        require_same_zone(pattern.zone, tz, _option(where, "tz"))
+        return pattern
 
     if callable(interval):
         raise expected(
             _option(where, "interval"), "a duration", interval, "It needs parentheses and a value."
         )
-    if isinstance(interval, str) and ("*" in interval or interval.startswith("@")):
-        raise expected(_option(where, "interval"), "a duration", interval, "For a cron line, use @cron.")
-    length = round(seconds(interval, _option(where, "interval"), allow_zero=False) * SECOND)
+    return _interval(_length(interval, _option(where, "interval")), shift, align)
+
+
+def is_rule_text(text: object) -> bool:
+    starts = ("DTSTART", "RRULE", "FREQ=", "EXDATE", "RDATE")
+    return isinstance(text, str) and text.lstrip()[:7].upper().startswith(starts)
+
+
+def _length(interval: object, where: str) -> int:
+    """A duration in microseconds. Text may start with "@every", "every", or ISO 8601's "R/"."""
+    if isinstance(interval, str):
+        interval = re.sub(r"(?i)^\s*+(?:@?every\s|R/)", "", interval)
+        if "*" in interval or interval.startswith("@"):
+            raise expected(where, "a duration", interval, "For a cron line, use @cron.")
+        if rate := re.fullmatch(r"(?i)rate\(([0-9]{1,9} [a-z]{1,9})\)", interval):
+            raise expected(where, "a duration", interval, f'That is AWS\'s spelling. Write "{rate[1]}".')
+    length = round(seconds(interval, where, allow_zero=False) * SECOND)
     if length < _SHORTEST:
-        raise expected(_option(where, "interval"), "at least 10 ms", interval, "For a loop, use @repeat.")
-    return _interval(length, shift, align)
+        raise expected(where, "at least 10 ms", interval, "For a loop, use @repeat.")
+    return length
 
 
 def _option(where: str, name: str) -> str:

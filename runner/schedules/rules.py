@@ -14,7 +14,7 @@ from dateutil.rrule import MONTHLY, rrule
 
 from runner.errors import expected
 from runner.schedules.recurrence import Recurrence, day_and_second, first_time
-from runner.schedules.schedule import DAY, EPOCH_ORDINAL, SECOND, Pattern, Schedule
+from runner.schedules.schedule import DAY, EPOCH_ORDINAL, SECOND, Pattern
 from runner.schedules.wall_clock import WallPattern, highest_reading
 from runner.schedules.wording import with_offset
 from runner.schedules.zones import resolve_zone, zone_name
@@ -34,7 +34,24 @@ def rule_pattern(given: Any, offset: int, where: str) -> Pattern:
     else:
         rules, exrules, dates, exdates = given._rrule, given._exrule, given._rdate, given._exdate
     for rule in (*rules, *exrules):
-        _check(rule, where)
+        if not isinstance(rule, rrule):
+            raise expected(where, "a set made of rrule objects", rule)
+        _check_values(rule, where)  # first, since the next message prints the rule
+        _check_start(rule, where)
+    return combined_pattern(rules, exrules, dates, exdates, offset, where)
+
+
+def combined_pattern(
+    rules: Sequence[Any],
+    exrules: Sequence[Any],
+    dates: Sequence[datetime],
+    exdates: Sequence[datetime],
+    offset: int,
+    where: str,
+) -> Pattern:
+    """The pattern of a set's parts, whose rules are known to have been given a start."""
+    for rule in (*rules, *exrules):
+        _check_values(rule, where)
     zone = _own_zone([*rules, *exrules], [*dates, *exdates], where)
     included, excluded = _Side(rules, dates, zone), _Side(exrules, exdates, zone)
 
@@ -46,13 +63,6 @@ def rule_pattern(given: Any, offset: int, where: str) -> Pattern:
             raise expected(where, "a rule that fires at least once", pattern.words, fix)
         _patterns[key] = pattern
     return pattern
-
-
-def _check(rule: Any, where: str) -> None:
-    if not isinstance(rule, rrule):
-        raise expected(where, "a set made of rrule objects", rule)
-    _check_values(rule, where)
-    _check_start(rule, where)
 
 
 def _check_values(rule: Any, where: str) -> None:
@@ -157,8 +167,8 @@ class _RuleSet(WallPattern):
     def __init__(
         self, key: Hashable, included: _Side, excluded: _Side, offset: int, zone: tzinfo | None
     ) -> None:
-        super().__init__(key, follows_clock=False)
-        self._included, self._excluded, self._offset, self.zone = included, excluded, offset, zone
+        super().__init__(key, follows_clock=False, zone=zone)
+        self._included, self._excluded, self._offset = included, excluded, offset
         self._days_in = lru_cache(maxsize=4)(self._candidate_days)
         dates, recurrences = included.seconds_by_day, included.recurrences
         self._first_day = min([*dates, *(each.first[0] for each in recurrences)], default=1)
@@ -168,9 +178,6 @@ class _RuleSet(WallPattern):
     def words(self) -> str:
         words, exceptions = f"by rule {self._included.words or '(empty)'}", self._excluded.words
         return with_offset(f"{words}, except {exceptions}" if exceptions else words, self._offset)
-
-    def bind(self, zone: tzinfo, started_at: float) -> Schedule:
-        return super().bind(self.zone or zone, started_at)
 
     def ever_fires(self) -> bool:
         return self._first_from(self._first_day, 0) is not None

@@ -28,15 +28,17 @@ def microseconds(instant: float) -> int:
 
 
 class Pattern(ABC):
-    """A checked schedule that has no zone or start yet. Equal patterns give equal schedules."""
+    """A checked schedule that has no start yet, and mostly no zone. Equal patterns give equal schedules."""
 
-    __slots__ = ("_key",)
+    __slots__ = ("_key", "zone")
 
     #: Whether it fires when the program starts, as "@reboot" does, and has no slots.
     at_start = False
 
-    def __init__(self, key: Hashable) -> None:
+    def __init__(self, key: Hashable, zone: tzinfo | None = None) -> None:
         self._key = key
+        #: The zone that the schedule itself names, which `bind` prefers to any other.
+        self.zone = zone
 
     @property
     @abstractmethod
@@ -48,7 +50,7 @@ class Pattern(ABC):
         """The schedule in `zone`, for a caller that started at that instant."""
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._key == other._key
+        return type(other) is type(self) and self._key == other._key and self.zone == other.zone
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -11,10 +11,12 @@ from bisect import bisect_left
 from collections.abc import Hashable
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from runner.schedules.schedule import DAY, SECOND, Pattern, Schedule
+from runner.schedules.schedule import DAY, LAST_INSTANT, SECOND, Pattern, Schedule
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+#: A line whose every time lies in a gap, such as "* 2 * 3 Sun#2" in New York, has ended after this many.
+_MOST_GAPS = 100
 
 
 class WallPattern(Pattern):
@@ -26,8 +28,8 @@ class WallPattern(Pattern):
 
     __slots__ = ("follows_clock",)
 
-    def __init__(self, key: Hashable, follows_clock: bool) -> None:
-        super().__init__((key, follows_clock))
+    def __init__(self, key: Hashable, follows_clock: bool, zone: tzinfo | None = None) -> None:
+        super().__init__((key, follows_clock), zone)
         self.follows_clock = follows_clock
 
     @property
@@ -40,7 +42,7 @@ class WallPattern(Pattern):
         """The first of the set that is strictly after `reading`."""
 
     def bind(self, zone: tzinfo, started_at: float) -> Schedule:
-        return WallSchedule(self, zone)
+        return WallSchedule(self, self.zone or zone)
 
 
 class WallSchedule(Schedule):
@@ -63,7 +65,9 @@ class WallSchedule(Schedule):
                     return reading - offset
 
         reading = pattern.next_reading(_highest_reading(instant, change, old, new))
-        while reading is not None:
+        for _ in range(_MOST_GAPS):
+            if reading is None or reading > LAST_INSTANT + DAY:
+                break
             change, old, new = _change_near(self.zone, reading)
             if reading < change + old:
                 return reading - old

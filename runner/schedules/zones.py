@@ -57,6 +57,12 @@ def zone_name(zone: tzinfo) -> str:
     return str(zone if offset is None else timezone(offset))
 
 
+def require_same_zone(own: tzinfo | None, tz: object, where: str) -> None:
+    """Refuse a `tz` that would be ignored, because the schedule's text names another zone."""
+    if own is not None and tz is not None and zone_name(resolve_zone(tz, where)) != zone_name(own):
+        raise expected(where, f"no other zone than the schedule's own, {zone_name(own)}", tz, "Give one.")
+
+
 def _from_seconds(east: float, given: object, where: str) -> tzinfo:
     if abs(east) < 86400 and east % 900:  # no zone has such an offset, so it is likely minutes or hours
         fix = 'A number counts seconds: nine hours east is 32400, or "+09:00".'
@@ -91,7 +97,7 @@ def _from_text(text: str, where: str) -> tzinfo:
         return _from_seconds(int(text), text, where)
     if text.upper() in _MEANT:
         raise _abbreviation(text, where)
-    if zone := _named(text):
+    if zone := _named(text) or _from_windows(text):
         return zone
     if re.match(r"(?i:UTC|GMT)?\s*[+-]|[0-9]", text):
         fix = 'Write "+09:00" for east of UTC or "-09:00" for west: "UTC+9" is read both ways.'
@@ -100,7 +106,14 @@ def _from_text(text: str, where: str) -> tzinfo:
 
 
 def _unknown_zone(text: str, where: str) -> UsageError:
-    city = "/" + text.lower().replace(" ", "_").rpartition("/")[2]
+    import re
+
+    if re.search(r"(?i) time$", text):  # the nearest name by its letters may be hours away
+        standard = re.sub(r"(?i)( standard| daylight| summer)? time$", " standard time", text)
+        zone = _from_windows(standard)
+        fix = f"Did you mean {zone_name(zone)!r}?" if zone else 'Name a city, as in "Europe/Paris".'
+        return UsageError(f"{where}: unknown time zone {brief(text)}. {fix}")
+    city = "/" + re.split("[/,)]", text.lower())[-1].strip().replace(" ", "_")
     names = sorted(_names().values())
     for name in names:
         if name.lower().endswith(city):
@@ -124,6 +137,25 @@ def _named(name: str) -> tzinfo | None:
     except (ZoneInfoNotFoundError, ValueError, OSError):  # also a folder, or a file that holds no zone
         spelled = _names().get(name.lower())  # listing every zone is slow, so it comes second
         return ZoneInfo(spelled) if spelled else None
+
+
+def _from_windows(name: str) -> tzinfo | None:
+    """The zone that Windows calls "W. Australia Standard Time" or the like."""
+    if " " not in name:  # Windows also has "UTC+12", which others read as west of UTC
+        return None
+    key = _windows_names().get(_letters(name))
+    return _named(key) if key else None
+
+
+@cache
+def _windows_names() -> dict[str, str]:
+    from tzlocal.windows_tz import win_tz
+
+    return {_letters(name): key for name, key in win_tz.items() if " " in name}
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 @cache

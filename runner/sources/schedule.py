@@ -38,7 +38,7 @@ def periodic(
     per_process: bool | None = None,
 ) -> Decorator:
     """Fire each time the local clock reaches a whole number of intervals, plus `offset`."""
-    pattern = every(interval, offset=offset, align=align, where="@periodic")
+    pattern = every(interval, offset=offset, align=align, tz=tz, where="@periodic")
     return _decorator("@periodic", pattern, tz, jitter, overlap, catch_up, per_process)
 
 
@@ -51,8 +51,8 @@ def cron(
     catch_up: Duration | bool | None = None,
     per_process: bool | None = None,
 ) -> Decorator:
-    """Fire by a cron line of five fields, or a name such as "@daily"."""
-    pattern = cron_line(expression, "@cron")
+    """Fire by a cron line of five fields, or a name such as "@daily" or "@reboot"."""
+    pattern = cron_line(expression, "@cron", tz=tz)
     return _decorator("@cron", pattern, tz, jitter, overlap, catch_up, per_process)
 
 
