@@ -13,7 +13,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -40,7 +41,7 @@ def why_unavailable() -> str | None:
 class PostgresServer:
     """Running once it is made, and a context manager. Benchmarks need `durable`; tests can do without."""
 
-    def __init__(self, durable: bool = True) -> None:
+    def __init__(self, durable: bool = True, standby_of: PostgresServer | None = None) -> None:
         if reason := why_unavailable():
             raise RuntimeError(reason)
         self._programs = find_programs()
@@ -49,36 +50,22 @@ class PostgresServer:
         self._numbers = itertools.count(1)
         self._process = None
         self._folder = Path(tempfile.mkdtemp(prefix="runner-postgres-"))
-        self._as_user = self._give_folder_away() if os.geteuid() == 0 else {}
-        self.password = secrets.token_hex(12)
+        self._as_user = _give_away(self._folder)
+        self.password = standby_of.password if standby_of else secrets.token_hex(12)
         atexit.register(self.stop)
-        secret = self._folder / "password"
-        secret.write_text(self.password)
-        secret.chmod(0o644)  # inside a private folder
-        options = [
-            "-U",
-            "runner",
-            "-A",
-            "md5",
-            f"--pwfile={secret}",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "--no-sync",
-        ]
-        if self._spawn("initdb", *options).wait():
-            raise RuntimeError(f"initdb failed:\n{self.log()}")
+        if standby_of:
+            maker = self._spawn("pg_basebackup", "-d", standby_of.url, "-R", "-c", "fast", "--no-sync")
+        else:
+            secret = self._folder / "password"
+            secret.write_text(self.password)
+            secret.chmod(0o644)  # inside a private folder
+            access = ["-U", "runner", "-A", "md5", f"--pwfile={secret}"]
+            maker = self._spawn("initdb", *access, "-E", "UTF8", "--no-locale", "--no-sync")
+        if maker.wait():
+            raise RuntimeError(f"PostgreSQL's files could not be made:\n{self.log()}")
         self.port = _unused_port()
         self.url = self._url("postgres")
         self.start()
-
-    def _give_folder_away(self) -> dict:
-        """PostgreSQL refuses to run as root."""
-        import pwd
-
-        user = pwd.getpwnam("nobody")
-        os.chown(self._folder, user.pw_uid, user.pw_gid)
-        return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
 
     def _spawn(self, program: str, *options: str) -> subprocess.Popen:
         with (self._folder / "log").open("ab") as log:
@@ -129,6 +116,10 @@ class PostgresServer:
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(statement)
 
+    def promote(self) -> None:
+        """Make a standby take writes."""
+        self._administer("SELECT pg_promote()")
+
     def crash(self) -> None:
         """End every server process at once, with no checkpoint. It stays down until `restart`."""
         self._end(signal.SIGQUIT)
@@ -155,6 +146,57 @@ class PostgresServer:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def _give_away(folder: Path) -> dict:
+    """PostgreSQL and PgBouncer refuse to run as root. The result is for `Popen`."""
+    if os.geteuid():
+        return {}
+    import pwd
+
+    user = pwd.getpwnam("nobody")
+    os.chown(folder, user.pw_uid, user.pw_gid)
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+def _unavailable(reason: str) -> None:
+    (pytest.fail if os.environ.get("REQUIRE_ALL_TESTS") == "1" else pytest.skip)(reason)
+
+
+@contextmanager
+def pooler(url: str, connections: int = 1) -> Iterator[str]:
+    """The URL of a PgBouncer in transaction mode, whose clients share this many server connections."""
+    import psycopg
+
+    if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+        _unavailable("PgBouncer is not installed")
+    parts, port = urlsplit(url), _unused_port()
+    pooled = url.replace(f":{parts.port}/", f":{port}/")
+    with tempfile.TemporaryDirectory(prefix="runner-pooler-") as name:
+        folder = Path(name)
+        (folder / "users").write_text(f'"{parts.username}" "{parts.password}"\n')
+        settings = [
+            f"[databases]\n* = host={parts.hostname} port={parts.port}\n[pgbouncer]",
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir = {folder}",
+            f"auth_type = md5\nauth_file = {folder}/users",
+            f"pool_mode = transaction\ndefault_pool_size = {connections}\n",
+        ]
+        (folder / "settings.ini").write_text("\n".join(settings))
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen([program, folder / "settings.ini"], stderr=log, **_give_away(folder))
+        try:
+            deadline = time.monotonic() + 60
+            while True:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"PgBouncer did not start:\n{(folder / 'log').read_text()}")
+                with suppress(psycopg.OperationalError):
+                    psycopg.connect(pooled, connect_timeout=5).close()
+                    break
+                time.sleep(0.02)
+            yield pooled
+        finally:
+            process.kill()
+            process.wait()
 
 
 def _unused_port() -> int:
@@ -245,7 +287,7 @@ _shared: list[PostgresServer] = []
 def postgres_server():
     """One for the process, however many modules import this fixture. It is stopped at exit."""
     if reason := why_unavailable():
-        (pytest.fail if os.environ.get("REQUIRE_ALL_TESTS") == "1" else pytest.skip)(reason)
+        _unavailable(reason)
     if not _shared:
         _shared.append(PostgresServer(durable=False))
     return _shared[0]

@@ -145,7 +145,7 @@ def test_it_rides_out_a_crash(url, store, postgres, monkeypatch):
     unused.close()
 
 
-def test_no_one_is_rescued_just_after_the_server_starts(store):
+def test_no_one_is_rescued_just_after_connecting(store):
     store.members.join("")
     store.members.dead_after, store.members.restart_grace = 0, 1e6
     assert store.members.rescue() == 0

@@ -3,8 +3,8 @@
 import pytest
 
 from runner.stores import open_store
-from runner.stores.contract.support import add, claim, demand, finished, ids, job, run, slot
-from runner.stores.records import Outcome
+from runner.stores.contract.support import add, claim, demand, finish, finished, get, ids, job, run, slot
+from runner.stores.records import Outcome, Room
 
 ROWS = 30_000
 
@@ -19,6 +19,9 @@ def crowded():
     store.jobs.exchange(peer, [Outcome(held.id, 1, "succeeded") for held in done], None)
     for kind in (job(delay=3600), job("unknown"), job(queue="elsewhere"), job("b"), job("c")):
         store.jobs.add_many([kind] * ROWS)
+    store.jobs.restore([get(store, 1)._replace(handler="killer", state="queued", crashes=2)] * ROWS)
+    store.jobs.add_many([job("held")] * ROWS)
+    claim(store, peer, ROWS, handlers=frozenset(["held"]))
     store.history.record(peer, [run(str(n), "succeeded", n, "ab"[n % 2]) for n in range(ROWS)])
     return store, peer
 
@@ -26,14 +29,19 @@ def crowded():
 HERE = frozenset(["default"])
 QUESTIONS = {
     "nothing due": lambda store, peer: claim(store, peer, handlers=frozenset("a"), queues=HERE),
-    "one lane": lambda store, peer: claim(store, peer, 10, handlers=frozenset("b")),
-    "several lanes": lambda store, peer: store.jobs.exchange(peer, [], demand(10), holding=[]),
+    "one route": lambda store, peer: claim(store, peer, 10, handlers=frozenset("b")),
+    "several routes": lambda store, peer: store.jobs.exchange(peer, [], demand(10)),
     "key": lambda store, peer: add(store, "z", key="k"),
     "own results": lambda store, peer: store.jobs.exchange(
         peer,
         [Outcome(held.id, held.attempt, "succeeded", str(held.id)) for held in claim(store, peer, 5)],
         None,
     ),
+    "suspects": lambda store, peer: claim(store, peer, 10, handlers=frozenset(["killer"])),
+    "full room": lambda store, peer: claim(store, peer, 10, rooms=[Room(frozenset("b"), 1, 1)]),
+    "others' jobs": lambda store, peer: claim(store, store.members.join(""), handlers=frozenset("y")),
+    "retry": lambda store, peer: finish(store, peer, claim(store, peer, 1)[0], "retry"),
+    "attempts": lambda store, peer: store.history.find(job_id=1),
     "heartbeat": lambda store, peer: store.members.heartbeat(peer, ""),
     "rescue": lambda store, peer: store.members.rescue(),
     "leave": lambda store, peer: store.members.leave(store.members.join("")),

@@ -12,7 +12,7 @@ import psycopg
 
 from runner.errors import StoreUnavailable, UsageError
 from runner.stores.postgres import migration
-from runner.stores.postgres.schema import SCHEMA
+from runner.stores.postgres.schema import FORMAT, SCHEMA
 from runner.stores.postgres.server import PATIENCE, Connection, Server, Silence
 from runner.stores.postgres.transaction import NOW, PostgresTransaction
 from runner.stores.sql.database import Database, Row, Transaction
@@ -148,7 +148,7 @@ class PostgresDatabase(Database):
             # This first statement opens the application's transaction if it has not begun, so that
             # the block below is a savepoint in it and commits nothing.
             search_path = tx.value("SELECT current_setting('search_path')")
-            self._check_same_database(tx)
+            self._check_same_database(tx, self._server.is_reached_by(connection))
             with connection.transaction():
                 tx.begin(f"SET LOCAL search_path = {SCHEMA}; SELECT {NOW}")
                 yield tx
@@ -158,8 +158,13 @@ class PostgresDatabase(Database):
         except _FAULTS as error:
             raise self._server.translate(error) from None
 
-    def _check_same_database(self, theirs: Transaction) -> None:
+    def _check_same_database(self, theirs: Transaction, same_address: bool) -> None:
         if self._identity is not None and theirs.rows(_IDENTITY) == [self._identity]:
+            return
+        # Behind a pooler whose connections are all in transactions, we would wait for one of our own.
+        has_tables = same_address and theirs.value(f"SELECT to_regclass('{SCHEMA}.members')::text")
+        if has_tables and theirs.value(f"SELECT runner FROM {SCHEMA}.version") == FORMAT:
+            (self._identity,) = theirs.rows(_IDENTITY)
             return
         with self.write() as ours:
             (self._identity,) = ours.rows(_IDENTITY)

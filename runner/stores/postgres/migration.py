@@ -27,6 +27,11 @@ _CREATE = f"""
 _OLD_ALIVE = f"""
     SELECT profile FROM {SCHEMA}.peers WHERE seen_at > extract(epoch FROM clock_timestamp()) - 30
     ORDER BY id"""
+_FOREIGN_VIEWS = f"""
+    SELECT DISTINCT view.relname FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
+        JOIN pg_class AS view ON view.oid = ev_class JOIN pg_class AS used ON used.oid = refobjid
+    WHERE classid = 'pg_rewrite'::regclass AND used.relnamespace = '{SCHEMA}'::regnamespace
+        AND view.oid NOT IN ('jobs'::regclass, 'peers'::regclass)"""
 _OLD = "jobs, peers, slots, leases, notes, active_runs, runs, summaries"
 _OLD_NAMES = ", ".join(f"'{name}'" for name in _OLD.split(", "))
 # An old producer's insert commits before this lock, and is copied; or it comes after, and finds no
@@ -109,6 +114,7 @@ def migrate(connection: Connection, location: str) -> bool:
         _refuse_if_in_use(connection, location)  # before the lock too, which would hold them all up
         connection.execute(_LOCK_OLD.encode())
         _refuse_if_in_use(connection, location)
+        _refuse_if_built_upon(connection, location)
         connection.execute(_UPGRADE.encode())
     connection.execute("COMMIT")
     del connection.patience
@@ -139,6 +145,14 @@ def _refuse_if_in_use(connection: Connection, location: str) -> None:
         raise StoreError(
             f"The store {location} has format 1, and cannot be migrated while an older runner uses it. "
             f"Stop {', '.join(alive)}, then run `runner migrate`. One that was killed counts for 30 s."
+        )
+
+
+def _refuse_if_built_upon(connection: Connection, location: str) -> None:
+    if views := [f"the view {name}" for (name,) in connection.execute(_FOREIGN_VIEWS.encode())]:
+        raise StoreError(
+            f"The store {location} cannot be migrated while other views read its tables. "
+            f"Drop {', '.join(views)}, run `runner migrate`, and make each again on the new tables."
         )
 
 

@@ -81,6 +81,15 @@ class Server:
             raise StoreError(f"The store {self.location} refused the connection: {reason}. Check its URL.")
         raise StoreUnavailable(f"The store {self.location} cannot be reached: {reason}.")
 
+    def is_reached_by(self, connection: psycopg.Connection[Any]) -> bool:
+        """Whether it has this very host, port and database. It may reach them by another name too."""
+        info, ours = connection.info, {"port": "5432"} | self._settings
+        return (info.host, str(info.port), info.dbname) == (
+            ours.get("host"),
+            ours["port"],
+            ours.get("dbname"),
+        )
+
     def translate(self, error: Exception) -> RunnerError:
         state = getattr(error, "sqlstate", None) or ""
         reason = _one_line(error)

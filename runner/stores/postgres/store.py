@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from time import monotonic
+from typing import NamedTuple
 
 from runner.errors import StoreError
 from runner.stores.postgres.database import PostgresDatabase
@@ -29,7 +30,15 @@ _END_FROZEN_SESSIONS = f"""
         AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND EXISTS (SELECT 1 FROM pg_locks JOIN pg_class ON pg_class.oid = relation
                     WHERE pg_locks.pid = session.pid AND relnamespace = '{SCHEMA}'::regnamespace)"""
-_SERVER = "SELECT pg_is_in_recovery(), extract(epoch FROM pg_postmaster_start_time())::float8"
+_SERVER = "SELECT pg_is_in_recovery(), pg_postmaster_start_time()::text"
+
+
+class _Contact(NamedTuple):
+    """An unbroken spell of answers from one server."""
+
+    server: str  # when it started
+    since: float
+    last: float
 
 
 class PostgresMembers(SqlMembers):
@@ -41,8 +50,7 @@ class PostgresMembers(SqlMembers):
 
     def __init__(self, database: PostgresDatabase) -> None:
         super().__init__(database)
-        #: When the present spell of contact began, and when it was last confirmed.
-        self._contact: tuple[float, float] | None = None
+        self._contact: _Contact | None = None
 
     def _register(self, tx: Transaction) -> int:
         return int(tx.value("INSERT INTO members (seen_at) VALUES (?) RETURNING id", tx.now))
@@ -67,16 +75,16 @@ class PostgresMembers(SqlMembers):
 
     def _overdue(self, tx: Transaction) -> list[int]:
         tx.run(_END_FROZEN_SESSIONS, self.dead_after / 2)
-        ((is_standby, started_at),) = tx.rows(_SERVER)
+        ((is_standby, server),) = tx.rows(_SERVER)
         if is_standby:  # it answers us, but takes no one's heartbeat
             self._contact = None
             return []
-        now = monotonic()
-        since, last = self._contact or (now, now)
-        if now - last > self.restart_grace:
-            since = now
-        self._contact = (since, now)
-        return super()._overdue(tx) if min(now - since, tx.now - started_at) >= self.restart_grace else []
+        now, contact = monotonic(), self._contact
+        since = now
+        if contact and contact.server == server and now - contact.last <= self.restart_grace:
+            since = contact.since
+        self._contact = _Contact(server, since, now)
+        return super()._overdue(tx) if now - since >= self.restart_grace else []
 
 
 class PostgresStore(SqlStore):

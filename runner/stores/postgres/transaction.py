@@ -27,11 +27,23 @@ def _numbered(sql: str) -> bytes:
 
 class PostgresTransaction(Transaction):
     route = ("route",)
-    seeks_past_rows = True
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
         self.topics = set()
+
+    @staticmethod
+    def skip_scan(condition: str, group: Sequence[str], order: str, columns: str) -> str:
+        first = (
+            f"SELECT id, queue, handler, route, risk, priority, due_at, member FROM jobs WHERE {condition}"
+        )
+        after = f"({', '.join(group)}) > ({', '.join(f'head.{name}' for name in group)})"
+        return f"""
+            WITH RECURSIVE head AS (
+                ({first} ORDER BY {order} LIMIT 1)
+                UNION ALL
+                SELECT next.* FROM head, LATERAL ({first} AND {after} ORDER BY {order} LIMIT 1) AS next)
+            SELECT {columns} FROM head WHERE true"""
 
     def begin(self, statements: str) -> None:
         """Run the opening statements, of which the last reads the server's clock, in one round trip."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from runner.stores.records import ORDINARY, Batch, Claim, Demand
@@ -48,6 +49,7 @@ class _View(NamedTuple):
     due: list[_Head]
     delayed: list[_Head]
     held: list[_Head]  # by other members
+    hides_held: bool  # others hold jobs, but none of those that were read match
 
 
 class Claiming(ABC):
@@ -73,10 +75,16 @@ class Claiming(ABC):
             claims += self._take(tx, member, selection, candidates)
             if len(claims) == demand.limit:
                 return Batch(claims)
+            view = _look(tx, member, demand)
             if len(candidates) < limit:
                 break
-            view = _look(tx, member, demand)
-        return _short_batch(tx, member, demand, selection, claims)
+        if view.hides_held:
+            view = _look(tx, member, demand, most_held=NO_LIMIT)
+        groups = _open_groups(tx, member, view.due, selection)
+        # A group that is still open was locked by another member, or has just had a job added.
+        next_at = tx.now if groups else min((head.due_at for head in view.delayed), default=None)
+        next_in = None if next_at is None else min(max(0.0, next_at - tx.now), _LONGEST_WAIT)
+        return Batch(claims, next_in, bool(view.held), len(view.due) > len(groups))
 
     def _take(self, tx: Transaction, member: int, selection: Selection, offered: list[Claim]) -> list[Claim]:
         claims = selection.fit(offered)
@@ -100,41 +108,30 @@ class Claiming(ABC):
         return claims
 
 
-def _short_batch(
-    tx: Transaction, member: int, demand: Demand, selection: Selection, claims: list[Claim]
-) -> Batch:
-    """Say why there were no more jobs."""
-    view = _look(tx, member, demand, held=1)
-    groups = _open_groups(tx, member, view.due, selection)
-    # A group that is still open was locked by another member, or has just had a job added.
-    next_at = tx.now if groups else min((head.due_at for head in view.delayed), default=None)
-    next_in = None if next_at is None else min(max(0.0, next_at - tx.now), _LONGEST_WAIT)
-    return Batch(claims, next_in, bool(view.held), len(view.due) > len(groups))
-
-
-def _look(tx: Transaction, member: int, demand: Demand, held: int = 0) -> _View:
-    """One statement, or a job that moved between two indexes could be missed in both.
-
-    It reads up to `held` heads of what others hold. Among like workers the first is enough.
-    """
-    columns = ", ".join(f"head.{name}" for name in ("priority", "id", "due_at", *tx.route, "risk"))
-    queries = [
-        heads(tx, DUE, (*tx.route, "risk"), f"0, {columns}"),
-        heads(tx, DELAYED, tx.route, f"1, {columns}"),
-    ]
-    if held:
-        others = heads(tx, HELD, ("member", "risk", *tx.route), f"2, {columns}")
-        queries.append(f"{others} AND head.member <> ? LIMIT {held}")
-    sql = " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)
-    rows = tx.rows(sql, member) if held else tx.rows(sql)
-    view = _View([], [], [])
-    for row in rows:
+def _look(tx: Transaction, member: int, demand: Demand, most_held: int = 1) -> _View:
+    """Among like workers, the first head of what others hold is enough."""
+    parts: tuple[list[_Head], ...] = ([], [], [])
+    any_held = False
+    for row in tx.rows(_all_heads(type(tx)), member, most_held):
         queue, handler, part, priority, job_id, due_at = row[:6]
+        any_held = any_held or part == 2
         if handler in demand.handlers and (demand.queues is None or queue in demand.queues):
-            view[part].append(_Head(priority, job_id, due_at, handler, row[6:]))
-    if held == 1 and not view.held and any(row[2] == 2 for row in rows):
-        return _look(tx, member, demand, held=NO_LIMIT)
-    return view
+            parts[part].append(_Head(priority, job_id, due_at, handler, row[6:]))
+    due, delayed, held = parts
+    return _View(due, delayed, held, any_held and not held)
+
+
+@cache
+def _all_heads(dialect: type[Transaction]) -> str:
+    """One statement, or a job that moved between two indexes could be missed in both."""
+    route = dialect.route
+    columns = ", ".join(f"head.{name}" for name in ("priority", "id", "due_at", *route, "risk"))
+    queries = (
+        heads(dialect, DUE, (*route, "risk"), f"0, {columns}"),
+        heads(dialect, DELAYED, route, f"1, {columns}"),
+        heads(dialect, HELD, ("member", "risk", *route), f"2, {columns}") + " AND head.member <> ? LIMIT ?",
+    )
+    return " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)
 
 
 def _open_groups(tx: Transaction, member: int, due: list[_Head], selection: Selection) -> list[Group]:

@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from runner.errors import StoreUnavailable
 from runner.stores.records import Topic
@@ -33,9 +33,15 @@ class Transaction(ABC):
     #: Whom to wake if it commits.
     topics: set[Topic]
     #: The columns by which the indexes of `jobs` tell one queue and handler from another.
-    route: tuple[str, ...]
-    #: Whether `(a, b) > (?, ?)` is one seek, with no walk through the rows that are equal.
-    seeks_past_rows = False
+    route: ClassVar[tuple[str, ...]]
+
+    @staticmethod
+    @abstractmethod
+    def skip_scan(condition: str, group: Sequence[str], order: str, columns: str) -> str:
+        """A query for `columns` of `head`, each group's first job, that takes one seek for each group.
+
+        It ends in a WHERE clause.
+        """
 
     @abstractmethod
     def rows(self, sql: str, *parameters: object) -> list[Row]:

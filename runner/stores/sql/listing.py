@@ -7,7 +7,6 @@ handler), so that a question about some routes costs nothing for the jobs on oth
 from __future__ import annotations
 
 from collections import Counter
-from functools import cache
 from typing import NamedTuple
 
 from runner.stores.records import JobCount, JobRecord, JobState
@@ -46,32 +45,10 @@ def to_job(row: Row) -> JobRecord:
     return JobRecord._make((*head, state, tries, crashes, unpack(result), unpack(error), *row[13:]))
 
 
-def heads(tx: Transaction, part: Part, group: tuple[str, ...], columns: str) -> str:
-    """A query for the queue, handler and `columns` of `head`, the first job of each group in an index.
-
-    It takes one seek for each group, however many jobs that has.
-    """
-    return _heads(part, group, columns, tx.seeks_past_rows)
-
-
-@cache
-def _heads(part: Part, group: tuple[str, ...], columns: str, seeks_past_rows: bool) -> str:
+def heads(tx: Transaction | type[Transaction], part: Part, group: tuple[str, ...], columns: str) -> str:
+    """A query for the queue, handler and `columns` of `head`, the first job of each group in an index."""
     order = ", ".join(dict.fromkeys([*group, *filter(None, part.order.split(", "))]))
-    first = f"SELECT id FROM jobs WHERE {part.condition}"
-    if seeks_past_rows:
-        after = [f"({', '.join(group)}) > ({', '.join(f'head.{name}' for name in group)})"]
-    else:  # the next value of the last column, or else of the one before it, and so on
-        same = [f"{name} = head.{name}" for name in group]
-        after = [" AND ".join([*same[:n], f"{name} > head.{name}"]) for n, name in enumerate(group)][::-1]
-    following = ", ".join(f"({first} AND {each} ORDER BY {order} LIMIT 1)" for each in after)
-    return f"""
-        WITH RECURSIVE heads (head_id) AS (
-            SELECT ({first} ORDER BY {order} LIMIT 1)
-            UNION ALL
-            SELECT coalesce({following}, NULL)
-            FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id)
-        SELECT head.queue, head.handler, {columns}
-        FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id"""
+    return tx.skip_scan(part.condition, group, order, f"head.queue, head.handler, {columns}")
 
 
 def count_part(tx: Transaction, part: Part) -> list[Row]:

@@ -38,6 +38,21 @@ class SqliteTransaction(Transaction):
         self.now = now
         self.topics = set()
 
+    @staticmethod
+    def skip_scan(condition: str, group: Sequence[str], order: str, columns: str) -> str:
+        # For `(a, b) > (?, ?)` SQLite would walk through the rows that are equal. So this asks for the
+        # next value of the last column, or else of the one before it, and so on.
+        first = f"SELECT id FROM jobs WHERE {condition}"
+        same = [f"{name} = head.{name}" for name in group]
+        after = [" AND ".join([*same[:n], f"{name} > head.{name}"]) for n, name in enumerate(group)]
+        following = ", ".join(f"({first} AND {each} ORDER BY {order} LIMIT 1)" for each in reversed(after))
+        return f"""
+            WITH RECURSIVE heads (head_id) AS (
+                SELECT ({first} ORDER BY {order} LIMIT 1)
+                UNION ALL
+                SELECT coalesce({following}) FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id)
+            SELECT {columns} FROM heads CROSS JOIN jobs AS head WHERE head.id = head_id"""
+
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         return self._connection.execute(_dialect(sql), parameters).fetchall()
 
