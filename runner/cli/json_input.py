@@ -1,4 +1,4 @@
-"""Files of arguments: one JSON object, or one on each line."""
+"""Files of arguments: one JSON object, one on each line, or an array of them."""
 
 from __future__ import annotations
 
@@ -64,35 +64,59 @@ def read_object(path: str) -> dict[str, Any]:
     with opened(path) as stream:
         text = stream.read(LONGEST_FILE + 1)
     try:
-        return _object(text, LONGEST_FILE)
+        return _object(_value(text, LONGEST_FILE))
     except ValueError as error:
         raise UsageError(f"{name_of(path)}: {error}.") from None
 
 
-class Lines:
-    """The object on each line that is not blank."""
+class Objects:
+    """The object on each line that is not blank, or those of the one array that the file holds."""
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
-        #: The line that is being dealt with; 0 before the first and after the last.
+        #: What `number` counts.
+        self.unit = "line"
+        #: The line or item that is being dealt with; 0 before the first and after the last.
         self.number = 0
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        is_first = True
         while line := self._stream.readline(LONGEST_LINE + 1):
             self.number += 1
+            if is_first and line.lstrip().startswith("["):
+                yield from self._items("\n" * (self.number - 1) + line)
+                break
             if line.strip() or len(line) > LONGEST_LINE:
+                is_first = False
                 try:
-                    values = _object(line.removesuffix("\n"), LONGEST_LINE)
+                    values = _object(_value(line.removesuffix("\n"), LONGEST_LINE))
                 except ValueError as error:
                     raise UsageError(f"{error}. Each line must hold one whole JSON object.") from None
                 yield values
         self.number = 0
 
+    def _items(self, start: str) -> Iterator[dict[str, Any]]:
+        self.unit, self.number = "item", 0
+        try:
+            items = _value(start + self._stream.read(LONGEST_FILE + 1), LONGEST_FILE)
+        except ValueError as error:
+            raise UsageError(f"{error}. Give one array of objects, or one object on each line.") from None
+        for item in items:
+            self.number += 1
+            try:
+                values = _object(item)
+            except ValueError as error:
+                raise UsageError(f"{error}.") from None
+            yield values
 
-def _object(text: str, longest: int) -> dict[str, Any]:
+
+def _value(text: str, longest: int) -> Any:
     if len(text) > longest:
         raise ValueError(f"it is over the limit of {longest >> 20} MiB")
-    values = decode(text)
+    return decode(text)
+
+
+def _object(values: object) -> dict[str, Any]:
     if not isinstance(values, dict):
         got = _KINDS.get(type(values), "a number")
         raise ValueError(f'expected an object such as {{"name": "value"}}, got {got}')

@@ -81,6 +81,20 @@ def test_lines_from_standard_input_as_windows_saves_them(shop):
     assert arguments == [{"n": 2, "due": "2027-03-02"}, {"n": 1, "due": "2027-03-01"}]
 
 
+def test_a_file_may_hold_one_array(shop):
+    path, command = shop.folder / "jobs.json", ("enqueue", "--tag", "bill", "--from-file", "jobs.json")
+    path.write_bytes(b'\xef\xbb\xbf\r\n [\r\n  {"n": 1},\r\n  {"n": "2"}\r\n]')
+    assert shop(*command).out == "Queued 2 jobs.\n"
+    for content, message in {
+        '[{"n": 3}, 4]': "jobs.json, item 2: expected an object",
+        '[{"n": 3}, {"n": "x"}]': "jobs.json, item 2: ",
+        '\n[{"n": 3},\n{"n" 4}]': "line 3, column 6). Give one array",
+    }.items():
+        path.write_text(content)
+        assert message in shop.refusal(*command)
+    assert [job["arguments"] for job in shop.json("jobs", "list")] == [{"n": 2}, {"n": 1}]
+
+
 def test_a_bad_line_is_named_and_nothing_is_stored(shop):
     faults = {
         b'{"n": 2': "not JSON",

@@ -44,7 +44,7 @@ Examples:
     "--from-file",
     type=click.Path(),
     metavar="FILE",
-    help="JSON Lines of arguments, or - for standard input: jobs for every line, or for none.",
+    help="Arguments as JSON Lines or one JSON array, or - for standard input: all are stored, or none.",
 )
 @flags.setting("--queue", "queues", multiple=True, type=flags.NAME, help='The queue; by default "default".')
 @click.option("--priority", type=int, help="Higher goes first; by default the handler's own.")
@@ -95,7 +95,7 @@ def enqueue_command(
             handler.require(values, "Give it with --arg NAME=VALUE.")
         _enqueue_one(caller.using(**using), which, values, tz, as_json)
     else:
-        count = _enqueue_lines(caller.using(**using), which, from_file, converter, values)
+        count = _enqueue_file(caller.using(**using), which, from_file, converter, values)
         text.write_json({"enqueued": count}) if as_json else text.say(f"Queued {counted(count, 'job')}.")
     warn_if_stranded(caller.store, {(handler.name, using["queue"]) for handler in handlers})
 
@@ -121,20 +121,23 @@ def _enqueue_one(
         text.say(f"Job {job.id} of {job.handler} is {job.state}{due}.{key}")
 
 
-def _enqueue_lines(
+def _enqueue_file(
     enqueuer: Enqueuer, which: str, path: str, converter: arguments.Converter, shared: dict[str, Any]
 ) -> int:
     with json_input.opened(path) as stream:
-        lines = json_input.Lines(stream)
+        objects = json_input.Objects(stream)
 
         def read() -> progress.Reading:
-            return lines.number, None, f"Read {lines.number:,} lines" if lines.number else "Storing"
+            words = f"Read {objects.number:,} {objects.unit}s" if objects.number else "Storing"
+            return objects.number, None, words
 
         try:
             with progress.showing(read, text.note):
-                return enqueuer.enqueue_many(which, (shared | converter.data(line) for line in lines))
+                return enqueuer.enqueue_many(which, (shared | converter.data(each) for each in objects))
         except UsageError as error:
-            where = json_input.name_of(path) + (f", line {lines.number}" if lines.number else "")
+            where = json_input.name_of(path) + (
+                f", {objects.unit} {objects.number}" if objects.number else ""
+            )
             raise UsageError(f"{where}: {error} Nothing was stored.") from None
 
 
