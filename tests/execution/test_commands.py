@@ -157,6 +157,11 @@ def test_results_that_are_kept_hold_no_files(sh):
     assert len(os.listdir("/dev/fd")) < before + len(kept)
 
 
+def test_none_leaves_a_variable_out(sh, monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    assert sh('echo "${TOKEN-unset}"', env={"TOKEN": None, "NEVER_SET": None}).stdout == "unset\n"
+
+
 def test_a_list_gets_its_environment_whatever_the_names(sh, tmp_path):
     assert "app.port=80\n" in sh(["env"], env={"app.port": "80"}).stdout
     (tmp_path / "mine").symlink_to("/bin/sh")

@@ -48,7 +48,7 @@ class Command:
         *,
         timeout: Duration | None = None,
         cwd: Word | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         input: str | bytes | None = None,
         ok: int | Collection[int] = 0,
         text: bool = True,
@@ -72,11 +72,11 @@ class Command:
         if not isinstance(env, Mapping | None):
             raise self._bad("env", "a mapping", type(env))
         for name, value in (env or {}).items():
-            if not isinstance(name, str) or not _is_word(value):
+            if not isinstance(name, str) or not (value is None or _is_word(value)):
                 raise self._bad("env", f"text for {name!r}", type(value))
         self._timeout = math.inf if timeout is None else seconds(timeout, "ctx.sh(timeout)", allow_zero=False)
         self._cwd, self._text, self._stdout_path = cwd, text, stdout
-        self._env = None if env is None else {**os.environ, **{name: os.fspath(env[name]) for name in env}}
+        self._env = None if env is None else _environment(env)
         self._has_input = input is not None
         self._unsent = memoryview(guardian.GO + (input.encode() if isinstance(input, str) else input or b""))
         # Only the program is named: the rest may hold secrets, and errors reach logs.
@@ -216,6 +216,12 @@ class Command:
                 )
         error.stdout, error.stderr = stdout, stderr
         raise error
+
+
+def _environment(changes: Mapping[str, str | None]) -> dict[str, str]:
+    """This process's variables with the changes, in which `None` leaves one out."""
+    changed = {**os.environ, **changes}
+    return {name: os.fspath(value) for name, value in changed.items() if value is not None}
 
 
 def _is_word(word: object) -> bool:
