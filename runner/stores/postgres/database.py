@@ -30,11 +30,11 @@ _SETTINGS = f"""
     SET LOCAL max_parallel_workers_per_gather = 0;
     {"; ".join(f"SET LOCAL {name} = off" for name in _PLANS)}"""
 _BEGIN_READING = f"""
-    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS};
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}; {{naming}};
     SET LOCAL statement_timeout = '{_READING:g}s';
     SELECT {NOW}"""
 _BEGIN_WRITING = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS};
+    BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {{naming}};
     SET LOCAL statement_timeout = '{PATIENCE:g}s';
     SELECT {NOW}, CASE current_setting('synchronous_commit')
         WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
@@ -123,7 +123,7 @@ class PostgresDatabase(Database):
                     prepare = migration.migrate if writing else migration.require_current
                     prepare(connection, self.location)
                 tx = PostgresTransaction(connection)
-                tx.begin(_BEGIN_WRITING if writing else _BEGIN_READING)
+                tx.begin((_BEGIN_WRITING if writing else _BEGIN_READING).format(naming=connection.naming))
                 return connection, tx
             except BaseException as error:
                 connection.close()

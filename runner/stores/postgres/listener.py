@@ -35,8 +35,7 @@ class Notifications:
 
     def _connect(self) -> None:
         connection = self._server.connect()
-        # A pooler makes up the process id that it gives a new client.
-        if connection.execute("SELECT pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]:
+        if connection.is_pooled:
             self._is_pooled = True
             connection.close()
             return

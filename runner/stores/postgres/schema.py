@@ -76,7 +76,7 @@ INDEXES = """
     CREATE INDEX jobs_due ON jobs (route, risk, priority DESC, id) WHERE state = 'queued' AND delayed = 0;
     CREATE INDEX jobs_delayed ON jobs (route, due_at) WHERE delayed = 1;
     CREATE INDEX jobs_held ON jobs (member, risk, route) WHERE member IS NOT NULL;
-    CREATE INDEX jobs_cancelling ON jobs (member) WHERE cancelling = 1;
+    CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, route, finished_at) WHERE finished_at IS NOT NULL;
     CREATE UNIQUE INDEX jobs_key ON jobs (digest(handler), digest(key))
         WHERE key IS NOT NULL AND finished_at IS NULL;

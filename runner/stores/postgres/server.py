@@ -19,7 +19,6 @@ from runner.stores.sql.database import Conflict, Row
 PATIENCE = 5.0
 
 _CONNECTION_DEFAULTS = {
-    "application_name": "runner",
     "connect_timeout": "4",
     "keepalives_idle": "10",
     "keepalives_interval": "3",
@@ -40,6 +39,10 @@ class Silence(psycopg.OperationalError):
 class Connection(psycopg.Connection[Row]):
     #: Seconds to wait for an answer. The server's own timeout comes first if it is working at all.
     patience = PATIENCE + 1.5
+
+    is_pooled = False
+    #: What each transaction must say to carry our name, if the connection does not.
+    naming = ""
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._with_deadline(gen), *args, **kwargs)
@@ -67,7 +70,7 @@ class Server:
         self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
 
     def connect(self) -> Connection:
-        """Nothing may be set or prepared on it for longer than a transaction: a pooler may share it."""
+        """Set and prepare nothing on it for longer than a transaction: a pooler may share it."""
         settings: dict[str, Any] = _CONNECTION_DEFAULTS | self._settings | {"client_encoding": "utf8"}
         try:
             connection = Connection.connect(autocommit=True, prepare_threshold=None, **settings)
@@ -75,11 +78,23 @@ class Server:
             reason = _one_line(error)
         else:
             _connections.add(connection)
+            self._introduce(connection)
             return connection
         # Raised out here because the driver's error carries the connection's settings.
         if _REFUSED.search(reason):
             raise StoreError(f"The store {self.location} refused the connection: {reason}. Check its URL.")
         raise StoreUnavailable(f"The store {self.location} cannot be reached: {reason}.")
+
+    def _introduce(self, connection: Connection) -> None:
+        # A pooler makes up the process id that it gives a new client.
+        pid = connection.execute("SELECT pg_backend_pid()").fetchall()[0][0]
+        connection.is_pooled = pid != connection.info.backend_pid
+        if "application_name" in self._settings:
+            return
+        if connection.is_pooled:  # even a name given on connecting would stay for the next client
+            connection.naming = "SET LOCAL application_name = 'runner'"
+        else:
+            connection.execute("SET application_name = 'runner'")
 
     def is_reached_by(self, connection: psycopg.Connection[Any]) -> bool:
         """Whether it has this very host, port and database. It may reach them by another name too."""

@@ -10,6 +10,9 @@ from runner.stores.sql import outcomes, runs
 from runner.stores.sql.database import Database, Transaction
 from runner.stores.sql.text import pack, unpack
 
+# `coalesce` keeps the database from searching among all that the member holds.
+_CANCELLING = "SELECT id FROM jobs WHERE cancelling = 1 AND coalesce(member, 0) = ?"
+
 
 class SqlMembers(ABC):
     def __init__(self, database: Database) -> None:
@@ -41,7 +44,7 @@ class SqlMembers(ABC):
             if not tx.run("UPDATE members SET heartbeat = ? WHERE id = ?", pack(heartbeat), member):
                 return HeartbeatReply(False)
             self._touch(tx, member)
-            cancelled = tx.rows("SELECT id FROM jobs WHERE member = ? AND cancelling = 1", member)
+            cancelled = tx.rows(_CANCELLING, member)
             return HeartbeatReply(True, tuple(sorted(job_id for (job_id,) in cancelled)))
 
     def leave(self, member: int) -> None:

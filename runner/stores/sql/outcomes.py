@@ -23,7 +23,8 @@ _AT_ONCE = 5000  # jobs in one statement, so that none meets a timeout
 # `coalesce` keeps the database from searching among all that the member holds.
 _HELD_BY = "coalesce(member, 0) = ?"
 _LET_GO = "member = NULL, cancelling = 0"
-_SUCCEED = f"UPDATE jobs SET state = 'succeeded', error = NULL, finished_at = ?, {_LET_GO}"
+# It leaves `cancelling` as it is, which spares an index: a job that has succeeded never runs again.
+_SUCCEED = "UPDATE jobs SET state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
 _SUCCEED_ALIKE = f"{_SUCCEED}, result = ? WHERE id = ANY(?) AND {_HELD_BY} AND attempts = ?"
 _SUCCEED_EACH = f"""{_SUCCEED}, result = results.value FROM json_each_text(?) AS results
     WHERE jobs.id = CAST(results.key AS bigint) AND {_HELD_BY} AND attempts = ?"""

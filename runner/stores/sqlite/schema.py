@@ -139,7 +139,7 @@ MIGRATIONS = [
         WHERE state = 'queued' AND delayed = 0;
     CREATE INDEX jobs_delayed ON jobs (queue, handler, due_at) WHERE delayed = 1;
     CREATE INDEX jobs_held ON jobs (member, risk, queue, handler) WHERE member IS NOT NULL;
-    CREATE INDEX jobs_cancelling ON jobs (member, cancelling) WHERE cancelling = 1;
+    CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
     CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX runs_by_state ON runs (state, started_at);
