@@ -109,7 +109,7 @@ class _Reader:
             self._remarks.append("cron ignores LOGNAME in a crontab, and so does this file.")
             return
         if name == "MAILTO" and value:
-            to = quote(value.replace(" ", ""), "@,", errors="replace")
+            to = quote(value.replace(" ", ""), "@,", errors="replace") if "@" in value else "ADDRESS"
             self._remarks.append(
                 "MAILTO sends nothing here. To be mailed each failure with its output, start the daemon with "
                 f"--notify 'mailto://USER:PASSWORD@SERVER?to={to}'."
@@ -189,6 +189,6 @@ def _command_and_input(text: str) -> tuple[str, str]:
     """
     end = next((mark.start() for mark in re.finditer(r"\\.|%", text) if mark[0] == "%"), len(text))
     given = re.sub(r"\\?%", lambda mark: "\n" if mark[0] == "%" else "%", text[end + 1 :])
-    if given and not given.endswith("\n"):
+    if given.removesuffix("\\")[-1:] not in ("", "\n"):  # cron ends the last line, if it has seen one begin
         given += "\n"
     return re.sub(r"\\([\\%])", r"\1", text[:end]), given

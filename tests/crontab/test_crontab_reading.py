@@ -30,6 +30,7 @@ def methods(text):
         (r"a\%b \\%c", "a%b \\", "c\n"),
         (r"x%in%%put\%y\z\\%w%", "x", "in\n\nput%y\\z\\%w\n"),
         ("x%", "x", ""),
+        ("x%\\", "x", "\\"),
         (r"a\\b \\\\ c\\\%d '%'", r"a\b \\ c\%d '", "'\n"),
         (r"x \#\n%a\\b\\\%d", r"x \#\n", r"a\\b\\%d" + "\n"),
         ("ends\\", "ends\\", ""),
