@@ -264,3 +264,13 @@ def test_a_job_rescued_during_an_exchange_is_not_overlooked(store, monkeypatch, 
     monkeypatch.setattr(PostgresTransaction, "rows", rows_then_leave)
     batch = store.jobs.exchange(alive, [], demand())
     assert batch.claims or batch.others_running or batch.next_in == 0
+
+
+def test_a_row_that_was_edited_by_hand_does_not_hang_a_claim(store, admin):
+    member = store.members.join("")
+    add(store, max_attempts=1)
+    claim(store, member)
+    add(store)
+    admin.execute("UPDATE runner_store.jobs SET crashes = 2 WHERE state = 'queued'")
+    add(store, max_attempts=1)
+    assert claim(store, member, 1) == []

@@ -67,12 +67,15 @@ class Claiming(ABC):
         view = _look(tx, member, demand)
         if _promote(tx, view.delayed):
             view = _look(tx, member, demand)
+        refused: list[Group] = []  # or a row that was edited by hand could be offered for ever
         # A room that fills refuses the rest of its candidates, so the next round goes on without it.
-        while groups := _open_groups(tx, member, view.due, selection):
+        while (groups := _open_groups(tx, member, view.due, selection)) and groups != refused:
             limit = min(selection.left, _AT_ONCE)
             # A group whose best job is behind `limit` others' has nothing to offer.
             candidates = self.best(tx, groups[:limit], limit)
-            claims += self._take(tx, member, selection, candidates)
+            taken = self._take(tx, member, selection, candidates)
+            claims += taken
+            refused = [] if taken else groups
             if len(claims) == demand.limit:
                 return Batch(claims)
             view = _look(tx, member, demand)

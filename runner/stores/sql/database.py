@@ -100,10 +100,9 @@ class Database(ABC):
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
         """A part of the application's own transaction."""
 
+    @abstractmethod
     def migrate(self) -> bool:
         """Bring the tables up to date, and say whether they changed."""
-        with self.write():
-            return False
 
     @abstractmethod
     def give_way(self) -> None:
