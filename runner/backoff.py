@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from random import Random
 
 #: With `random`, a wait is lengthened by up to this factor, so that those who failed together part.
-_SPREAD = 1.25
+SPREAD = 1.25
 
 
 def backoff(
@@ -23,5 +23,5 @@ def backoff(
     if random is None:
         return wait
     # Near the longest wait there is no room above, so the range moves down instead of narrowing.
-    upper = min(wait * _SPREAD, longest)
-    return random.uniform(upper / _SPREAD, upper)
+    upper = min(wait * SPREAD, longest)
+    return random.uniform(upper / SPREAD, upper)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runner.caller import Caller
 from runner.declaring import options
 from runner.declaring.base import Runner
 from runner.errors import UsageError, expected
-from runner.execution import shutdown
 from runner.execution.state import HandlerStatus
 from runner.schedules import resolve_zone
 from runner.sources.schedule import ScheduleMark, coming_slots
@@ -20,14 +19,18 @@ if TYPE_CHECKING:
     import os
 
     from runner.clock import Clock
-    from runner.daemon.daemon import Daemon
-    from runner.daemon.lifecycle import Lifecycle
+    from runner.declaring.handler import Handler
+    from runner.declaring.marks import SourceMark
     from runner.durations import Duration
+    from runner.runtime.handover import Succession
+    from runner.runtime.scheduler import Scheduler
     from runner.schedules import Zone
     from runner.sources.timetable import Timetable
     from runner.stores.protocol import Store
 
 MOST_UPCOMING = 100_000
+
+Kind = TypeVar("Kind", bound="Scheduler")
 
 
 class PeriodicCaller(Caller):
@@ -41,7 +44,8 @@ class PeriodicCaller(Caller):
         tz: Zone = None,
         queues: str | Collection[str] | None = None,
         store: str | os.PathLike[str] | Store | Callable[[], Store] | None = None,
-        workers: int = 10,
+        workers: int | None = None,
+        coroutines: int | None = None,
         max_attempts: int = 10,
         graceful: bool = True,
         logger: logging.Logger | None = None,
@@ -52,6 +56,7 @@ class PeriodicCaller(Caller):
         super().__init__(
             store=store,
             workers=workers,
+            coroutines=coroutines,
             max_attempts=max_attempts,
             graceful=graceful,
             logger=logger,
@@ -59,8 +64,13 @@ class PeriodicCaller(Caller):
             clock=clock,
         )
         if tz is not None:
-            self.engine.zone = resolve_zone(tz, "PeriodicCaller(tz)")
+            self._env.zone = resolve_zone(tz, "PeriodicCaller(tz)")
         self.add(*runners)
+
+    @property
+    def zone(self) -> tzinfo:
+        """That of the schedules which name none."""
+        return self._env.zone
 
     def _run_unplanned(self, tags: tuple[str, ...], kwargs: dict[str, Any]) -> list[Any]:
         """With no tag, `run` fires the sources until `stop()` or a signal, and gives them its arguments."""
@@ -71,60 +81,60 @@ class PeriodicCaller(Caller):
 
     def start(self, /, **kwargs: Any) -> Self:
         """`run()` on a background thread, which is stopped at exit."""
-        self.prepare(kwargs).run_in_background()
+        scheduler = self.prepare(kwargs)
+        scheduler.open()
+        scheduler.run_in_background()
         return self
 
     async def serve(self, /, **kwargs: Any) -> None:
         """`run()` inside an asyncio program. Every coroutine handler runs on this loop."""
-        from runner.daemon.lifecycle import Lifecycle
-        from runner.daemon.serving import serve
+        from runner.runtime.serving import serve
 
-        lifecycle = Lifecycle(self._checked_daemon(kwargs))
-        lifecycle.claim()  # before the first `await`, so that a `stop()` or `poke()` right after finds it
-        self._lifecycle = lifecycle
-        await serve(lifecycle)
+        # Before the first `await`, so that a `stop()` or `poke()` right after finds it.
+        await serve(self.prepare(kwargs), self._env.executors.coroutines)
 
     def tick(self, /, **kwargs: Any) -> None:
         """One step, without sleeping: the first is start-up, and each later one runs what has come due."""
-        lifecycle = self._current() if self.engine.daemon else None
-        if lifecycle is None or not lifecycle.daemon.manual:
-            lifecycle = self.prepare(kwargs, manual=True)
-        elif kwargs and kwargs != lifecycle.daemon.arguments:
+        from runner.runtime.ticking import TickedScheduler
+
+        scheduler = self._running()
+        if not isinstance(scheduler, TickedScheduler):
+            scheduler = self._prepared(TickedScheduler, kwargs)
+            scheduler.open()
+        elif kwargs and kwargs != scheduler.context.arguments:
             raise UsageError("tick() got other arguments than at start-up. Pass them to the first tick only.")
-        lifecycle.tick()
+        scheduler.tick()
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """Wait until stopped, or until no source can fire again; say whether that has come."""
-        lifecycle = self._current()
-        if lifecycle is None:
+        scheduler = self._latest()
+        if scheduler is None:
             raise UsageError("wait() needs a caller that has been started. Call start() first.")
-        return lifecycle.wait(options.optional_seconds(timeout, "wait(timeout)"))
+        return scheduler.wait(options.optional_seconds(timeout, "wait(timeout)"))
 
     def poke(self, which: str) -> None:
         """Fire now, off schedule, under the overlap rule. The next slot stays."""
         handlers = self.registry.select(which)
-        daemon = self._running_daemon()
-        if daemon is None:
+        scheduler = self._running()
+        if scheduler is None:
             raise UsageError(
                 f"poke() needs a caller that has been started. To run it here, use run({which!r})."
             )
-        daemon.poke(handlers)
+        scheduler.poke(handlers)
 
     def clear(self) -> int:
         """Drop the items that are waiting, and count them."""
-        daemon = self._running_daemon()
-        return sum(source.clear() for source in daemon.sources) if daemon else 0
+        scheduler = self._running()
+        return sum(source.clear() for source in scheduler.sources) if scheduler else 0
 
     def upcoming(self, which: str, count: int = 1, after: datetime | None = None) -> list[datetime]:
         """The next slots, in their schedules' zones. A naive `after` is read in the caller's zone."""
         options.whole_number(count, "upcoming(count)", 0, MOST_UPCOMING)
         if after is not None and not isinstance(after, datetime):
             raise expected("upcoming(after)", "a datetime", after)
-        zone = self.engine.zone
+        zone = self._env.zone
         start = (
-            self.engine.clock.now()
-            if after is None
-            else after.replace(tzinfo=after.tzinfo or zone).timestamp()
+            self._env.clock.now() if after is None else after.replace(tzinfo=after.tzinfo or zone).timestamp()
         )
         timetable = self._timetable()
         marks = [mark for handler in self.registry.select(which) for mark in handler.marks.sources]
@@ -144,35 +154,40 @@ class PeriodicCaller(Caller):
                     table[handler.name]["next_at"] = next(iter(self.upcoming(handler.name)), None)
         return table
 
-    def prepare(
-        self, arguments: dict[str, Any], manual: bool = False, replacing: Lifecycle | None = None
-    ) -> Lifecycle:
-        """All of `run()` but the running, for a program that watches over it.
+    def prepare(self, arguments: dict[str, Any], succession: Succession | None = None) -> Scheduler:
+        """All of `run()` but the running, for a program that watches over it."""
+        from runner.runtime.scheduler import Scheduler
 
-        `replacing` is an earlier caller's: it fires until this one's `@first_run` handlers have run.
-        """
-        return self._begin(self._checked_daemon(arguments, manual, replacing))
+        return self._prepared(Scheduler, arguments, succession)
 
-    def _checked_daemon(
-        self, arguments: dict[str, Any], manual: bool = False, replacing: Lifecycle | None = None
-    ) -> Daemon:
-        from runner.daemon.checks import refuse_faults
+    def _prepared(
+        self, kind: type[Kind], arguments: dict[str, Any], succession: Succession | None = None
+    ) -> Kind:
+        from runner.declaring.checks import refuse_faults
+        from runner.runtime.assembly import Options
 
-        shutdown.before_running(self.engine)
+        self._engine.before_running()
         refuse_faults(self.registry, arguments)
+        self._refuse_second_start()
         store = None if self._store_given is None else self.store
-        daemon = self._new_daemon(store, arguments, "daemon", self._queues, manual)
-        daemon.predecessor = replacing.daemon if replacing else None
-        if not self._keeps_history:
-            daemon.history = None
-        daemon.open_sources()
-        if store is not None and self._queues != frozenset() and daemon.handlers:
-            self._add_worker(daemon)
-        return daemon
+        chosen = Options(
+            "daemon", store, self._pauses, arguments, self._queues, succession, self._keeps_history
+        )
+        scheduler = kind(self._engine, chosen)
+        marked: dict[type[SourceMark], dict[Handler, list[SourceMark]]] = {}
+        for handler in self.handlers:
+            for mark in handler.marks.sources:
+                marked.setdefault(type(mark), {}).setdefault(handler, []).append(mark)
+        for kind_of_mark, marks in marked.items():
+            scheduler.sources.extend(kind_of_mark.open(scheduler.context, marks))
+        if store is not None and self._queues != frozenset() and self.registry.by_name:
+            self._add_worker(scheduler, self._queues)
+        self._claim(scheduler)
+        return scheduler
 
     def _timetable(self) -> Timetable | None:
-        if daemon := self._running_daemon():
+        if scheduler := self._running():
             from runner.sources.timetable import Timetable
 
-            return daemon.running_service(Timetable)
+            return next((each for each in scheduler.sources if isinstance(each, Timetable)), None)
         return None

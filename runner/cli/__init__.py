@@ -50,11 +50,10 @@ class _Commands(click.Group):
         self, args: Sequence[str] | None = None, prog_name: str | None = None, **extra: Any
     ) -> NoReturn:
         if os.getpid() == 1:
-            from runner.cli.supervision.process_one import leave_an_init_behind
+            from runner.supervisor.process_one import leave_an_init_behind
 
             leave_an_init_behind()
-        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
-            sys.stdout.reconfigure(errors="backslashreplace")  # no handler is to fail over an accent
+        tolerate_any_text()
         try:
             code = super().main(args, prog_name, **extra, standalone_mode=False)
         except click.exceptions.NoArgsIsHelpError as error:
@@ -70,6 +69,11 @@ class _Commands(click.Group):
         except click.Abort:
             code = 130
         sys.exit(code or 0)
+
+
+def tolerate_any_text() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # no handler is to fail over an accent
 
 
 def exit_code_of(error: RunnerError) -> int:

@@ -14,6 +14,8 @@ from runner.errors import UsageError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+_ZONE_HELP = "A zone such as Europe/Paris; by default the machine's."
+
 
 class Checked(click.ParamType):  # type: ignore[type-arg]
     """A value that one of the library's own checks reads. Click then names the flag, variable or file."""
@@ -33,6 +35,11 @@ def _zone(value: object, where: str) -> object:
     from runner.schedules import resolve_zone
 
     return resolve_zone(value, where)
+
+
+def _zone_as_written(value: object, where: str) -> object:
+    _zone(value, where)
+    return value
 
 
 DURATION = Checked("duration", seconds)
@@ -99,9 +106,12 @@ def store(command: Command) -> Command:
 
 
 def zone(command: Command) -> Command:
-    return setting(
-        "--tz", type=Checked("zone", _zone), help="A zone such as Europe/Paris; by default the machine's."
-    )(command)
+    return setting("--tz", type=Checked("zone", _zone), help=_ZONE_HELP)(command)
+
+
+def zone_as_written(command: Command) -> Command:
+    """Checked, but left as text, which can be sent to another process."""
+    return setting("--tz", type=Checked("zone", _zone_as_written), help=_ZONE_HELP)(command)
 
 
 def as_json(command: Command) -> Command:

@@ -13,14 +13,13 @@ import click
 
 from runner.cli.text import indented, safe
 from runner.errors import InterruptedRun, MissedRun
-from runner.execution import tracebacks
 
 if TYPE_CHECKING:
     from runner.execution.context import Context
 
 log = logging.getLogger("runner")
 
-_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "child_failure"}
 _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 
 
@@ -29,6 +28,7 @@ def configure(log_format: str, log_level: str) -> None:
     handler = _StandardError()
     handler.setFormatter(_Json() if log_format == "json" else _Readable(sys.stderr.isatty()))
     logging.basicConfig(level=log_level.upper(), handlers=[handler])
+    logging.lastResort = handler  # for when the user's code takes every handler away
     keep_enabled()
     logging.getLogger("watchdog").setLevel(logging.WARNING)  # it logs each event, its own log's included
     if log_format == "json":
@@ -37,20 +37,26 @@ def configure(log_format: str, log_level: str) -> None:
 
 
 def keep_enabled() -> None:
-    """A runner file's `dictConfig` disables the loggers that exist, and every error would vanish."""
+    """`dictConfig` and `fileConfig` disable the loggers that exist, and every error would vanish."""
     log.disabled = False
+    if not log.isEnabledFor(logging.ERROR):
+        log.setLevel(logging.ERROR)
 
 
 def log_error(error: BaseException, ctx: Context) -> None:
     """An `on_error` callback."""
     fields = {"handler": ctx.handler, "run_id": ctx.run_id, "job_id": ctx.job_id}
     if is_about_the_past(error):
+        keep_enabled()
         log.warning("%s (%s)", error, type(error).__name__, extra=fields)
     else:
         log_failure(error, fields)
 
 
 def log_failure(error: BaseException, fields: dict[str, Any]) -> None:
+    from runner.execution import tracebacks  # not at the top, which a supervisor imports too
+
+    keep_enabled()
     tracebacks.trim(error)
     log.error("%s failed", fields["handler"], exc_info=error, extra=fields)
 
@@ -62,6 +68,7 @@ def is_about_the_past(error: BaseException) -> bool:
 
 def _log_thread_error(details: threading.ExceptHookArgs) -> None:
     if details.exc_type is not SystemExit:
+        keep_enabled()
         log.error("The thread %s failed", details.thread and details.thread.name, exc_info=details.exc_value)
 
 
@@ -88,6 +95,8 @@ class _Formatter(logging.Formatter):
 
     def trace(self, record: logging.LogRecord) -> str:
         error = self.formatException(record.exc_info) if record.exc_info and record.exc_info[1] else None
+        if failure := getattr(record, "child_failure", None):  # an error from another process, as text
+            error = failure.traceback
         return "\n".join(filter(None, (error, record.stack_info)))
 
 
@@ -121,7 +130,11 @@ class _Json(_Formatter):
             "message": record.getMessage(),
         }
         if record.exc_info and (error := record.exc_info[1]):
+            from runner.execution import tracebacks
+
             fields["error"] = tracebacks.summary(error)
+        elif failure := getattr(record, "child_failure", None):
+            fields["error"] = failure.reason
         if trace := self.trace(record):
             fields["traceback"] = trace
         extras = {str(name): value for name, value in self.extras(record).items() if name not in fields}

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 #: How much is done, of how much if that is known, and the same in words.
 Reading = tuple[int, int | None, str]
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 5.0
+_WIPE_LINE = b"\r\x1b[2K"
 
 
 @contextmanager
@@ -54,3 +58,17 @@ def showing(
     finally:
         over.set()
         thread.join()
+
+
+def write_over_the_bar() -> None:
+    """In a process whose parent draws the bar: wipe it before each line. It is soon drawn again below."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream.isatty():
+            wiping = io.BufferedWriter(_Wiping(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(wiping, stream.encoding, stream.errors, line_buffering=True))
+
+
+class _Wiping(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        return max(0, os.write(self.fileno(), _WIPE_LINE + bytes(data)) - len(_WIPE_LINE))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout, suppress
-from importlib import invalidate_caches
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from runner.caller import Caller
@@ -35,7 +34,6 @@ class Project:
     def __init__(self, dirs: Sequence[str], recursive: bool) -> None:
         self._dirs = distinct_folders(dirs)
         self._recursive = recursive
-        self._folders: list[Folder] = []
 
     def load_into(self, caller: Caller, on_error: OnError | None = None, may_be_empty: bool = False) -> None:
         """Import the files and build the runners. With `on_error`, carry on past a broken one."""
@@ -51,7 +49,7 @@ class Project:
         files: dict[str, str] = {}
         for path in self._dirs:
             try:
-                self._folders.append(folder := Folder(path))
+                folder = Folder(path)
             except LoadError as problem:
                 raise LoadError(
                     f"{problem} Name another with --dir, or make one with `runner init`."
@@ -63,24 +61,6 @@ class Project:
                     refuse(problem)
         if not caller.registry.by_name and not problems and not may_be_empty:
             raise self._nothing_found(has_runners=bool(files))
-
-    def unload(self) -> None:
-        while self._folders:
-            self._folders.pop().unload()
-
-    def forget_public_imports(self) -> None:
-        """Have helpers that were imported by their full names, such as `runners.helpers`, read afresh."""
-        for path in self._dirs:
-            folder = os.path.abspath(os.path.expanduser(path))
-            package = folder.removeprefix(os.getcwd() + os.sep).replace(os.sep, ".")
-            modules = {name: each for name, each in sys.modules.copy().items() if _is_in(name, package)}
-            files = (getattr(module, "__file__", None) or "" for module in modules.values())
-            if package != "runner" and any(file.startswith(folder + os.sep) for file in files):
-                for name, module in modules.items():
-                    del sys.modules[name]
-                    with suppress(OSError):  # bytecode hides an edit of the same length in the same second
-                        os.remove(getattr(module, "__cached__", None) or "")
-        invalidate_caches()
 
     def _nothing_found(self, has_runners: bool) -> LoadError:
         where = " or ".join(map(repr, self._dirs))
@@ -124,10 +104,6 @@ def _add(caller: Caller, runner_class: type[Runner], folder: Folder, files: dict
         problem = str(load_error(error, file, folder.path)).partition(" Add an instance instead")
         fix = " A runner in a folder is built with no arguments: give them defaults." if problem[1] else ""
         raise LoadError(problem[0] + fix) from error
-
-
-def _is_in(module: str, package: str) -> bool:
-    return f"{module}.".startswith(f"{package}.")
 
 
 def _make_importable(folder: str) -> None:

@@ -16,6 +16,7 @@ import click
 from click.core import ParameterSource
 
 from runner.errors import UsageError, expected, unknown
+from runner.supervisor.links import through_links
 
 _TEXT = "text", (str,)
 _TEXTS = "text or a list of texts", (str, list)
@@ -33,9 +34,13 @@ SETTINGS: dict[str, tuple[str, tuple[type, ...]]] = {
     "args-file": _TEXT,
     "queue": _TEXTS,
     "workers": _COUNT,
+    "coroutines": _COUNT,
+    "processes": _COUNT,
+    "max-memory": ('a size such as "512M"', (str,)),
     "max-attempts": _COUNT,
     "reload": _FLAG,
     "fail-fast": _FLAG,
+    "keep-going": _FLAG,
     "grace": ("a duration", (str, int, float)),
     "log-format": _TEXT,
     "log-level": _TEXT,
@@ -148,7 +153,10 @@ def _checked(key: str, value: Any, file: str) -> Any:
         raise expected(f"{file}, [tool.runner], {key}", wanted, value)
     if key not in _PATHS:
         return value
-    return [_beside(file, each) for each in value] if type(value) is list else _beside(file, value)
+    paths = [_beside(file, each) for each in (value if type(value) is list else [value])]
+    if key == "dir":  # so that a reload follows a link that a deploy has swapped
+        paths = [through_links(path) for path in paths]
+    return paths if type(value) is list else paths[0]
 
 
 def _beside(file: str, path: str) -> str:

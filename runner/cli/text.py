@@ -11,7 +11,7 @@ _COLOURS = {
     "succeeded": "green",
     "running": "cyan",
     **dict.fromkeys(("failed", "interrupted", "missed"), "red"),
-    **dict.fromkeys(("skipped", "cancelled"), "yellow"),
+    **dict.fromkeys(("skipped", "cancelled", "retried"), "yellow"),
 }
 #: One long cell must not push every other row's columns off the screen.
 _WIDEST_COLUMN = 64

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
+from runner.backoff import SPREAD
 from runner.declaring import options
 from runner.declaring.marks import Decorator, Limit, MaxFailures, Method, Retry, marker, setting
 from runner.durations import parse_rate, seconds
@@ -65,7 +66,7 @@ def retry(
     *,
     delay: Duration = 1,
     backoff: float = 2,
-    max_delay: Duration = "1h",
+    max_delay: Duration | None = None,
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception,
 ) -> Decorator:
     """Make up to `times` more attempts after an error of type `on`, waiting longer before each."""
@@ -74,11 +75,12 @@ def retry(
         raise expected("@retry(on)", "an exception class or a tuple of them", on)
     if isinstance(backoff, bool) or not isinstance(backoff, int | float) or not 1 <= backoff <= 1000:
         raise expected("@retry(backoff)", "a number from 1 to 1,000", backoff)
+    first = seconds(delay, "@retry(delay)")
     policy = Retry(
         options.whole_number(times, "@retry(times)", 0, options.LARGEST - 1),
-        seconds(delay, "@retry(delay)"),
+        first,
         float(backoff),
-        seconds(max_delay, "@retry(max_delay)"),
+        max(3600.0, first * SPREAD) if max_delay is None else seconds(max_delay, "@retry(max_delay)"),
         kinds,
     )
     return setting("@retry", "retry", policy)

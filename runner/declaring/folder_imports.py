@@ -80,18 +80,6 @@ def _read_notes() -> None:
             _homes.setdefault(home, folder)
 
 
-def close_package(package: str) -> None:
-    """Forget a package's modules, so that they are freed once nothing else uses them."""
-    import linecache
-
-    for name in [name for name in list(sys.modules) if package_of(name) == package]:
-        linecache.cache.pop(getattr(sys.modules.pop(name), "__file__", ""), None)
-    if _PARENT in sys.modules:
-        vars(sys.modules[_PARENT]).pop(package.partition(".")[2], None)
-    packages.pop(package, None)
-    _finders.pop(package, None)
-
-
 def _folders() -> set[str]:
     return {os.path.realpath(package.folder) for package in list(packages.values())}
 

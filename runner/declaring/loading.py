@@ -79,10 +79,6 @@ class Folder:
                 refuse(problem)
         return [runner_class for runner_class, _ in found.values()]
 
-    def unload(self) -> None:
-        """Let this import's modules be freed."""
-        folder_imports.close_package(self._package)
-
 
 def _files(directory: str, package: str, recursive: bool) -> Iterator[tuple[str, str]]:
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partialmethod
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -66,8 +66,8 @@ class SourceMark:
         """Refuse, before anything runs, what could not be judged at the decorator."""
 
     @staticmethod
-    def open(daemon: Any, handler: Any, marks: Sequence[Any]) -> Iterable[Any]:
-        """The `runner.daemon.source.Source` objects for a handler's marks of this kind."""
+    def open(context: Any, marked: Mapping[Any, Sequence[Any]]) -> Iterable[Any]:
+        """Given a `SourceContext` and each handler's marks of this kind, make their `Source` objects."""
         raise NotImplementedError
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 #: Whole numbers must fit the 32-bit columns of every store.
 LARGEST = 2**31 - 1
 LONGEST_NAME = 1000
+MOST_WORKERS, MOST_COROUTINES = 1000, 100_000
 NEEDS_PARENTHESES = "The decorator needs parentheses and a value."
 
 

@@ -31,8 +31,9 @@ class Signature:
 
     __slots__ = (
         "_by_keyword",
-        "_by_position",
+        "by_position",
         "function",
+        "instance_name",
         "names",
         "parameters",
         "required",
@@ -48,6 +49,7 @@ class Signature:
         keywords_pass: bool = True,
     ) -> None:
         self.parameters = parameters
+        self.instance_name: str | None = None  # an argument that `**kwargs` cannot take
         self.takes_any = takes_any  # it has **kwargs
         self.function = function  # in whose scope annotations are evaluated
         self.names = frozenset(parameter.name for parameter in parameters)
@@ -57,7 +59,7 @@ class Signature:
         )
         in_order = not keywords_pass or any(parameter.kind == "rest" for parameter in parameters)
         kinds = ("positional", "either", "rest") if in_order else ("positional",)
-        self._by_position = [parameter for parameter in parameters if parameter.kind in kinds]
+        self.by_position = [parameter for parameter in parameters if parameter.kind in kinds]
         self._by_keyword = [parameter.name for parameter in parameters if parameter.kind not in kinds]
 
     def takes(self, name: str) -> bool:
@@ -70,7 +72,7 @@ class Signature:
     def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Call `function` with those of `arguments` that it takes. The required ones must be there."""
         if self.takes_any:
-            if not self._by_position:
+            if not self.by_position:
                 return function(**arguments)
             keywords = dict(arguments)
         else:
@@ -78,10 +80,10 @@ class Signature:
             for name in self._by_keyword:
                 if name in arguments:
                     keywords[name] = arguments[name]
-        if not self._by_position:
+        if not self.by_position:
             return function(**keywords)
         positional: list[Any] = []
-        for name, kind, default, _ in self._by_position:
+        for name, kind, default, _ in self.by_position:
             value = arguments.get(name, default)
             keywords.pop(name, None)
             if kind == "rest" and isinstance(value, list | tuple):
@@ -148,15 +150,15 @@ def _inspect(whole: object, function: Any, bound: bool) -> Signature:
 class _WithoutInstanceName(Signature):
     """For `def method(self, **kwargs)`: Python cannot put an argument called `self` in those kwargs."""
 
-    __slots__ = ("_instance_name",)
+    __slots__ = ()
 
     def __init__(self, instance_name: str, *details: Any) -> None:
         super().__init__(*details)
-        self._instance_name = instance_name
+        self.instance_name = instance_name
 
     def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-        if self._instance_name in arguments:
-            arguments = {name: value for name, value in arguments.items() if name != self._instance_name}
+        if self.instance_name in arguments:
+            arguments = {name: value for name, value in arguments.items() if name != self.instance_name}
         return super().call(function, arguments)
 
 

@@ -1,1 +1,1 @@
-"""How a run happens, written once for every source. Start at `dispatch` and `step`."""
+"""How a run happens, written once for every source. Start at `dispatch` and `steps`."""

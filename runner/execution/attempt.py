@@ -10,120 +10,175 @@ from typing import Any
 
 from runner.durations import in_words
 from runner.errors import CommandError, HandlerTimeout, ProcessError
-from runner.execution.run import Run
-from runner.execution.waiting import Latch
+from runner.execution import tracebacks
+from runner.execution.body import Body
+from runner.execution.context import Context
+from runner.execution.environment import Environment, log_fields
+from runner.execution.run import Request, Run
+from runner.execution.waiting import running_loop
 
 #: How long a body that was killed gets to be gone, so that it seldom counts as lingering.
-_DYING_SECONDS = 0.05
+DYING_SECONDS = 0.05
 
 
-class Body:
-    """A handler's code that is running elsewhere: on the event loop, or on a helper thread."""
-
-    __slots__ = ("_deadline", "_error", "_given_up", "_result", "_timeout", "done", "run")
-
-    def __init__(self, run: Run, timed: bool = True) -> None:
-        self._timeout = run.state.marks.timeout if timed else None
-        self.run = run
-        self.done = Latch()
-        self._deadline: float | None = None
-        if not run.state.marks.process:  # whose wait for a child is not the handler's doing
-            self.start_clock()
-        self._result: Any = None
-        self._error: BaseException | None = None
-        self._given_up = False
-
-    def start_clock(self) -> None:
-        if self._timeout is not None:
-            self._deadline = self.run.chain.engine.monotonic() + self._timeout
-
-    @property
-    def time_left(self) -> float | None:
-        """Until the clock has started, only how long it is safe to sleep."""
-        return (
-            self._timeout
-            if self._deadline is None
-            else max(0, self._deadline - self.run.chain.engine.monotonic())
-        )
-
-    @property
-    def is_pending(self) -> bool:
-        return not self.done.is_open and self.time_left != 0
-
-    def finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        self._result, self._error = result, error
-        killed = isinstance(error, ProcessError | CommandError)
-        if self._given_up and isinstance(error, Exception) and not killed:
-            self.run.chain.engine.errors.log_late(self.run, error)
-        self.done.open()
-
-    def collect(self) -> Any:
-        """Wait for the body, but not past its timeout, and return or raise what it did."""
-        run = self.run
-        clock = run.chain.engine.clock
-        try:
-            while self.is_pending:
-                self.done.wait(clock, self.time_left)
-            if not self.done.is_open:
-                limit = in_words(run.state.marks.timeout or 0)
-                raise HandlerTimeout(
-                    f"{run.handler.name} took longer than its @timeout of {limit}. "
-                    "Make it quicker, or allow it more."
-                )
-        except BaseException:
-            self._given_up = True
-            killed = run.chain.engine.context(run).abort()
-            if not self.done.wait(clock, _DYING_SECONDS if killed else 0):
-                run.lingering = self.done
-            raise
-        if self._error is None:
-            return self._result
-        try:
-            raise self._error
-        finally:
-            self._error = None
-
-
-def attempt(run: Run) -> Any:
+def attempt(env: Environment, run: Run) -> Any:
     """The handler's result, or a `Body` that will have it."""
-    run.context = None
-    state, middleware = run.state, run.chain.engine.middleware
-    if state.is_bare and not middleware:  # as most scheduled handlers are
+    state = run.state
+    if state.is_bare and not env.middleware:  # as most scheduled handlers are
         result = run.handler.function()
-        return result if result is None else _awaited_if_need_be(run, _digested(run, result))
-    if state.supplied and run.chain.partial is None and run.attempt == 1:
-        _cut_period_short(run)
-    if not middleware:
-        return _start(run)
-    context = run.chain.engine.context(run)
-    call: Callable[[], Any] = partial(_complete, run)
-    for layer in reversed(middleware):
+        return result if result is None else _awaited_if_need_be(env, run, _digested(run, result))
+    marks = state.marks
+    since = _cut_period_short(env, run) if state.period is not None else None
+    run.context = None
+    if state.supplied or env.middleware or marks.timeout or marks.process:
+        is_called_here = not (state.handler.is_async or marks.timeout)
+        env.context(run, running_loop() if is_called_here else None, since)
+    if marks.timeout and not marks.process and not state.handler.is_async:
+        body = _timed(env, Body(run))
+        return _on_helper(env, body, partial(_with_middleware, env, run, partial(_call_in_time, env, body)))
+    if env.middleware:
+        return _with_middleware(env, run, lambda: collected(env, _start(env, run)))
+    return _start(env, run)
+
+
+def collected(env: Environment, result: Any) -> Any:
+    """Wait on this thread for a `Body`, but not past its timeout. Any other result is given back."""
+    if type(result) is not Body:
+        return result
+    body = result
+    try:
+        while (left := time_left(env, body)) != 0 and not body.wait(env.clock, left):
+            continue
+        if not body.is_open:
+            raise timeout_error(body.run)
+    except BaseException:
+        if give_up(env, body):
+            body.wait(env.clock, DYING_SECONDS)
+        note_lingering(env, body)
+        raise
+    return body.outcome()
+
+
+def time_left(env: Environment, body: Body) -> float | None:
+    """Until its clock has started, only how long it is safe to sleep."""
+    if body.deadline is not None:
+        return max(0, body.deadline - env.monotonic())
+    marks = body.run.state.marks
+    return marks.timeout if marks.process else None
+
+
+def timeout_error(run: Run) -> HandlerTimeout:
+    limit = in_words(run.state.marks.timeout or 0)
+    return HandlerTimeout(
+        f"{run.handler.name} took longer than its @timeout of {limit}. Make it quicker, or allow it more."
+    )
+
+
+def give_up(env: Environment, body: Body) -> bool:
+    """Cancel it, and kill what can be killed. Say whether there was anything."""
+    run = body.run
+    body.on_late_error = partial(_log_late, env, run)
+    killed = env.context(run).abort()
+    return run.cancel_task() or killed
+
+
+def note_lingering(env: Environment, body: Body) -> None:
+    if not body.is_open:
+        body.run.lingering = body
+        if not body.run.state.is_coroutine:
+            env.executors.give_up_thread(body)
+
+
+def await_here(
+    env: Environment, awaitable: Awaitable[Any], about: Run, context: Context | None = None
+) -> Any:
+    """Wait on this thread for a coroutine, which is awaited where the run's own would be."""
+    request, loop = Request(), about.request.loop
+    request.loop = loop if loop is not None and loop.is_running() else None
+    run = Run(about.state, {}, request)
+    run.outer, run.context = about, context
+    body = _on_loop(env, Body(run), awaitable)
+    try:
+        body.wait(env.clock)
+    except BaseException:
+        run.cancel_task()
+        raise
+    return body.outcome()
+
+
+def _log_late(env: Environment, run: Run, error: BaseException) -> None:
+    if isinstance(error, Exception) and not isinstance(error, ProcessError | CommandError | HandlerTimeout):
+        tracebacks.trim(error)
+        message = "%s raised after it had been given up"
+        env.log.error(message, run.handler.name, exc_info=error, extra=log_fields(run))
+
+
+def _cut_period_short(env: Environment, run: Run) -> float | None:
+    """A call off schedule that gets `partial` covers the time so far, so the next slot's run does not."""
+    state = run.state
+    if run.request.partial is not None or "partial" not in state.supplied or not state.handler.scheduled:
+        return None
+    if run.context is not None:  # a later attempt covers what the first would have
+        return run.context.facts.period_start
+    return None if state.period is None else state.period.take(env.clock.now(), at_slot=False)[0]
+
+
+def _with_middleware(env: Environment, run: Run, call: Callable[[], Any]) -> Any:
+    context = run.context
+    assert context is not None
+    for layer in reversed(env.middleware):
         call = partial(layer, context, call)
     return call()
 
 
-def _cut_period_short(run: Run) -> None:
-    """A call off schedule that gets `partial` covers the time so far, so the next slot's run does not."""
-    state = run.state
-    if state.since and "partial" in state.supplied and state.handler.scheduled:
-        run.since, state.since, state.whole = state.since, run.chain.engine.clock.now(), False
+def _start(env: Environment, run: Run) -> Any:
+    marks = run.state.marks
+    if not marks.timeout:
+        result = _call(env, run)
+        return result if result is None else _awaited_if_need_be(env, run, result)
+    body = Body(run)
+    if marks.process:  # whose wait for a child is not the handler's doing
+        return _on_helper(env, body, partial(_call, env, run, partial(_timed, env, body)))
+    return _on_loop(env, _timed(env, body), _call(env, run))
 
 
-def _complete(run: Run) -> Any:
-    result = _start(run)
-    return result.collect() if type(result) is Body else result
+def _timed(env: Environment, body: Body) -> Body:
+    body.deadline = env.monotonic() + (body.run.state.marks.timeout or 0)
+    return body
 
 
-def _start(run: Run) -> Any:
-    state = run.state
-    if state.marks.timeout is None:
-        result = _call(run)
-        return result if result is None else _awaited_if_need_be(run, result)
-    body, engine = Body(run), run.chain.engine
-    engine.context(run)  # before another thread can ask for it
-    if state.handler.is_async and not state.marks.process:
-        return _on_loop(body, _call(run))
-    engine.helpers.submit(partial(copy_context().run, _on_helper, body))
+def _call_in_time(env: Environment, body: Body) -> Any:
+    """On a helper thread, inside the middleware, which must see a late return as the failure that it is."""
+    run = body.run
+    try:
+        result = _call(env, run)
+        if _is_to_await(run, result):
+            if not env.middleware:
+                return result
+            inner = _on_loop(env, Body(run), result)
+            inner.wait(env.clock)
+            result = inner.outcome()
+    except BaseException as error:
+        if body.on_late_error is None or isinstance(error, Exception):
+            raise
+    if body.on_late_error is not None:
+        raise timeout_error(run)
+    return result
+
+
+def _on_helper(env: Environment, body: Body, work: Callable[[], Any]) -> Body:
+    def finish() -> None:
+        try:
+            result = work()
+            if _is_to_await(body.run, result):
+                _on_loop(env, body, result)
+                return
+        except BaseException as error:
+            body.finish(error=error)
+        else:
+            body.finish(result)
+
+    env.executors.helpers.submit(partial(copy_context().run, finish))
     return body
 
 
@@ -131,28 +186,18 @@ def _is_to_await(run: Run, result: Any) -> bool:
     return type(result) is CoroutineType or (run.handler.may_await and isinstance(result, Awaitable))
 
 
-def _awaited_if_need_be(run: Run, result: Any) -> Any:
-    return _on_loop(Body(run), result) if _is_to_await(run, result) else result
+def _awaited_if_need_be(env: Environment, run: Run, result: Any) -> Any:
+    return _on_loop(env, Body(run), result) if _is_to_await(run, result) else result
 
 
-def _on_loop(body: Body, awaitable: Awaitable[Any]) -> Body:
-    body.run.chain.engine.coroutines.start(body, awaitable)
+def _on_loop(env: Environment, body: Body, awaitable: Awaitable[Any]) -> Body:
+    env.executors.coroutines.start(body, awaitable)
+    if env.changes.subscribers:
+        env.changes.notify()  # a `join` on that loop must give up
     return body
 
 
-def _on_helper(body: Body) -> None:
-    try:
-        result = _call(body.run, body.start_clock)
-        if _is_to_await(body.run, result):
-            _on_loop(body, result)
-            return
-    except BaseException as error:
-        body.finish(error=error)
-    else:
-        body.finish(result)
-
-
-def _call(run: Run, child_is_ready: Callable[[], None] | None = None) -> Any:
+def _call(env: Environment, run: Run, child_is_ready: Callable[[], object] | None = None) -> Any:
     state = run.state
     signature, arguments = state.signature, run.arguments
     for name in signature.required:
@@ -161,27 +206,25 @@ def _call(run: Run, child_is_ready: Callable[[], None] | None = None) -> Any:
     if state.supplied:
         arguments = _with_supplied(run)
     if state.marks.process:
-        return run.chain.engine.processes.call(run, arguments, child_is_ready)
+        context = env.context(run)
+        return env.executors.processes.call(run.handler, arguments, context, child_is_ready)
     result = signature.call(state.handler.function, arguments)
     return result if result is None else _digested(run, result)
 
 
 def _digested(run: Run, result: Any) -> Any:
     if type(result) is GeneratorType or type(result) is AsyncGeneratorType:
-        return run.chain.digest(run, result)
+        return run.request.digest(run, result)
     return result
 
 
 def _with_supplied(run: Run) -> Mapping[str, Any]:
-    state, chain = run.state, run.chain
+    state, is_partial = run.state, run.request.partial
     arguments = dict(run.arguments)
-    if "ctx" in state.supplied and "ctx" not in arguments:
-        arguments["ctx"] = chain.engine.context(run)
+    if "ctx" in state.supplied:
+        arguments.setdefault("ctx", run.context)
     if "partial" in state.supplied and "partial" not in arguments:
-        if chain.partial is not None:
-            arguments["partial"] = chain.partial
-        elif state.handler.scheduled:
-            arguments["partial"] = True
-        else:
-            arguments["partial"] = state.signature.default_of("partial", False)
+        if is_partial is None:
+            is_partial = state.handler.scheduled or state.signature.default_of("partial", False)
+        arguments["partial"] = is_partial
     return arguments

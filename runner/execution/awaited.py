@@ -3,134 +3,124 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
 
-from runner.errors import Stop
-from runner.execution import shutdown
-from runner.execution.context import call_on_loop
-from runner.execution.direct import Foreground, launcher
-from runner.execution.dispatch import is_simple, note_failure
-from runner.execution.run import Chain, Run, current
+from runner.execution.codegen import is_inline
+from runner.execution.direct import Call, DirectCalls, Report
+from runner.execution.dispatch import Arguments, AwaitedDispatch
+from runner.execution.environment import Environment
+from runner.execution.run import Outcome, Run, current
 from runner.execution.state import HandlerState
+from runner.execution.waiting import call_on_loop
 
-if TYPE_CHECKING:
-    from runner.declaring.handler import Handler
-    from runner.execution.engine import Engine
+InTurn = Callable[..., Awaitable[list[Any]]]
 
 
-class AwaitedPlan:
-    """One selection of handlers, sorted once by how each is run."""
+def awaited_dispatch(
+    env: Environment,
+    report: Report,
+    states: Sequence[HandlerState],
+    generate: Callable[[Sequence[HandlerState], InTurn], AwaitedDispatch],
+) -> AwaitedDispatch:
+    """Coroutines that need nothing else are awaited in the asker's own task, by a generated function."""
 
-    def __init__(self, engine: Engine, handlers: tuple[Handler, ...]) -> None:
-        engine.registry.reachable(handlers)
-        shutdown.before_running(engine)
-        self._engine = engine
-        self._chain = Chain(engine)
-        self._required = [(name, handler) for handler in handlers for name in handler.signature.required]
-        # Neighbours that need a thread go to it together: the crossing costs far more than a run.
-        self._stages: list[HandlerState | list[HandlerState]] = []
-        for handler in handlers:
-            state = engine.states[handler]
-            if handler.thread or (not engine.middleware and is_simple(handler, awaited=True)):
-                self._stages.append(state)
-            elif self._stages and isinstance(self._stages[-1], list):
-                self._stages[-1].append(state)
-            else:
-                self._stages.append([state])
+    async def in_turn(*details: Any) -> list[Any]:
+        return await _Turns(env, report).run(*details)
 
-    async def __call__(self, arguments: Mapping[str, Any]) -> list[Any]:
-        for name, handler in self._required:
+    async def in_background(states: Sequence[HandlerState], arguments: Arguments) -> list[Any]:
+        calls, loop = DirectCalls(env, report), asyncio.get_running_loop()
+        return [calls.launcher(state, loop)(arguments) for state in states]
+
+    def way_of(state: HandlerState) -> Any:
+        if state.marks.thread:
+            return in_background
+        return generate if is_inline(state, env.middleware, awaited=True) else in_turn
+
+    # Neighbours that need a thread go to it together: the crossing costs far more than a run.
+    stages: list[AwaitedDispatch] = [
+        generate(list(group), in_turn) if way is generate else partial(way, list(group))
+        for way, group in groupby(states, way_of)
+    ]
+    if len(stages) == 1 and way_of(states[0]) is generate:
+        return stages[0]
+    required = [(name, state.handler) for state in states for name in state.signature.required]
+
+    async def dispatch(arguments: Arguments) -> list[Any]:
+        for name, handler in required:
             if name not in arguments:
                 handler.require(arguments)
-        engine = self._engine
-        results: list[Any] = []
-        for stage in self._stages:
-            if isinstance(stage, list):
-                results += await _Awaited(engine).run_in_turn(stage, arguments)
-            elif stage.marks.thread:
-                results.append(launcher(engine, stage.handler, asyncio.get_running_loop())(arguments))
-            else:
-                run = Run(stage, arguments, self._chain)
-                engine.running[run] = engine.monotonic()
-                try:
-                    results.append(await stage.signature.call(stage.handler.function, arguments))
-                except Stop:
-                    results.append(None)
-                except BaseException as error:
-                    note_failure(engine, stage.handler, error)
-                    raise
-                finally:
-                    stage.executed += 1
-                    engine.running.pop(run, None)
-        return results
+        return [result for stage in stages for result in await stage(arguments)]
+
+    return dispatch
 
 
-class _Awaited(Foreground):
+class _Turns(DirectCalls):
     """Runs that take turns in the background, for a coroutine that waits for them."""
 
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(engine)
-        self.loop = asyncio.get_running_loop()
-        self._finished: asyncio.Future[None] = self.loop.create_future()
+    def __init__(self, env: Environment, report: Report) -> None:
+        super().__init__(env, report)
+        self._call = Call(self)
+        self._call.loop = asyncio.get_running_loop()
+        self._finished: asyncio.Future[None] = self._call.loop.create_future()
         self._results: list[Any] = []
         self._awaited: set[Run] = set()
 
-    async def run_in_turn(self, states: list[HandlerState], arguments: Mapping[str, Any]) -> list[Any]:
-        runs = [Run(state, arguments, self) for state in states]
-        outer = current.get()
+    async def run(
+        self,
+        states: Sequence[HandlerState],
+        arguments: Arguments,
+        error: BaseException | None = None,
+        run_id: str | None = None,
+    ) -> list[Any]:
+        """With `error`, the one handler has had its first attempt."""
+        runs, outer = [Run(state, arguments, self._call) for state in states], current.get()
         for run in runs:
             run.outer = outer
+            self._env.place_in_background(run)
+        if run_id is not None:
+            runs[0].attempt, runs[0].id = 1, run_id
         self._awaited.update(runs)
-        runs[0].waiting = runs[:0:-1]
-        self.start(runs[0])
+        runs[0].in_line = runs[:0:-1]
+        self.start(runs[0], error)
         try:
             await self._finished
         except asyncio.CancelledError:
-            self.engine.abort(self)
+            self._env.abort(self._call)
             raise
-        self.outcome()
+        self._call.outcome()
         return self._results
 
-    def is_awaited(self, run: Run) -> bool:
-        return run in self._awaited
-
-    def frees_thread(self, run: Run) -> bool:
-        return True
-
-    def expendable(self, run: Run) -> bool:
-        return self.cancelled
-
     def follow(self, run: Run, result: Any) -> None:
-        if not self.cancelled:
+        if not self._call.is_cancelled:
             super().follow(run, result)
             if run in self._awaited:
-                self._awaited.update(run.waiting or ())
+                self._awaited.update(run.in_line or ())
 
-    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        if run not in self._awaited:
-            super().ended(run, result, error)
-        elif self.cancelled:  # nobody is waiting any more
-            run.waiting = None
+    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+        if outcome == "retried" or run not in self._awaited:
+            super().ended(run, outcome, result, error)
+            return
+        if self._call.is_cancelled or outcome == "skipped":  # nobody is waiting any more
+            run.in_line = None
             if isinstance(error, Exception):
-                self.engine.errors.report(error, run)
-        else:
-            super().ended(run, result, error)
-            if run.parent is None:
-                self._results.append(result)
-            if not run.waiting:
-                call_on_loop(self.loop, self._finish, run)
-
-    def dropped(self, run: Run) -> None:
-        run.waiting = None
+                self._report(error, run)
+            return
+        if error is not None:
+            self._call.error, run.in_line = error, None
+        elif run.parent is None:
+            self._results.append(result)
+        if not run.in_line:
+            call_on_loop(self._call.loop, self._finish, run)
 
     def _finish(self, last: Run) -> None:
         # Its thread may be a few steps behind, but whoever awaited it must see it as over.
-        self.engine.background.discard(last)
+        self._env.background.discard(last)
         if last.lingering is None:
-            self.engine.running.pop(last, None)
+            self._env.running.discard(last)
         if not self._finished.cancelled():
             self._finished.set_result(None)
-        elif isinstance(self.error, Exception):
-            error = self.error
-            self.engine.threads.submit(lambda: self.engine.errors.report(error, last))
+        elif isinstance(error := self._call.error, Exception):
+            self._env.executors.threads.submit(partial(self._report, error, last))

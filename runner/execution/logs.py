@@ -1,16 +1,23 @@
-"""The logger behind `ctx.log`."""
+"""The package's logger, and the one behind `ctx.log`."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 
-class RunLogger(logging.LoggerAdapter[logging.Logger]):
-    def __init__(self, logger: logging.Logger | None, run: Mapping[str, object]) -> None:
-        super().__init__(logger or logging.getLogger("runner"), run)
+def usable(given: logging.Logger | None) -> logging.Logger:
+    """The given logger, or else ours."""
+    if given is not None:
+        return given
+    logger = logging.getLogger("runner")
+    # `dictConfig` disables every logger that it is not told of, and errors would then vanish.
+    logger.disabled = False
+    return logger
 
+
+class RunLogger(logging.LoggerAdapter[logging.Logger]):
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
         # The standard adapter would drop the handler's own `extra`.
         kwargs["extra"] = {**(self.extra or {}), **(kwargs.get("extra") or {})}

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from runner.declaring.handler import Handler
 from runner.declaring.options import LONGEST_NAME
-from runner.execution import shutdown
-from runner.execution.dispatch import Dispatch, Plan
-
-if TYPE_CHECKING:
-    from runner.execution.engine import Engine
+from runner.execution.direct import DirectCalls, Report
+from runner.execution.dispatch import Arguments, AwaitedDispatch, Dispatch, Plan
+from runner.execution.environment import Environment
+from runner.execution.state import HandlerState
 
 Made = TypeVar("Made")
 
@@ -21,75 +20,102 @@ _SPARE_PLANS = 1000
 
 
 class Plans:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, env: Environment, report: Report, before_running: Callable[[], object]) -> None:
+        self._env = env
+        self._report = report
+        self._calls = DirectCalls(env, report)
+        self._before_running = before_running
         #: The quickest way in, by the tags as given. Emptied whenever what they select may change.
         self.by_tag: dict[object, Dispatch] = {}
         self.by_tags: dict[tuple[object, ...], Dispatch] = {}
         self.by_name: dict[str, Dispatch] = {}
-        self.awaited: dict[tuple[object, ...], Callable[[Mapping[str, Any]], Awaitable[list[Any]]]] = {}
+        self.awaited: dict[tuple[object, ...], AwaitedDispatch] = {}
         # Never dropped, since they hold the counts.
-        self._plans: dict[tuple[tuple[Handler, ...], bool], Plan] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
 
     def all(self) -> list[Plan]:
-        return list(self._plans.values())
+        return list(self._plans.copy().values())
 
     def forget(self) -> None:
-        with self._engine.registry.lock:
-            self.by_tag.clear()
-            self.by_tags.clear()
-            self.by_name.clear()
-            self.awaited.clear()
+        with self._env.registry.lock:
+            for known in (self.by_tag, self.by_tags, self.by_name, self.awaited):
+                known.clear()
 
     def after_fork(self) -> None:
         self.forget()
         for plan in self.all():
             plan.after_fork()
 
-    def for_tags(
+    def for_tags(self, tags: tuple[object, ...]) -> Dispatch:
+        if len(tags) == 1:
+            return self._kept(tags, self.by_tag, tags[0], self.for_handlers)
+        return self._kept(tags, self.by_tags, tags, self.for_handlers)
+
+    def awaited_for_tags(self, tags: tuple[object, ...]) -> AwaitedDispatch:
+        return self._kept(tags, self.awaited, tags, self._awaited)
+
+    def _kept(
         self,
         tags: tuple[object, ...],
         known: dict[Any, Made],
+        key: object,
         make: Callable[[tuple[Handler, ...]], Made],
     ) -> Made:
-        """Make the plan for these tags, and keep it in `known`."""
-        registry = self._engine.registry
+        registry = self._env.registry
         with registry.lock:
-            plan = make(registry.tagged(tags))
+            dispatch = make(registry.tagged(tags))
             if len(known) >= _SPARE_PLANS + 2 * len(registry.by_tag):
                 known.clear()
             if sum(len(str(tag)) for tag in tags) <= LONGEST_NAME:  # tags from outside must not fill memory
-                known[tags[0] if known is self.by_tag else tags] = plan
-            return plan
+                known[key] = dispatch
+            return dispatch
 
     def for_name(self, name: str) -> Dispatch:
-        with self._engine.registry.lock:
-            dispatch = self.for_handlers((self._engine.registry.named(name),))
-            self.by_name[name] = dispatch
+        with self._env.registry.lock:
+            dispatch = self.by_name[name] = self.for_handlers((self._env.registry.named(name),))
             return dispatch
 
     def for_handlers(self, handlers: tuple[Handler, ...]) -> Dispatch:
         if not handlers:
             return _nothing
-        engine = self._engine
-        key = handlers, bool(engine.middleware)
-        with engine.registry.lock:
-            engine.registry.reachable(handlers)  # each time: a runner added since may close a cycle
-            shutdown.before_running(engine)
-            if key not in self._plans:
-                if len(handlers) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(engine.registry.by_name):
-                    return partial(_one_by_one, handlers, [self.for_handlers((each,)) for each in handlers])
-                self._plans[key] = Plan(engine, handlers)
-            return self._plans[key].dispatch
+        with self._env.registry.lock:
+            dispatch: Dispatch = self._generated(self._checked(handlers))
+            return dispatch
+
+    def _awaited(self, handlers: tuple[Handler, ...]) -> AwaitedDispatch:
+        from runner.execution.awaited import awaited_dispatch
+
+        return awaited_dispatch(self._env, self._report, self._checked(handlers), self._generated)
+
+    def _checked(self, handlers: tuple[Handler, ...]) -> list[HandlerState]:
+        self._env.registry.reachable(handlers)  # each time: a runner added since may close a cycle
+        self._before_running()
+        return [self._env.states[handler] for handler in handlers]
+
+    def _generated(self, states: Sequence[HandlerState], in_turn: Any = None) -> Any:
+        env = self._env
+        key = *states, len(env.middleware), in_turn is None
+        if key not in self._plans:
+            if len(states) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(env.registry.by_name):
+                each = [self._generated([state], in_turn) for state in states]
+                return partial(_one_by_one if in_turn is None else _awaited_one_by_one, states, each)
+            self._plans[key] = Plan(env, self._calls, states, in_turn)
+        return self._plans[key].dispatch
 
 
-def _nothing(arguments: Mapping[str, Any]) -> list[Any]:
+def _nothing(arguments: Arguments) -> list[Any]:
     return []
 
 
-def _one_by_one(
-    handlers: tuple[Handler, ...], each: list[Dispatch], arguments: Mapping[str, Any]
-) -> list[Any]:
-    for handler in handlers:
-        handler.require(arguments)
+def _one_by_one(states: Sequence[HandlerState], each: list[Dispatch], arguments: Arguments) -> list[Any]:
+    for state in states:
+        state.handler.require(arguments)
     return [dispatch(arguments)[0] for dispatch in each]
+
+
+async def _awaited_one_by_one(
+    states: Sequence[HandlerState], each: list[AwaitedDispatch], arguments: Arguments
+) -> list[Any]:
+    for state in states:
+        state.handler.require(arguments)
+    return [(await dispatch(arguments))[0] for dispatch in each]

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runner.declaring.signatures import NO_PARAMETERS, REQUIRED, Parameter, Signature, read_signature
-from runner.durations import in_words
 from runner.errors import expected
 from runner.execution import tracebacks
-from runner.execution.run import Chain, Run
-from runner.execution.step import finish_here
-
-if TYPE_CHECKING:
-    import logging
-
-    from runner.execution.engine import Engine
+from runner.execution.attempt import await_here
+from runner.execution.direct import Call, DirectCalls
+from runner.execution.environment import Environment, log_fields
+from runner.execution.run import Outcome, Run
+from runner.execution.steps import run_here
 
 #: Set while a callback runs, and in whatever it starts: reporting their errors to it could never end.
 _reporting: ContextVar[bool] = ContextVar("runner.reporting", default=False)
@@ -27,18 +25,14 @@ Alerted = Callable[[Run, BaseException | None], object]
 
 
 class Errors:
-    def __init__(self, engine: Engine, logger: logging.Logger | None) -> None:
-        self._engine = engine
-        self.logger = logger
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self._callbacks: list[tuple[Callable[..., object], Signature, str]] = []
-        self._unseen: list[BaseException] = []
-        self._more_unseen = 0
-
-    @property
-    def log(self) -> logging.Logger:
-        import logging
-
-        return self.logger or logging.getLogger("runner")
+        #: Those of the running scheduler, which reach `@on_failure` handlers too.
+        self.arguments: Mapping[str, Any] = {}
+        self._lock = threading.RLock()
+        self._first_unseen: BaseException | None = None
+        self._unseen = 0
 
     def add(self, callback: Callable[..., object]) -> None:
         try:
@@ -52,7 +46,7 @@ class Errors:
 
     @property
     def has_callbacks(self) -> bool:
-        return bool(self._callbacks or self._engine.registry.failure_handlers)
+        return bool(self._callbacks or self._env.registry.failure_handlers)
 
     def report(
         self, error: BaseException, run: Run, keep: bool = True, alerted: Alerted | None = None
@@ -66,84 +60,72 @@ class Errors:
             finally:
                 _reporting.reset(token)
         if not taken:
-            self.log_failure(run, error)
-            if keep and self._unseen:
-                self._more_unseen += 1
-            elif keep:
-                self._unseen.append(error)
+            self.log(run, error)
+            if keep:
+                with self._lock:
+                    self._first_unseen = self._first_unseen if self._unseen else error
+                    self._unseen += 1
         tracebacks.free_locals(error)
 
     def raise_unseen(self) -> None:
-        try:
-            error = self._unseen.pop()
-        except IndexError:
-            return
-        more, self._more_unseen = self._more_unseen, 0
-        if more:
-            error.add_note(f"{more} more background {'run' if more == 1 else 'runs'} failed; see the log")
-        raise error
+        with self._lock:
+            error, more = self._first_unseen, self._unseen - 1
+            self._first_unseen, self._unseen = None, 0
+        if error is not None:
+            if more:
+                error.add_note(f"{more} more background {'run' if more == 1 else 'runs'} failed; see the log")
+            raise error
 
-    def forget_unseen(self) -> None:
-        self._unseen, self._more_unseen = [], 0
+    def after_fork(self) -> None:
+        self._lock, self._first_unseen, self._unseen = threading.RLock(), None, 0
 
-    def log_retry(self, run: Run, error: BaseException, delay: float) -> None:
-        name = run.handler.name
-        details = (name, run.attempt, tracebacks.summary(error), in_words(delay))
-        self.log.warning("%s failed attempt %d (%s); the next is in %s", *details, extra=_fields(run))
-
-    def log_failure(self, run: Run, error: BaseException) -> None:
-        self._log(run, error, "%s failed")
-
-    def log_late(self, run: Run, error: BaseException) -> None:
-        self._log(run, error, "%s raised after it had been given up")
-
-    def _log(self, run: Run, error: BaseException, message: str) -> None:
+    def log(self, run: Run, error: BaseException, message: str = "%s failed") -> None:
         tracebacks.trim(error)
-        self.log.error(message, run.handler.name, exc_info=error, extra=_fields(run))
+        self._env.log.error(message, run.handler.name, exc_info=error, extra=log_fields(run))
 
     def _tell_callbacks(self, error: BaseException, run: Run, alerted: Alerted | None) -> bool:
-        engine = self._engine
+        env = self._env
         taken = []
         for callback, signature, name in tuple(self._callbacks):
             try:
-                context = {"ctx": engine.context(run)} if "ctx" in signature.names else {}
+                context = {"ctx": env.context(run)} if "ctx" in signature.names else {}
                 answer = signature.call(callback, {name: error, **context})
                 if isinstance(answer, Awaitable):
-                    engine.wait_on_loop(answer, run)
+                    await_here(env, answer, run)
                 taken.append(True)
             except BaseException as failure:
-                self._log(run, failure, "The on_error callback failed on an error of %s")
+                self.log(run, failure, "The on_error callback failed on an error of %s")
                 taken.append(False)
-        arguments = {**engine.arguments, "error": error, "handler": run.handler.name}
-        for handler in engine.registry.failure_handlers:
-            chain = _Alert(engine, error, run, alerted)
-            alert = Run(engine.states[handler], arguments, chain)
-            chain.start(alert) if handler.thread else finish_here(alert)
-            taken.append(not chain.failed)
+        arguments = {**self.arguments, "error": error, "handler": run.handler.name}
+        for handler in env.registry.failure_handlers:
+            alert = _Alert(env, self, error, run, alerted)
+            alerting = Run(env.states[handler], arguments, Call(alert))
+            alerting.request.source = "failure"
+            alert.start(alerting) if handler.thread else run_here(env, alerting)
+            taken.append(not alert.failed)
         return bool(taken) and all(taken)
 
 
-class _Alert(Chain):
-    """A run of an `@on_failure` handler. If it fails too, both errors are logged."""
+class _Alert(DirectCalls):
+    """Listens to the run of an `@on_failure` handler. If that fails too, both errors are logged."""
 
-    source = "failure"
     failed = False
 
-    def __init__(self, engine: Engine, error: BaseException, about: Run, alerted: Alerted | None) -> None:
-        super().__init__(engine)
+    def __init__(
+        self, env: Environment, errors: Errors, error: BaseException, about: Run, alerted: Alerted | None
+    ) -> None:
+        super().__init__(env, errors.report)
         self._error = error
         self._about = about
         self._alerted = alerted
 
-    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+        if outcome == "retried" or outcome == "skipped":
+            return
         if self._alerted is not None:
             self._alerted(run, error)
         if error is not None:
             self.failed = True
-            self.engine.errors.report(error, run)
+            self._report(error, run)
             if not run.blocking:
-                self.engine.errors.report(self._error, self._about)
-
-
-def _fields(run: Run) -> dict[str, object]:
-    return {"handler": run.handler.name, "run_id": run.id, "job_id": run.chain.job_id}
+                self._report(self._error, self._about)

@@ -1,81 +1,163 @@
-"""A run, and the chain that it belongs to."""
+"""A run, the request that it serves, and who hears how it ends."""
 
 from __future__ import annotations
 
-import itertools
-import os
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextvars import Context as Variables
-from contextvars import ContextVar, copy_context
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from runner.declaring.marks import Retry
 from runner.declaring.signatures import SUPPLIED
+from runner.execution.cancellation import CancelScope
+from runner.execution.context import Context
+from runner.execution.ids import new_id
+from runner.execution.limiter import Limiter
 from runner.execution.state import HandlerState
-from runner.execution.waiting import Latch
+from runner.execution.timer import Timer
+from runner.execution.waiting import Callback, Latch, Waitable, call_on_loop
 
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-    from runner.execution.context import Context
-    from runner.execution.engine import Engine
-    from runner.execution.futures import RunFuture
-    from runner.execution.timer import Timer
+#: "stopped" is a success that raised `Stop`. "retried" is an attempt that another follows. "skipped" never
+#: began.
+Outcome = Literal["succeeded", "stopped", "failed", "interrupted", "retried", "skipped"]
+Steps = Generator[Waitable, None, None]
 
 #: The run on whose behalf this code is executing.
 current: ContextVar[Run | None] = ContextVar("runner.current", default=None)
 
-_ids: Iterator[int]
+
+class Executor(Protocol):
+    """Somewhere for a run's steps to happen."""
+
+    def submit(self, task: Callback, priority: int = 0, /) -> None: ...
 
 
-def _seed_ids() -> None:
-    global _ids
-    _ids = itertools.count((int.from_bytes(os.urandom(7)) | 1 << 55) << 24)
+class Listener(Protocol):
+    """Whoever asked for a run. Each method is called on the thread where the run is."""
+
+    def begin(self, run: Run) -> bool:
+        """Its first attempt is about to start. False skips it, and an error fails it with no attempt."""
+
+    def follow(self, run: Run, result: Any) -> None:
+        """It has succeeded, and has `@then` steps. An error fails it."""
+
+    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+        """It has its outcome, or with "retried" one attempt has: `result` is then the wait for the next."""
+
+    def released(self, run: Run) -> None:
+        """Nothing of it is running any more, not even a thread that outlived its timeout."""
 
 
-def new_id() -> str:
-    """Unique among all processes that share a store."""
-    return f"{next(_ids):x}"
+class Request(CancelScope):
+    """One reason to run a handler, shared by the steps of its chain: its facts, policies and listener.
 
+    The defaults stand on the class because most requests never change them, and so never pay for them.
+    """
 
-_seed_ids()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_seed_ids)
+    listener: Listener
+
+    #: "call", "schedule", "job" and so on.
+    source = "call"
+    scheduled_at: float | None = None
+    since: float | None = None
+    zone: tzinfo | None = None
+    #: None: true for a scheduled handler, since this call is off its schedule.
+    partial: bool | None = None
+    job_id: int | None = None
+
+    #: Instead of the handler's own `@retry`.
+    retry: Retry | None = None
+    #: Whether the listener stores each wait for a retry, so that a run makes one attempt only.
+    defers_retries = False
+    #: Whether a run that a shutdown cuts short will be started again.
+    resumes = False
+    #: Whether somebody gets the result, and so can tell for themselves whether it was cut short.
+    has_asker = False
+    #: Whether a first step that is still waiting at its `@limit` may be dropped when it is cancelled.
+    expendable = False
+
+    #: Where its runs wait and its coroutines are awaited, if not on the caller's own.
+    timer: Timer | None = None
+    loop: Any = None
+
+    def digest(self, run: Run, generator: Any) -> Any:
+        """Work on a generator that the handler returned, as part of its attempt."""
+        return generator
 
 
 class Run:
-    """One execution of one handler, through all its attempts.
+    """One execution of one handler, through all its attempts. `steps.py` takes it through them."""
 
-    The defaults stand on the class because most runs never change them, and so never pay for them.
-    """
+    __slots__ = (
+        "_id",
+        "arguments",
+        "attempt",
+        "began",
+        "blocking",
+        "context",
+        "cut_short",
+        "executor",
+        "future",
+        "handler",
+        "in_line",
+        "is_forked",
+        "keeps_thread",
+        "limiters",
+        "lingering",
+        "outer",
+        "parent",
+        "places",
+        "priority",
+        "request",
+        "state",
+        "steps",
+        "successor",
+        "task",
+        "variables",
+    )
 
-    #: The id of the step before it; None at the head of a chain.
-    parent: str | None = None
-    #: The attempts begun so far.
-    attempt = 0
-    #: Whether it belongs to the thread that asked for it, and so holds that thread while it waits.
-    blocking = False
-    #: The run that called it directly, on the same thread.
-    outer: Run | None = None
-    #: When its period began, if it has cut a schedule's short.
-    since: float | None = None
-    future: RunFuture | None = None
-    context: Context | None = None
-    #: Opens when a body that outlived its timeout has ended.
-    lingering: Latch | None = None
-    #: The plain runs that take this thread after it, last first.
-    waiting: list[Run] | None = None
-    variables: Variables | None = None
-    life: Generator[Latch, None, None] | None = None
-    #: Whether it is waiting for a place under its `@limit`, and whether it holds one.
-    at_gate = in_gate = False
-    _id: str | None = None
+    executor: Executor
+    steps: Steps
+    variables: Variables
 
-    def __init__(self, state: HandlerState, arguments: Mapping[str, Any], chain: Chain) -> None:
+    def __init__(self, state: HandlerState, arguments: Mapping[str, Any], request: Request) -> None:
         self.state = state
         self.handler = state.handler
         self.arguments = arguments
-        self.chain = chain
+        self.request = request
+        self._id: str | None = None
+        #: The id of the step before it; None at the head of a chain.
+        self.parent: str | None = None
+        #: The attempts begun so far, and when the first began here, on the monotonic clock.
+        self.attempt = 0
+        self.began: float | None = None
+        #: Whether it is on the thread that asked for it, and so holds that thread while it waits.
+        self.blocking = False
+        #: Whether it holds its thread while its body runs on the event loop or on a helper thread.
+        self.keeps_thread = True
+        #: The run that called it directly, on the same thread.
+        self.outer: Run | None = None
+        #: Each attempt takes a place in each of these, in order. `places` counts those that it has.
+        self.limiters: tuple[Limiter, ...] = ()
+        self.places = 0
+        #: Among those that wait for its executor.
+        self.priority = 0
+        self.future: Any = None
+        self.context: Context | None = None
+        #: The asyncio task that is awaiting its body.
+        self.task: Any = None
+        #: Whether the handler has seen a cancellation.
+        self.cut_short = False
+        #: Whether this process is a child that the handler has forked.
+        self.is_forked = False
+        #: Opens when a body that outlived its timeout has ended.
+        self.lingering: Latch | None = None
+        #: The runs that take their turns after it, last first, and the one that takes over its thread.
+        self.in_line: list[Run] | None = None
+        self.successor: Run | None = None
 
     @property
     def id(self) -> str:
@@ -94,111 +176,33 @@ class Run:
             yield run
             run = run.outer
 
+    def note_cut_short(self) -> None:
+        """What a run returns rests on the calls that it made, so theirs is cut short too."""
+        for run in self.and_outer():
+            run.cut_short = True
+
+    def cancel_task(self) -> bool:
+        """Cancel its coroutine, if one has started, from any thread."""
+        task = self.task
+        return task is not None and call_on_loop(task.get_loop(), task.cancel)
+
     def __call__(self) -> None:
-        """Go on in the background, until the run ends or has to wait."""
-        self.chain.engine.advance(self)
+        """Go on, until it has to wait or it and its successors have ended."""
+        run: Run | None = self
+        while run is not None:
+            wait = run.variables.run(run._step)
+            if wait is not None:
+                wait.then(run.resume)
+                return
+            del run.variables, run.steps  # each refers back to the run
+            run.successor, run = None, run.successor
 
+    def resume(self) -> None:
+        self.executor.submit(self, self.priority)
 
-class Chain:
-    """Who asked for a run and its `@then` steps: where they go, and who hears how they end.
-
-    This base is a direct call's background work. Every other way of asking overrides a few methods.
-    """
-
-    source = "call"
-    scheduled_at: float | None = None
-    since: float | None = None
-    zone: tzinfo | None = None
-    #: None: true for a scheduled handler, since this call is off its schedule.
-    partial: bool | None = None
-    job_id: int | None = None
-    cancelled = aborted = False
-    #: The event loop for coroutines, if it is not the caller's.
-    loop: Any = None
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-
-    @property
-    def timer(self) -> Timer:
-        return self.engine.timer
-
-    @property
-    def is_cancelled(self) -> bool:
-        """By itself, or by shutdown."""
-        return self.cancelled or self.engine.stopping
-
-    def start(self, run: Run) -> None:
-        """Begin a run in the background, with the context variables of this moment."""
-        run.variables = copy_context()
-        self.engine.background.add(run)
-        self.place(run)
-
-    def place(self, run: Run) -> None:
-        """Find a thread for a background run, at first and after each wait."""
-        self.engine.threads.submit(run, run.state.marks.priority)
-
-    def follow(self, run: Run, result: Any) -> None:
-        """Start the `@then` steps of a run that has succeeded."""
-        plain = []
-        for follower in self.followers(run, result):
-            if follower.state.marks.thread:
-                self.start(follower)
-            else:
-                plain.append(follower)
-        run.waiting = [*(run.waiting or ()), *reversed(plain)]
-
-    def followers(self, run: Run, result: Any) -> list[Run]:
-        arguments = passed_on(run.arguments, "result", result)
-        engine = self.engine
-        followers = []
-        for handler in engine.registry.followers(run.handler):
-            follower = Run(engine.states[handler], arguments, self)
-            follower.parent = run.id
-            followers.append(follower)
-        return followers
-
-    def frees_thread(self, run: Run) -> bool:
-        """Whether the run gives up its thread while its body runs on the event loop or a helper."""
-        return run.state.marks.thread
-
-    def expendable(self, run: Run) -> bool:
-        """Whether a run that `@limit` still holds back at shutdown can be `dropped`, losing nothing."""
-        return False
-
-    def retry_policy(self, run: Run) -> Retry | None:
-        return run.state.marks.retry
-
-    def defers(self, run: Run, error: BaseException, delay: float) -> bool:
-        """Take over the wait for the next attempt, which ends this run; or answer False."""
-        return False
-
-    def digest(self, run: Run, result: Any) -> Any:
-        """Work on a generator that the handler returned, as part of its attempt."""
-        return result
-
-    def began(self, run: Run) -> None:
-        """Its first attempt is about to start."""
-
-    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        """It has its outcome, and its `@then` steps have been started."""
-        future = run.future
-        if error is None:
-            if future is not None:
-                future.succeed(result)
-            return
-        self.engine.errors.report(error, run)
-        if future is not None:
-            future.set_exception(error)
-
-    def stopped(self, run: Run) -> None:
-        """It raised `Stop`, and is about to end with no result."""
-
-    def dropped(self, run: Run) -> None:
-        """It will never begin."""
-
-    def released(self, run: Run) -> None:
-        """Nothing of it is running any more."""
+    def _step(self) -> Waitable | None:
+        current.set(self)
+        return next(self.steps, None)
 
 
 def passed_on(inherited: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
@@ -212,3 +216,5 @@ def passed_on(inherited: Mapping[str, Any], name: str, value: Any) -> dict[str, 
 
 
 _NEVER_MAPPINGS = frozenset({type(None), int, str, float, bool, list, tuple, bytes})
+
+Middleware = Callable[[Context, Callable[[], Any]], Any]

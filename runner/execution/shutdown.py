@@ -16,33 +16,45 @@ import time
 import weakref
 from contextlib import suppress
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from runner.clock import SIGNAL_CHECK_SECONDS
-from runner.errors import UsageError
-from runner.execution.context import running_loop
+from runner.execution import exit_hook
+from runner.execution.environment import Environment
 from runner.execution.run import current
 from runner.execution.tracebacks import GENERATED
-
-if TYPE_CHECKING:
-    from runner.execution.dispatch import Seat
-    from runner.execution.engine import Engine
+from runner.execution.waiting import running_loop
 
 
 class Stoppable(Protocol):
-    """A running daemon, as this layer needs it."""
+    """A running scheduler, as this layer needs it."""
 
     #: The thread that is inside its `run()`, if any.
     blocked_thread: int | None
 
     def request_stop(self) -> None: ...
+
     def stop(self, timeout: float | None = None) -> bool: ...
+
+
+class Engine(Protocol):
+    """What this file needs of each caller."""
+
+    env: Environment
+    graceful: bool
+    scheduler: Stoppable | None
+
+    def join(self, timeout: float | None = None) -> bool: ...
+
+    def calls_under_way(self) -> set[object]: ...
+
+    def heed_signals(self) -> None: ...
+
+    def after_fork(self) -> None: ...
 
 
 #: The signal that is being put off, if any. Generated code tests this very list.
 signals: list[int] = []
-#: Whether the main program has ended.
-exiting = False
 
 _DEFAULTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _EXECUTORS = "concurrent.futures.process"
@@ -61,21 +73,7 @@ _inherited_depth = 0
 def watch(engine: Engine) -> None:
     _engines.append(weakref.ref(engine, _engines.remove))
     if engine.graceful:
-        _hook_signals()
-
-
-def before_running(engine: Engine) -> None:
-    if multiprocessing := sys.modules.get("multiprocessing"):
-        process = multiprocessing.current_process()
-        if process.name.startswith("RunnerChild") and getattr(process, "_inheriting", False):
-            raise UsageError(
-                "The child of a @process handler imports the main script, and must not run it again. "
-                'Put what the script does under `if __name__ == "__main__":`.'
-            )
-    if engine.registry.uses_processes:
-        import runner.execution.processes  # noqa: F401  # too late once the exit has begun
-    if engine.graceful:
-        _hook_signals()
+        hook_signals()
 
 
 def is_terminating() -> bool:
@@ -88,32 +86,47 @@ def was_forced() -> bool:
 
 
 def in_signal_handler() -> bool:
-    """Whether this code was called by a signal handler that is a function or a method."""
+    """Whether a signal has interrupted the main thread to run this code."""
     if threading.current_thread() is not threading.main_thread():
         return False
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code not in handlers:
+    while frame is not None and not (frame.f_code in handlers and _was_given_its_caller(frame)):
         frame = frame.f_back
     return frame is not None
 
 
-def settle(asking: FrameType | None = None, own_seat: Seat | None = None) -> None:
-    """Act on the signal that was put off, if the main thread has just come out of its last handler.
+def _was_given_its_caller(frame: FrameType) -> bool:
+    """Python passes a signal handler the frame that it interrupts. Only that tells it from a plain call."""
+    from inspect import getargvalues
 
-    A dispatch that has handlers left gives its frame and its seat, so as not to be waited for.
-    """
-    if not signals or threading.current_thread() is not threading.main_thread():
-        return
-    asking = asking or sys._getframe(1)
-    if _inside_handler(asking.f_back if asking.f_code.co_filename == GENERATED else asking):
-        return
-    number = signals[0]
-    if not running_loop():
-        _wait_for_handlers(own_seat)
-    elif not _overdue:  # other handlers may need this loop, so the wait is left to `_drain`
-        return
-    _act(number)
+    names, rest, _, values = getargvalues(frame)
+    given = [*map(values.get, names), *values.get(rest or "", ())]
+    return any(each is frame.f_back for each in given if each is not None)
+
+
+def would_settle() -> bool:
+    """Whether the signal that was put off could act, once the innermost `dispatch` had ended."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename != GENERATED:
+        frame = frame.f_back
+    return _may_act(frame and frame.f_back)
+
+
+def settle() -> None:
+    """Act on the signal that was put off, if the main thread has just come out of its last handler."""
+    asking = sys._getframe(1)
+    if signals and _may_act(asking.f_back if asking.f_code.co_filename == GENERATED else asking):
+        number = signals[0]
+        if not running_loop():
+            _wait_for_handlers()
+        _act(number)
+
+
+def _may_act(frame: FrameType | None) -> bool:
+    if threading.current_thread() is not threading.main_thread() or _inside_handler(frame):
+        return False
+    return _overdue or not running_loop()  # other handlers may need this loop, so `_drain` does the waiting
 
 
 def _all_engines() -> list[Engine]:
@@ -124,7 +137,7 @@ def _graceful_engines() -> list[Engine]:
     return [engine for engine in _all_engines() if engine.graceful]
 
 
-def _hook_signals() -> None:
+def hook_signals() -> None:
     if threading.current_thread() is threading.main_thread():
         for number, default in _DEFAULTS.items():
             if signal.getsignal(number) is default:
@@ -143,17 +156,15 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     if signals:
         _forced_at = time.monotonic()
         _act(number)
-    if not any(each.daemon or each.background or _calls(each) or each.has_children for each in engines):
+    if not any(map(_is_busy, engines)):
         _act(number)
     _overdue = False
     signals.append(number)
     for engine in engines:
-        engine.stopping = True
-        for plan in engine.plans.all():
-            if plan.taken_seats():
-                plan.heed_signals()
-        if engine.daemon:
-            engine.daemon.request_stop()
+        engine.env.shutdown.is_cancelled = True  # waking takes locks, so `_drain` does that
+        engine.heed_signals()
+        if engine.scheduler:
+            engine.scheduler.request_stop()
     with suppress(RuntimeError):  # the interpreter is exiting, and `_at_exit` will act
         _thread.start_new_thread(_drain, (number,))
 
@@ -161,14 +172,14 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 def _drain(number: int) -> None:
     """Wait beside the main thread, which may be anywhere, and then have it act."""
     for engine in _graceful_engines():
-        if engine.stopping:  # not if the main thread has acted already, and the program has carried on
-            engine.wake()
+        scope = engine.env.shutdown
+        if scope.is_cancelled:  # not if the main thread has acted already, and the program has carried on
+            scope.cancel()
     _wait_for_handlers()
     if signals:
         _reminders.append(number)
-    while (
-        signals and number in _reminders
-    ):  # one that lands just before the main thread blocks does not wake it
+    # A signal that lands just before the main thread blocks does not wake it, so keep sending.
+    while signals and number in _reminders:
         if hasattr(signal, "pthread_kill"):
             signal.pthread_kill(threading.main_thread().ident or 0, number)
         else:
@@ -176,22 +187,25 @@ def _drain(number: int) -> None:
         time.sleep(SIGNAL_CHECK_SECONDS)
 
 
-def _calls(engine: Engine) -> set[object]:
-    """The direct calls under way."""
-    inline = {(seat, seat.calls) for plan in engine.plans.all() for seat in plan.taken_seats()}
-    return {*inline, *(run for run in list(engine.running) if not run.lingering)}
+def _is_busy(engine: Engine) -> bool:
+    env = engine.env
+    return bool(engine.scheduler or env.background or engine.calls_under_way() or env.executors.has_children)
 
 
-def _wait_for_handlers(own_seat: Seat | None = None) -> None:
+def _wait_for_handlers() -> None:
     engines = _graceful_engines()
+
+    def under_way() -> set[object]:
+        return set[object]().union(*(engine.calls_under_way() for engine in engines))
+
     # Only the calls of this moment: threads of the program that keep calling must not hold the signal off.
-    calls = set().union(*map(_calls, engines)) - {own_seat and (own_seat, own_seat.calls)}
-    while signals and (calls or any(engine.daemon or not engine.join(0) for engine in engines)):
+    calls = under_way()
+    while signals and (calls or any(engine.scheduler or not engine.join(0) for engine in engines)):
         time.sleep(_POLL_SECONDS)
-        calls &= set().union(*map(_calls, engines))
+        calls &= under_way()
     if signal.SIGTERM in signals:
         for engine in engines:
-            engine.end_children()  # or multiprocessing would warn of leaked semaphores
+            engine.env.executors.end_children()  # or multiprocessing would warn of leaked semaphores
 
 
 def _depth(frame: FrameType | None) -> int:
@@ -205,7 +219,7 @@ def _depth(frame: FrameType | None) -> int:
 def _inside_handler(frame: FrameType | None) -> bool:
     here = threading.get_ident()
     return _depth(frame) > _inherited_depth or any(
-        engine.daemon and engine.daemon.blocked_thread == here for engine in _graceful_engines()
+        engine.scheduler and engine.scheduler.blocked_thread == here for engine in _graceful_engines()
     )
 
 
@@ -215,8 +229,9 @@ def _act(number: int) -> None:
     engines = _graceful_engines()
     if number == signal.SIGINT:
         for engine in engines:
-            engine.stopping = engine.daemon is not None and engine.stopping
-        raise KeyboardInterrupt
+            if engine.scheduler is None:
+                engine.env.carry_on()
+        raise KeyboardInterrupt from None
     if was_forced():
         _kill_children()
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -229,29 +244,25 @@ def _act(number: int) -> None:
 
 def _kill_children() -> None:
     for engine in _all_engines():
-        for run in list(engine.running):
-            if context := run.context:
-                context.kill()
+        engine.env.kill()
 
 
 def _at_exit(last_chance: bool = False) -> None:
-    """Stop daemons and wait for background runs, if possible while new threads can still start."""
-    global exiting
-    exiting = True
+    """Stop schedulers and wait for background runs, if possible while new threads can still start."""
     others = set(threading.enumerate()) - {threading.current_thread()}
     program_goes_on = not last_chance and any(
         not thread.daemon and type(thread).__module__ != _EXECUTORS for thread in others
     )
-    engines = [engine for engine in _all_engines() if not (program_goes_on and engine.daemon)]
+    engines = [engine for engine in _all_engines() if not (program_goes_on and engine.scheduler)]
     try:
         for engine in engines:
-            if engine.daemon and not was_forced():
-                engine.daemon.stop()
+            if engine.scheduler and not was_forced():
+                engine.scheduler.stop()
         # One caller's runs may start another's.
-        while not was_forced() and (busy := [engine for engine in engines if engine.background]):
+        while not was_forced() and (busy := [engine for engine in engines if engine.env.background]):
             busy[0].join()
         for engine in engines:
-            engine.end_children()
+            engine.env.executors.end_children()
     finally:
         if was_forced() or last_chance:
             _kill_children()
@@ -259,16 +270,13 @@ def _at_exit(last_chance: bool = False) -> None:
         _act(signal.SIGTERM)
 
 
-def hook_exit() -> None:
-    """Be first at exit: the executors' own hooks make them refuse the work of handlers still running."""
-    with suppress(RuntimeError):
-        threading._register_atexit(_at_exit)  # type: ignore[attr-defined]
-
-
 def _after_fork() -> None:
     global _inherited_depth
     signals.clear()
     _reminders.clear()
+    if (run := current.get()) is not None:
+        for each in run.and_outer():
+            each.is_forked = True
     current.set(None)
     _inherited_depth = _depth(sys._getframe())
     for number, default in _DEFAULTS.items():
@@ -278,7 +286,8 @@ def _after_fork() -> None:
         engine.after_fork()
 
 
-hook_exit()
+exit_hook.callbacks.append(_at_exit)
+exit_hook.register()
 atexit.register(_at_exit, last_chance=True)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

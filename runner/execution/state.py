@@ -2,61 +2,121 @@
 
 from __future__ import annotations
 
+import threading
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring.handler import Handler
-from runner.execution.gate import Gate
+from runner.execution import tracebacks
+from runner.execution.limiter import Limiter
 
 if TYPE_CHECKING:
     from datetime import datetime
 
 
+class Period:
+    """The time that a scheduled handler's runs have yet to cover. Slots and direct calls take from it."""
+
+    __slots__ = ("_lock", "_since", "_whole")
+
+    def __init__(self, since: float, lock: threading.RLock) -> None:
+        self._lock = lock
+        self._since = since
+        #: Whether it began at a slot.
+        self._whole = False
+
+    def take(self, until: float, at_slot: bool) -> tuple[float, bool]:
+        """When the period that ends now began, and whether it is only part of a whole one."""
+        with self._lock:
+            since, is_partial = self._since, not (at_slot and self._whole)
+            self._since, self._whole = until if until > since else since, at_slot
+            return since, is_partial
+
+    def go_back(self, to: float, whole: bool | None = None) -> None:
+        """The time since then has not been covered after all."""
+        with self._lock:
+            if to < self._since:
+                self._since, self._whole = to, self._whole if whole is None else whole
+
+    def restore(self, since: float, whole: bool) -> None:
+        with self._lock:
+            self._since, self._whole = since, whole
+
+    def read(self) -> tuple[float, bool]:
+        with self._lock:
+            return self._since, self._whole
+
+
 class HandlerState:
-    """Counts are updated without a lock: CPython never switches threads inside `count += 1`."""
+    """Its counts change only through `States.count`."""
 
     __slots__ = (
         "executed",
         "failed",
-        "gate",
-        "gave_up",
         "handler",
         "is_bare",
+        "is_coroutine",
         "last_error",
+        "limiter",
         "marks",
+        "period",
         "signature",
-        "since",
         "skipped",
-        "streak",
         "supplied",
-        "whole",
     )
 
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
-        self.marks = handler.marks
-        self.signature = handler.signature
-        #: Whether it declares `ctx` or `partial`.
-        self.supplied = self.signature.supplied
-        takes_nothing = not self.signature.parameters and not self.signature.takes_any
+        marks = self.marks = handler.marks
+        signature = self.signature = handler.signature
+        #: Which of `ctx` and `partial` it declares.
+        self.supplied = signature.supplied
         #: Whether an attempt is just `function()`, on this thread.
-        self.is_bare = takes_nothing and not self.marks.timeout and not self.marks.process
-        self.reset_gate()
+        self.is_bare = not (signature.parameters or signature.takes_any or marks.timeout or marks.process)
+        #: Whether it is an `async def` that runs in this process, perhaps under a plain decorator.
+        self.is_coroutine = not marks.process and (handler.is_async or _wraps_coroutine(handler))
         self.executed = self.failed = self.skipped = 0
-        #: Failed runs in a row, among those that sources fired.
-        self.streak = 0
-        self.gave_up = False
         self.last_error: str | None = None
-        #: Once a daemon has it: when its next run's period began, and whether that was at a slot.
-        self.since = 0.0
-        self.whole = False
+        self.reset()
 
-    def reset_gate(self) -> None:
-        self.gate = Gate(self.marks.limit) if self.marks.limit else None
+    def reset(self) -> None:
+        limit = self.marks.limit
+        self.limiter = None if limit is None else Limiter(limit.concurrency, limit.rate)
+        #: Set while a scheduler has the handler.
+        self.period: Period | None = None
+
+
+def _wraps_coroutine(handler: Handler) -> bool:
+    if not handler.wrapped:
+        return False
+    from inspect import iscoroutinefunction, unwrap
+
+    return iscoroutinefunction(unwrap(handler.function))
 
 
 class States(dict[Handler, HandlerState]):
+    """The one counter of outcomes, for direct calls, sources and jobs alike."""
+
+    def __init__(self) -> None:
+        # Reentrant, since a signal handler may make a call while the main thread is counting.
+        self.lock = threading.RLock()
+
     def __missing__(self, handler: Handler) -> HandlerState:
         return self.setdefault(handler, HandlerState(handler))
+
+    def count(self, state: HandlerState, executed: int = 0, failed: int = 0, skipped: int = 0) -> None:
+        with self.lock:
+            state.executed += executed
+            state.failed += failed
+            state.skipped += skipped
+
+    def note_error(self, state: HandlerState, error: BaseException) -> None:
+        state.last_error = tracebacks.summary(error)
+        tracebacks.name_handler(error, state.handler.name)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+        for state in self.values():
+            state.reset()
 
 
 class HandlerStatus(dict[str, Any]):
@@ -64,7 +124,7 @@ class HandlerStatus(dict[str, Any]):
 
     #: Runs under way, those that wait for a retry or have outlived their timeout included.
     running: int
-    #: Runs that have ended, and how many of them failed.
+    #: Runs that have ended, and how many of them failed. An attempt that is followed by another is neither.
     executed: int
     failed: int
     #: Slots passed over because a run was still going, or the handler was paused.

@@ -6,12 +6,10 @@ import os
 from contextlib import suppress
 from types import CodeType, FrameType
 
-import runner
-
 #: The file name of the functions that `dispatch` generates.
 GENERATED = "<runner dispatch>"
 
-_PACKAGE = os.path.dirname(runner.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SUSPENDABLE = 0x20 | 0x80 | 0x200  # a code object's flags for generators and coroutines
 _LONGEST_TEXT = 20_000
 _NOTE = "in handler "

@@ -1,13 +1,21 @@
-"""Two small ways to wait: for one thing to happen, and for a condition to hold."""
+"""Small ways to wait: for one thing to happen, for a condition to hold, and across an event loop."""
 
 from __future__ import annotations
 
+import sys
 import threading
-import time
-from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
-from runner.clock import SIGNAL_CHECK_SECONDS, Clock
+from runner.clock import Clock
+
+Callback = Callable[[], object]
+
+
+class Waitable(Protocol):
+    def then(self, callback: Callback) -> None:
+        """Call it once, on any thread, when the wait is over."""
 
 
 class Latch:
@@ -15,9 +23,9 @@ class Latch:
 
     __slots__ = ("_callbacks", "is_open")
 
-    def __init__(self) -> None:
-        self.is_open = False
-        self._callbacks: list[Callable[[], object]] = []
+    def __init__(self, is_open: bool = False) -> None:
+        self.is_open = is_open
+        self._callbacks: list[Callback] = []
 
     def open(self) -> None:
         self.is_open = True
@@ -28,7 +36,7 @@ class Latch:
                 return
             callback()
 
-    def then(self, callback: Callable[[], object]) -> None:
+    def then(self, callback: Callback) -> None:
         self._callbacks.append(callback)
         if self.is_open:
             self.open()
@@ -42,39 +50,44 @@ class Latch:
 
 
 class Changes:
-    """Lets threads wait for a condition. It takes no lock, so a signal handler may use it."""
+    """Tells subscribers to look again. It takes no lock, so a signal handler may use it."""
 
-    __slots__ = ("_clock", "listeners")
+    __slots__ = ("_clock", "subscribers")
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.listeners: list[SimpleQueue[None]] = []
+        self.subscribers: list[Callback] = []
 
     def notify(self) -> None:
-        for bell in tuple(self.listeners):
-            if bell.empty():
-                bell.put(None)
+        for wake in self.subscribers.copy():
+            wake()
+
+    @contextmanager
+    def subscribed(self, wake: Callback) -> Iterator[None]:
+        self.subscribers.append(wake)
+        try:
+            yield
+        finally:
+            self.subscribers.remove(wake)
 
     def wait_for(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        if self._clock.virtual:
-            return self._clock.wait_for(condition, timeout)
-        deadline = None if timeout is None else _real_monotonic() + timeout
-        bell: SimpleQueue[None] = SimpleQueue()
-        self.listeners.append(bell)
-        try:
-            while not condition():
-                left = SIGNAL_CHECK_SECONDS if deadline is None else deadline - _real_monotonic()
-                if left <= 0:
-                    return False
-                try:
-                    bell.get(timeout=min(left, SIGNAL_CHECK_SECONDS))
-                except Empty:
-                    continue
-            return True
-        finally:
-            self.listeners.remove(bell)
+        return self._clock.wait_for(condition, timeout, self.subscribed)
 
 
-def _real_monotonic(read: Callable[[], float] = time.monotonic) -> float:
-    """Bound at import, so that a timeout still ends while freezegun holds the clock."""
-    return read()
+def running_loop() -> Any:
+    """The event loop that this thread is in, if any. Never imports asyncio."""
+    # Another thread may be half-way through that import.
+    find = getattr(sys.modules.get("asyncio"), "get_running_loop", None)
+    try:
+        return find and find()
+    except RuntimeError:
+        return None
+
+
+def call_on_loop(loop: Any, callback: Callable[..., object], *args: object) -> bool:
+    """Call from any thread; answer False if the loop has closed."""
+    try:
+        loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        return False
+    return True

@@ -127,7 +127,7 @@ class Job:
 
     def wait(self, timeout: Duration | None = None) -> Any:
         """Wait for the result. Raises `JobFailed`, `ResultNotStored` or `WaitTimeout`."""
-        if (run := current.get()) and (run.chain.job_id, run.handler.name) == (self.id, self.handler):
+        if (run := current.get()) and (run.request.job_id, run.handler.name) == (self.id, self.handler):
             raise UsageError(f"Job {self.id} would wait for itself.")
         clock = self._jobs.clock
         limit = float("inf") if timeout is None else seconds(timeout, "wait(timeout)")

@@ -82,6 +82,8 @@ class JobSchema:
         except UsageError as error:
             self._warn(error)
             return codec.dump_refusal(str(error))
+        except BaseException as error:  # the result's own code may raise anything
+            return codec.dump_refusal(f"{self.handler.name}: its result raised {type(error).__name__}.")
 
     def _warn(self, error: UsageError) -> None:
         import logging

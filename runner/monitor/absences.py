@@ -23,28 +23,22 @@ class Absences:
         self._store = store
         live = members.processes(store) if live is None else live
         self._orphans = store.members.orphans()
-        silent = [each for each in live if each.is_silent]
-        # A heartbeat names only each handler's oldest run. Its other runs are surely in a silent process
-        # if no other process has the handler.
-        named = [run for each in silent if each.heartbeat for run in each.heartbeat["running"]]
-        self._silent_ids = {run["job_id"] or run["run_id"] for run in named}
-        self._silent_handlers = {name for each in silent for name in each.profile["handlers"]}.difference(
-            *(each.profile["handlers"] for each in live if not each.is_silent)
-        )
+        silent = [each.id for each in live if each.is_silent]
+        self._unanswered = store.members.orphans(also=silent) if silent else self._orphans
 
     def of(self, record: RunRecord | JobRecord) -> Absence | None:
         if record.state != "running":
             return None
         if record.id in self._orphans.jobs or record.id in self._orphans.runs:
             return "gone"
-        if record.id in self._silent_ids or record.handler in self._silent_handlers:
+        if record.id in self._unanswered.jobs or record.id in self._unanswered.runs:
             return "not answering"
         return None
 
     def by_handler(self) -> dict[str, Absence]:
         """For each handler with such a run or job. "gone" wins."""
         found: dict[str, Absence] = {}
-        if any(self._orphans) or self._silent_ids or self._silent_handlers:
+        if any(self._unanswered):
             running: list[RunRecord | JobRecord] = [
                 *self._store.history.find(state="running", limit=options.LARGEST),
                 *self._store.jobs.find("running", limit=options.LARGEST),

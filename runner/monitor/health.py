@@ -20,7 +20,7 @@ def problems(store: Store) -> list[str]:
     found = [
         *(problem for process in live for problem in _problems_of(process)),
         *unattended_sources(store, live, now),
-        *unattended_jobs(store, live, now),
+        *unattended_jobs(store, live),
     ]
     return list(dict.fromkeys(found))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 
-from runner.caller import MOST_WORKERS
 from runner.declaring import options
+from runner.declaring.options import MOST_WORKERS
 from runner.errors import UsageError, unknown
 from runner.monitor import members
 from runner.monitor.members import Process

@@ -16,7 +16,7 @@ from runner.monitor.view import listings
 from runner.runtime import messages
 from runner.runtime.messages import Listing
 from runner.stores.protocol import Store
-from runner.stores.records import JobCount, RunRecord
+from runner.stores.records import RunRecord
 from runner.wording import some
 
 #: A slot that is this far past, and has not fired, was missed.
@@ -25,8 +25,6 @@ _SLOT_SECONDS = 2.0
 _JOB_SECONDS = 60.0
 #: A daemon publishes this many coming slots, unless the schedule ends sooner.
 _FULL_FORECAST = 12
-#: How many of a queue's jobs of one handler are read to learn whether any is overdue.
-_SAMPLE = 200
 
 
 def unattended_sources(store: Store, live: Sequence[Process], now: float) -> Iterator[str]:
@@ -106,15 +104,15 @@ def _in_utc(instant: float) -> str:
     return f"{datetime.fromtimestamp(instant, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def unattended_jobs(store: Store, live: Sequence[Process], now: float) -> Iterator[str]:
+def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
     """Overdue jobs that no process can take. A backlog that workers are getting through is no problem."""
     orders = store.notes.get(messages.CONTROL)
     working = [(each, set(each.profile["handlers"])) for each in live if not each.is_stopping]
-    for count in store.jobs.counts():
-        if count.state != "queued" or messages.paused_by(orders, count.handler):
+    for due in store.jobs.due():
+        if due.due_for <= _JOB_SECONDS or messages.paused_by(orders, due.handler):
             continue
-        takers = [each for each, handlers in working if count.handler in handlers and each.takes(count.queue)]
-        if not all(each.stuck_jobs for each in takers) or not _is_overdue(store, count, now):
+        takers = [each for each, handlers in working if due.handler in handlers and each.takes(due.queue)]
+        if not all(each.stuck_jobs for each in takers):
             continue
         if takers:
             stuck = some(sorted({name for each in takers for name in each.stuck_jobs}))
@@ -122,13 +120,6 @@ def unattended_jobs(store: Store, live: Sequence[Process], now: float) -> Iterat
         else:
             cause = "no live process can take them. Start a worker that has the handler and works that queue"
         yield (
-            f"Jobs of {count.handler} in the queue {count.queue!r} have been due for over "
+            f"Jobs of {due.handler} in the queue {due.queue!r} have been due for over "
             f"{in_words(_JOB_SECONDS)}, and {cause}, or cancel the jobs."
         )
-
-
-def _is_overdue(store: Store, count: JobCount, now: float) -> bool:
-    newest = store.jobs.find("queued", count.handler, count.queue, _SAMPLE)
-    # A busy producer keeps the newest jobs young, so with more behind them any that is due counts.
-    allowed = 0.0 if count.jobs > _SAMPLE else _JOB_SECONDS
-    return any(job.run_at < now - allowed for job in newest)

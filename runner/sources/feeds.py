@@ -6,12 +6,9 @@ import queue
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from runner.execution.context import call_on_loop
-
-if TYPE_CHECKING:
-    from runner.daemon.daemon import Daemon
+from runner.execution.waiting import call_on_loop
 
 #: There is no value now; and there will never be another.
 NOTHING: Any = object()
@@ -38,13 +35,14 @@ class Feed:
     _next: Callable[[], Awaitable[Any]]
     _on_loop: Any = None
 
-    def __init__(self, source: Any, daemon: Daemon) -> None:
+    def __init__(self, source: Any, event_loop: Callable[[], Any] | None) -> None:
+        """With no `event_loop`, an asyncio queue is only ever asked for what it has now."""
         self._source = source
         self.is_queue = _is_queue(source)
         self._empty: Any = queue.Empty
         self._ended: Any = getattr(queue, "ShutDown", ())  # from Python 3.13
         if self.is_queue:
-            self._open_queue(daemon)
+            self._open_queue(event_loop)
         elif isinstance(source, AsyncIterable):
             self._next = partial(anext, aiter(source), END)
         else:
@@ -69,7 +67,7 @@ class Feed:
         with suppress(ValueError):  # its handler has done so too
             self._source.task_done()
 
-    def _open_queue(self, daemon: Daemon) -> None:
+    def _open_queue(self, event_loop: Callable[[], Any] | None) -> None:
         from inspect import iscoroutinefunction
 
         source = self._source
@@ -80,10 +78,10 @@ class Feed:
         import asyncio
 
         self._empty, self._ended = asyncio.QueueEmpty, getattr(asyncio, "QueueShutDown", ())
-        if daemon.manual:  # nothing else runs meanwhile, so it needs no loop
+        if event_loop is None:
             self.take_now = partial(self._get, source.get_nowait)
         else:
-            self._next, self._on_loop = source.get, daemon.engine.coroutines.loop
+            self._next, self._on_loop = source.get, event_loop()
 
     def _get(self, get: Callable[[], Any]) -> Any:
         try:

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes
 
-from runner.daemon.firing import Firing
-from runner.daemon.source import Source
 from runner.declaring import options
 from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import seconds
 from runner.errors import expected
+from runner.runtime.source import Source, SourceContext, SourceRequest
 from runner.watching import Change, Selection, Watcher
+from runner.watching.hints import Mode
 
 if TYPE_CHECKING:
-    from runner.daemon.daemon import Daemon
     from runner.durations import Duration
 
 #: Noted beside the files, so that an empty folder is known to have been seen.
@@ -98,84 +97,100 @@ class WatchMark(SourceMark):
         return frozenset({"path", "event"})
 
     @staticmethod
-    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
-        return [Watch(daemon, handler, mark) for mark in marks]
+    def open(context: SourceContext, marked: Mapping[Handler, Sequence[Any]]) -> Iterable[Source]:
+        return [Watch(context, handler, mark) for handler, marks in marked.items() for mark in marks]
 
 
 class Watch(Source):
-    """Fires a run for each change that the watcher has ready, and remembers those that succeeded."""
+    """Its service fires a run for each change that is ready. Those that succeed are remembered."""
 
-    def __init__(self, daemon: Daemon, handler: Handler, mark: WatchMark) -> None:
-        super().__init__(daemon, handler)
-        self._mark = mark
-        self._state = daemon.engine.states[handler]
-        self._duty = daemon.duty("runner-watch", daemon.outage.patient(self._step))
-        self._watcher = Watcher(
-            mark.path,
-            Selection(mark.patterns, mark.ignore, mark.recursive),
-            settle=mark.settle,
-            wake=self._duty.wake,
-            warn=daemon.log.warning,
-            mode="told" if daemon.manual else "poll" if mark.poll else "events",
-            wait_for_close=mark.wait_for_close,
-        )
+    def __init__(self, context: SourceContext, handler: Handler, mark: WatchMark) -> None:
+        super().__init__(context, [handler])
+        self._handler, self._mark = handler, mark
+        self._service = context.service("runner-watch", self._step)
+        self._watcher = self._new_watcher("told")
         # By the path as written, so that a deploy into a new folder keeps its memory.
         self._topic = f"watch:{handler.name}:{mark.path}:{'|'.join(mark.patterns)}"[: options.LONGEST_NAME]
-        if daemon.is_shared(handler, mark.per_process):
-            self.lease = self._topic
+        is_shared = context.is_shared(handler, mark.per_process)
+        self._link = context.link if is_shared else None
+        self._lease = context.lease(self._topic, is_shared)
         #: The files to pass over at a first start. Listed now, so that all that comes after `start()` is new.
         self._existing = {} if mark.existing else self._watcher.versions()
         self._is_watching = False
-        #: One entry for each run under way. Runs end on other threads.
-        self._running: deque[None] = deque()
+        self._running = 0
+        self._ended: deque[Change] = deque()
 
     @property
-    def working(self) -> bool:
-        return bool(self._running)
+    def settled(self) -> bool:
+        return not self._lease.in_use
 
     def recall(self) -> None:
         """The first start's files are written down now, as its lease may come much later or never."""
-        store, journal = self.daemon.store, self.daemon.journal
-        if self.lease and store and journal:
-            if not store.notes.get(self._topic):
+        if self._link is not None:
+            if not self._link.store.notes.get(self._topic):
                 for name, version in {_SEEN: "", **self._existing}.items():
                     self._remember(name, version)
-                journal.flush()
+                self._link.flush()
             self._existing = {}
 
-    def refresh(self) -> None:
-        self._duty.wake()
+    def listen(self) -> None:
+        self._watcher = self._new_watcher("poll" if self._mark.poll else "events")
 
-    def look(self) -> None:
+    def poll(self) -> None:
         self._watcher.look_again()
-        self._duty.wake()
+        self._service.wake()
+
+    def refresh(self) -> None:
+        self._service.wake()
 
     def close(self) -> None:
         self._watcher.close()
 
+    def _new_watcher(self, mode: Mode) -> Watcher:
+        mark = self._mark
+        return Watcher(
+            mark.path,
+            Selection(mark.patterns, mark.ignore, mark.recursive),
+            settle=mark.settle,
+            wake=self._service.wake,
+            warn=self.context.log.warning,
+            mode=mode,
+            wait_for_close=mark.wait_for_close,
+        )
+
     def _known(self) -> dict[str, str]:
-        if not (self.daemon.store and self.lease):
+        if self._link is None:
             return self._existing
-        remembered = self.daemon.store.notes.get(self._topic)
+        remembered = self._link.store.notes.get(self._topic)
         return {_from_key(key): version for key, version in remembered.items() if key != _SEEN}
 
     def _remember(self, name: str, version: str | None) -> None:
-        if self.daemon.journal is not None and self.lease:
-            self.daemon.journal.note(self._topic, _to_key(name), version)
+        if self._link is not None:
+            self._link.note(self._topic, _to_key(name), version)
 
     def _step(self) -> float | None:
-        if not self.daemon.firing or not self.alive:
-            return None
-        if not self.leased:
+        while self._ended:
+            self._running -= 1
+            self._watcher.release(self._ended.popleft().name)
+        try:
+            return self._deliver() if self.context.is_firing else None
+        finally:
+            self._lease.in_use = self._running > 0
+            if self.context.is_ending and self.context.link is not None:
+                self.context.link.let_go_of_leases()
+
+    def _deliver(self) -> float | None:
+        if not self._lease.is_held:
             self._is_watching = False
             self._watcher.close()
             return None
         if not self._is_watching:
             self._watcher.start(self._known())
             self._is_watching = True
-        wait = self._watcher.step(self.daemon.engine.clock.monotonic())
-        most = self.daemon.engine.workers.size if self.handler.thread else 1
-        while len(self._running) < most and self.active and (change := self._watcher.take()):
+        wait = self._watcher.step(self.context.clock.monotonic())
+        most = self.context.capacity(self._handler) if self._handler.thread else 1
+        self._lease.in_use = True  # first, or a stop could give the lease away just as a run begins
+        while self._running < most and self.is_active and (change := self._watcher.take()):
             self._fire(change)
         return wait
 
@@ -184,18 +199,15 @@ class Watch(Source):
             self._remember(change.name, None)
             self._watcher.release(change.name)
             return
-        daemon = self.daemon
-        arguments = {**daemon.arguments, "path": Path(change.path), "event": change.event}
-        with daemon.lock:
-            if not daemon.drained:
-                self._running.append(None)
-                Firing(daemon, self._state, "watch", partial(self._done, change)).fire(arguments)
+        self._running += 1
+        arguments = {**self.context.arguments, "path": Path(change.path), "event": change.event}
+        self.context.submit(SourceRequest(self._handler, "watch", arguments, partial(self._done, change)))
 
-    def _done(self, change: Change, firing: Firing) -> None:
-        if not firing.failed:
+    def _done(self, change: Change, request: SourceRequest) -> None:
+        if not request.failed:
             self._remember(change.name, change.version)
-        self._running.pop()
-        self._watcher.release(change.name)
+        self._ended.append(change)
+        self._service.wake()
 
 
 def _to_key(name: str) -> str:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
-from runner.daemon.firing import Firing
 from runner.declaring import options
+from runner.declaring.handler import Handler
 from runner.declaring.signatures import Signature, read_signature
 from runner.errors import expected
 from runner.execution import tracebacks
-from runner.execution.run import Chain, Run, passed_on
-
-if TYPE_CHECKING:
-    from runner.sources.items import Items
-    from runner.stores.records import RunState
+from runner.execution.run import passed_on
+from runner.runtime.source import SourceContext, SourceRequest
 
 _OUTCOME = ("item", "result", "error")
 _signatures: dict[object, Signature] = {}
@@ -50,91 +47,41 @@ def _signature_of(callback: Callable[..., object]) -> Signature:
     return signature
 
 
-class ItemChain(Firing):
-    """An item's handlers, and the plain steps of their chains, take turns on one worker thread."""
+class ItemRequest(SourceRequest):
+    """Waits for a worker, and only then takes its item, so that priority, pause and clear reach the rest."""
 
-    _error: BaseException | None = None
-    _result: Any = None
-    _ran = False
+    pooled = True
+    is_recorded = False
+    item: Item | None = None
 
-    def __init__(self, items: Items, item: Item) -> None:
-        super().__init__(items.daemon, items.targets[0], "item", self._over)
-        self._items = items
-        self._item = item
-        daemon = self.daemon
-        arguments = passed_on(daemon.arguments, "item", item.data)
-        runs = [Run(state, arguments, self) for state in items.targets]
-        self._open = len(runs)
-        daemon.runs.update(runs)
-        first = self._first = runs[0]
-        if len(runs) > 1:
-            first.waiting = runs[:0:-1]
+    def __init__(
+        self,
+        context: SourceContext,
+        targets: Sequence[Handler],
+        next_item: Callable[[], Item | None],
+        on_done: Callable[[ItemRequest], object],
+    ) -> None:
+        super().__init__(targets[0], "item", context.arguments, on_done)
+        self._context, self._next_item = context, next_item
+        if len(targets) > 1:
+            self.also = tuple(targets[1:])
 
-    def work(self) -> None:
-        first = self._first
-        first.variables = self.daemon.variables.copy()
-        self.engine.background.add(first)
-        first()
+    def take(self) -> Mapping[str, Any] | None:
+        item = self.item = self._next_item()
+        if item is None:
+            return None
+        if item.callback is not None:
+            self.keeps_errors = False
+        return passed_on(self.arguments, "item", item.data)
 
-    def start(self, run: Run) -> None:
-        Chain.start(self, run)
-
-    def place(self, run: Run) -> None:
-        if self.frees_thread(run):
-            Chain.place(self, run)
-        else:
-            self.daemon.work(run.handler, run)
-
-    def frees_thread(self, run: Run) -> bool:
-        return run.state.marks.thread and run.parent is not None
-
-    def follow(self, run: Run, result: Any) -> None:
-        Chain.follow(self, run, result)
-
-    def followers(self, run: Run, result: Any) -> list[Run]:
-        followers = super().followers(run, result)
-        self._open += len(followers)
-        self.daemon.runs.update(followers)
-        return followers
-
-    def expendable(self, run: Run) -> bool:
-        return not self._ran
-
-    def began(self, run: Run) -> None:
-        self._ran = True
-        if run is self._first:
-            self._items.passed_gate()
-
-    def dropped(self, run: Run) -> None:
-        if run is self._first:
-            self._items.passed_gate()
-
-    def ended(self, run: Run, result: Any, error: BaseException | None) -> None:
-        if run is self._first:
-            self._result = result
-        super().ended(run, result, error)
-
-    def record(self, run: Run, state: RunState, error: str | None = None) -> None:
-        if state == "failed":  # items are not stored, but their failures are history
-            super().record(run, state, error)
-
-    def report(self, run: Run, error: BaseException) -> None:
-        self._error = error if self._error is None else self._error
-        origin = (run.state if run.parent is None else self.origin).handler
-        self.daemon.failed(run, error, origin, in_lane=False, keep=self._item.callback is None)
-
-    def _over(self, chain: Firing) -> None:
-        item, first = self._item, self._first
+    def call_back(self) -> None:
+        """Tell the item's callback how it went."""
+        item = self.item
+        assert item is not None and item.callback is not None
         try:
-            if item.callback is not None and self._ran:
-                outcome = {"item": item.data, "result": self._result, "error": self._error}
-                answer = self.daemon.variables.copy().run(item.signature.call, item.callback, outcome)
-                if isinstance(answer, Awaitable):
-                    self.engine.wait_on_loop(answer, first)
+            outcome = {"item": item.data, "result": self.result, "error": self.error}
+            if isinstance(answer := item.signature.call(item.callback, outcome), Awaitable):
+                self._context.await_here(self.handler, answer)
         except (Exception, SystemExit) as error:
-            tracebacks.name_handler(error, f"{first.state.handler.name}, in its item's callback")
-            self.daemon.report(first.state.handler, error, keep=True)
-        finally:
-            del self._first, self._done  # no cycle is left for the collector
-            self._error = None
-            self._items.item_done()
+            tracebacks.name_handler(error, f"{self.handler.name}, in its item's callback")
+            self._context.report(self.handler, error)

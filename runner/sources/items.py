@@ -5,25 +5,21 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import deque
-from collections.abc import AsyncIterable, Iterable, Mapping, MappingView, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, MappingView, Sequence
 from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-from runner.daemon.firing import Firing
-from runner.daemon.source import Source
 from runner.declaring import options
 from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, source_decorator
 from runner.errors import UsageError, expected
-from runner.execution import tracebacks
-from runner.execution.run import Run
+from runner.runtime.source import Source, SourceContext, SourceRequest
 from runner.sources.item_reading import STRETCH_SECONDS, Reading
-from runner.sources.item_runs import Item, ItemChain
+from runner.sources.item_runs import Item, ItemRequest
 from runner.sources.loops import Delay, Loop, LoopMark
 
 if TYPE_CHECKING:
-    from runner.daemon.daemon import Daemon
     from runner.durations import Duration
 
 #: A generator is read until this many items are unfinished, and again when half of them are done.
@@ -57,68 +53,57 @@ class PopulateMark(LoopMark):
             raise UsageError(f"{handler.name} yields, which cannot cross from a @process. Return a list.")
 
     @staticmethod
-    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
-        return [Items(daemon, handler, marks[0])]
+    def open(context: SourceContext, marked: Mapping[Handler, Sequence[Any]]) -> Iterable[Source]:
+        return [Items(context, handler, marks[0]) for handler, marks in marked.items()]
 
 
-class _Fetch(Firing):
+class _Fetch(SourceRequest):
     """A generator's first stretch is read inside the attempt, so that `@retry` and `@timeout` cover it."""
 
-    items: Items
+    start_reading: Callable[[Any], Reading]
     reading: Reading | None = None
 
-    def digest(self, run: Run, result: Any) -> Any:
-        marks = run.state.marks
-        reading = self.reading = Reading(result, self.engine.monotonic, run.handler.is_generator)
-        if marks.retry is None:  # else the next attempt would give the same items again
-            reading.on_first = self.items.hand_over_soon
-        return reading.read(READ_AHEAD)
+    def digest(self, run: Any, generator: Any) -> Any:
+        self.reading = self.start_reading(generator)
+        return self.reading.read(READ_AHEAD)
 
 
 class Items(Loop):
-    """One task at a time waits for a worker thread, so jobs and other loops' items get their turns."""
+    """A loop whose turn lasts until its items are done. The threads that read and work them share a lock.
 
-    def __init__(self, daemon: Daemon, handler: Handler, mark: PopulateMark) -> None:
-        super().__init__(daemon, handler, mark)
-        self.targets = [daemon.engine.states[target] for target in daemon.engine.registry.tagged([mark.tag])]
-        self._names = [handler.name, *(state.handler.name for state in self.targets)]
-        self._is_limited = self.targets[0].gate is not None
+    One request at a time waits for a worker, so jobs and other loops' items get their turns.
+    """
+
+    def __init__(self, context: SourceContext, handler: Handler, mark: PopulateMark) -> None:
+        self._targets = context.registry.tagged([mark.tag])
+        # Items that could not be worked are not fetched either.
+        super().__init__(context, [handler, *self._targets], mark)
+        self._may_end_on_loop = not all(
+            map(context.takes_a_thread, context.registry.reachable(self._targets))
+        )
         self._lock = threading.Lock()
         self._heap: list[tuple[int, int, Item]] = []
         self._numbers = itertools.count()
         self._unfinished = 0
-        #: Whether a task waits for a worker, or an item at its `@limit`.
-        self._offered = False
+        #: The request that waits for a worker, or at a `@limit`.
+        self._offered: ItemRequest | None = None
         self._reading: Reading | None = None
-        self._is_reading = self._feeding = self._failed = self._is_last = False
-
-    @property
-    def active(self) -> bool:
-        """Items that could not be worked are not fetched either."""
-        daemon = self.daemon
-        return not daemon.stopping and self.leased and not any(map(daemon.holds.holds, self._names))
-
-    @property
-    def settled(self) -> bool:
-        with self._lock:
-            return not self._is_reading
+        self._is_reading = self._is_feeding = self._failed = self._is_last = False
 
     @property
     def is_cut_short(self) -> bool:
         """Any stop drops the waiting items, so a successor fetches again at once."""
-        return self.daemon.stopping
-
-    def ends_with(self, handlers: Iterable[str]) -> bool:
-        return any(name in handlers for name in self._names)
+        return self.context.is_ending
 
     def refresh(self) -> None:
-        if not self.leased:  # its new holder fetches them again
+        if not self.lease.is_held:  # its new holder fetches them again
             self.clear()
         self._offer()
-        self._go_on()
+        self._read_on_or_end_turn()
         super().refresh()
 
     def stop(self) -> None:
+        super().stop()
         self.clear()
 
     def clear(self) -> int:
@@ -127,31 +112,27 @@ class Items(Loop):
             self._unfinished -= len(dropped)
             if self._reading is not None:
                 self._reading.cleared = True
-        self._go_on()
+            if self._offered is not None and self.context.is_ending:
+                self._offered.cancel()  # it has no item, and may be waiting at a `@limit`
+        self._read_on_or_end_turn()
         return len(dropped)
 
-    def new_firing(self) -> Firing:
-        fetch = _Fetch(self.daemon, self._state, "populate", self._fetched)
-        fetch.items = self
+    def new_request(self, arguments: Mapping[str, Any]) -> SourceRequest:
+        fetch = _Fetch(self.handler, "populate", arguments, self._fetched)
+        fetch.start_reading = self._start_reading
         return fetch
 
-    def hand_over_soon(self, reading: Reading) -> None:
+    def _start_reading(self, generator: Any) -> Reading:
+        reading = Reading(generator, self.context.monotonic, self.handler.is_generator)
+        if self.handler.marks.retry is None:  # else the next attempt would give the same items again
+            reading.on_first = self._hand_over_soon
+        return reading
+
+    def _hand_over_soon(self, reading: Reading) -> None:
         """Items must not wait for a generator that blocks after it has given them."""
         with self._lock:
             self._reading = reading
-        self.daemon.timer.call_later(STRETCH_SECONDS, partial(self._hand_over, reading))
-
-    def passed_gate(self) -> None:
-        if self._is_limited:
-            self._offered = False
-            self._offer()
-
-    def item_done(self) -> None:
-        with self._lock:
-            self._unfinished -= 1
-            is_turning_point = self._unfinished in (0, READ_AHEAD // 2)
-        if is_turning_point:
-            self._go_on()
+        self.context.call_later(STRETCH_SECONDS, partial(self._hand_over, reading))
 
     def _fetched(self, fetch: _Fetch) -> None:
         self._failed, self._is_last = fetch.failed, fetch.was_stopped
@@ -164,13 +145,13 @@ class Items(Loop):
             self._fail(error)
             reading = self._reading_of(None)
         reading.exhausted |= fetch.failed
-        reading.on_first = self.hand_over_soon
+        reading.on_first = self._hand_over_soon
         with self._lock:
-            self._reading, self._feeding, self._is_reading = reading, True, True
+            self._reading, self._is_feeding, self._is_reading = reading, True, True
         self._end_stretch(reading)
 
     def _reading_of(self, result: Any) -> Reading:
-        now = self.daemon.engine.monotonic
+        now = self.context.monotonic
         if result is None or isinstance(result, _COLLECTIONS):
             reading = Reading(iter(()), now)
             reading.taken.extend(result or ())  # type: ignore[arg-type]
@@ -184,13 +165,11 @@ class Items(Loop):
 
     def _fail(self, error: BaseException) -> None:
         self._failed = True
-        self._state.failed += 1
-        tracebacks.name_handler(error, self.handler.name)
-        self.daemon.report(self.handler, error, keep=True)
+        self.context.report(self.handler, error, is_failed_run=True)
 
     def _hand_over(self, reading: Reading) -> None:
         with self._lock:
-            reading.cleared |= self.daemon.stopping
+            reading.cleared |= self.context.is_ending
             for _ in range(len(reading.taken)):
                 value = reading.taken.popleft()
                 if not reading.cleared:
@@ -204,40 +183,29 @@ class Items(Loop):
         self._hand_over(reading)
         with self._lock:
             self._reading, self._is_reading = None if reading.exhausted else reading, False
-        self._go_on()
+        self._read_on_or_end_turn()
 
-    def _offer(self) -> None:
-        with self._lock:
-            if self._offered or not self._heap:
-                return
-            self._offered = True
-        self.daemon.work(self.handler, self._work_one)
-
-    def _go_on(self) -> None:
-        """Read on if there is room, or end the turn if nothing is left."""
-        daemon = self.daemon
+    def _read_on_or_end_turn(self) -> None:
         with self._lock:
             reading = self._reading
-            if self._is_reading or not self._feeding:
+            if self._is_reading or not self._is_feeding:
                 return
             if reading is None and not self._unfinished:
-                self._feeding = False
-            elif reading and (reading.cleared or (self._unfinished <= READ_AHEAD // 2 and self.active)):
+                self._is_feeding = False
+            elif reading and (reading.cleared or (self._unfinished <= READ_AHEAD // 2 and self._may_work)):
                 self._is_reading = True
             else:
                 return
         if reading is None:
             self.end_turn(self._failed, self._is_last and not self.is_cut_short)
-        elif self.handler.thread:
-            daemon.engine.threads.submit(partial(daemon.variables.copy().run, self._read, reading))
         else:  # on the thread where it began, which may own a database cursor
-            daemon.lane.put(self.handler, partial(daemon.lane.variables.run, self._read, reading))
+            self.context.in_turn(self.handler, partial(self._read, reading))
 
     def _read(self, reading: Reading) -> None:
         try:
             more = reading.read(READ_AHEAD - self._unfinished)
             if more is not reading:
-                self.daemon.engine.wait_on_loop(more, Run(self._state, {}, self.new_firing()))
+                self.context.await_here(self.handler, more)
         except BaseException as error:
             reading.exhausted = True
             if isinstance(error, KeyboardInterrupt):
@@ -246,15 +214,45 @@ class Items(Loop):
         finally:
             self._end_stretch(reading)
 
-    def _work_one(self) -> None:
+    @property
+    def _may_work(self) -> bool:
+        return self.lease.is_held and self.is_active
+
+    def _offer(self) -> None:
         with self._lock:
-            if not self._heap or not self.active:
-                self._offered = False
+            if self._offered is not None or not self._heap or not self._may_work:
                 return
-            chain = ItemChain(self, heappop(self._heap)[2])  # under the lock, so that shutdown sees its runs
-            # Only one waits at a @limit: the rest stay here, where priority, pause and clear reach them.
-            more = bool(self._heap) and not self._is_limited
-            self._offered = more or self._is_limited
-        if more:
-            self.daemon.work(self.handler, self._work_one)
-        chain.work()
+            request = self._offered = ItemRequest(self.context, self._targets, self._next_item, self._worked)
+        self.context.submit(request)
+
+    def _next_item(self) -> Item | None:
+        with self._lock:
+            self._offered = None
+            if not self._heap or not self._may_work:
+                return None
+            item = heappop(self._heap)[2]
+        self._offer()
+        return item
+
+    def _worked(self, request: ItemRequest) -> None:
+        if request.item is None:
+            return
+        if request.item.callback is None:
+            self._count_done()
+        elif self._may_end_on_loop:  # where the callback must not block
+            self.context.ask_for_room(partial(self._call_back, request))
+        else:
+            self._call_back(request)
+
+    def _call_back(self, request: ItemRequest) -> None:
+        try:
+            request.call_back()
+        finally:
+            self._count_done()
+
+    def _count_done(self) -> None:
+        with self._lock:
+            self._unfinished -= 1
+            is_turning_point = self._unfinished in (0, READ_AHEAD // 2)
+        if is_turning_point:
+            self._read_on_or_end_turn()

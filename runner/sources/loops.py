@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runner.daemon.firing import Firing
-from runner.daemon.source import Source
+from runner.backoff import backoff
 from runner.declaring import options
 from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
-from runner.durations import seconds
+from runner.durations import in_words, seconds
 from runner.errors import expected
 from runner.execution.run import passed_on
+from runner.runtime.source import Source, SourceContext, SourceRequest
 
 if TYPE_CHECKING:
-    from runner.daemon.daemon import Daemon
     from runner.durations import Duration
 
 Delay = Callable[[datetime], "Duration | datetime"]
 
-#: After failed turns the next waits 1 s, then twice as long each time, up to this.
-_LONGEST_BACKOFF = 60.0
+#: The wait after failed turns doubles from the first of these to the second.
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 
 
 def repeat(
@@ -61,8 +61,6 @@ class LoopMark(SourceMark):
 
     @property
     def delay_words(self) -> str:
-        from runner.durations import in_words
-
         if callable(self.delay):
             return ", with a computed delay"
         return f", {in_words(self.delay)} apart" if self.delay else ""
@@ -71,157 +69,159 @@ class LoopMark(SourceMark):
     def supplies(self) -> frozenset[str]:
         return frozenset(self.args)
 
-    def is_like(self, old: LoopMark) -> bool:
-        """Whether a reload has left the declaration as it was."""
+    def fingerprint(self) -> str:
+        """The same in another process, if an edit has left the declaration as it was."""
+        import inspect
+        import re
+
         try:
-            return (self.words, _text_of(self.delay), self.args) == (old.words, _text_of(old.delay), old.args)
-        except (TypeError, ValueError):  # arguments such as arrays, which give no plain answer
-            return False
+            delay = inspect.getsource(self.delay) if callable(self.delay) else ""
+        except (OSError, TypeError):
+            delay = type(self.delay).__qualname__
+        return re.sub(r" at 0x[0-9a-f]+", "", repr((self.words, delay, self.args)))
 
     @staticmethod
-    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
-        return [Loop(daemon, handler, marks[0])]
+    def open(context: SourceContext, marked: Mapping[Handler, Sequence[Any]]) -> Iterable[Source]:
+        return [Loop(context, [handler], marks[0]) for handler, marks in marked.items()]
 
 
-def _text_of(delay: float | Delay) -> object:
-    """Each import makes a function anew, so it is known by what it does."""
-    if code := getattr(delay, "__code__", None):
-        return code.co_code, code.co_consts, code.co_names
-    return type(delay).__qualname__ if callable(delay) else delay
+class _Place(NamedTuple):
+    """How far a loop has got."""
 
-
-class _Position:
-    """How far a loop has got. After a reload the old loop and the new share it, under the daemon's lock."""
-
-    def __init__(self, loop: Loop, arguments: dict[str, Any], turns: int) -> None:
-        #: The one that takes the next turn.
-        self.loop = loop
-        #: Those of the first turn, and of the next.
-        self.first = self.arguments = arguments
-        self.left = turns
-        self.failures = 0
-        self.in_turn = False
-        #: When the wait after the last turn ends, on the monotonic clock.
-        self.due = -math.inf
-
-    def begin_from(self, first: dict[str, Any]) -> None:
-        """Keep what turns have returned, over arguments that new code has made afresh."""
-        old = self.first
-        fed = {key: value for key, value in self.arguments.items() if key not in old or old[key] is not value}
-        self.first, self.arguments = first, first | fed
+    left: int  # turns; below zero for no end
+    fed: dict[str, Any]  # what its turns have returned
+    failures: int = 0
+    due: float = -math.inf  # when the wait after the last turn ends, on the machine's monotonic clock
 
 
 class Loop(Source):
     """One turn at a time: a turn is the handler's run with its whole chain."""
 
-    def __init__(self, daemon: Daemon, handler: Handler, mark: LoopMark) -> None:
-        super().__init__(daemon, handler)
+    def __init__(self, context: SourceContext, handlers: Sequence[Handler], mark: LoopMark) -> None:
+        super().__init__(context, handlers)
+        handler = self.handler = handlers[0]
         self._mark = mark
-        self._state = daemon.engine.states[handler]
-        self._first = {**daemon.arguments, **mark.args}
-        self._at = _Position(self, self._first, mark.times)
-        self._in_turn = False
+        self._first = {**context.arguments, **mark.args}
+        self._place = _Place(mark.times, {})
+        self._name = f"loop:{handler.name}"
+        self.lease = context.lease(self._name, context.is_shared(handler, mark.per_process))
         self._ticket: int | None = None
-        self.identity = handler.name
         self.alive = mark.times != 0
-        if daemon.is_shared(handler, mark.per_process):
-            self.lease = f"loop:{handler.name}"
-        chain = daemon.engine.registry.reachable([handler])
+        # Now, since an edit may have changed the file by the time that it is needed.
+        self._fingerprint = mark.fingerprint()
+        chain = context.registry.reachable([handler])
         self._named = {"result", *self._first, *(name for step in chain for name in step.signature.names)}
 
     @property
-    def working(self) -> bool:
-        return self._in_turn
+    def settled(self) -> bool:
+        return not self.lease.in_use
 
     @property
     def is_cut_short(self) -> bool:
         """Whether a stop has left the turn that is ending with no wait to pass on."""
-        return self.daemon.stopping and not self.daemon.retiring
-
-    def carry_on_from(self, old: Loop) -> None:
-        if self._mark.is_like(old._mark):
-            self._at, old._at.loop = old._at, self
-
-    def start(self) -> None:
-        with self.daemon.lock:
-            wait = self._at.due - self.daemon.engine.clock.monotonic()
-            if not self._at.in_turn and (wait > 0 or not self._at.left):
-                self._go_on_after(wait)
-        self.refresh()
+        return self.context.is_stopping
 
     def refresh(self) -> None:
-        with self.daemon.lock:
-            if self._ticket is None:
-                self._begin_turn()
+        if self.lease.in_use or not self.lease.is_held:
+            return
+        fingerprint, place = self.context.inherited(self._name) or (None, ())
+        if fingerprint == self._fingerprint:
+            self._place = _Place(*place)
+            self._go_on()
+        elif self._ticket is None:
+            self._begin_turn()
 
-    def poke(self) -> bool:
-        with self.daemon.lock:
-            if not self._at.in_turn and self.leased:
-                if self._ticket is not None:
-                    self.daemon.timer.cancel(self._ticket)
-                self._ticket = None
-                self._begin_turn(poked=True)
-        return True
+    def poke(self, handler: Handler) -> bool:
+        if handler is self.handler and not self.lease.in_use and self.lease.is_held:
+            self._cancel_wait()
+            self._begin_turn(poked=True)
+        return handler is self.handler
 
-    def new_firing(self) -> Firing:
-        return Firing(self.daemon, self._state, self._mark.kind, self.turn_over)
+    def stop(self) -> None:
+        self._cancel_wait()
+        if self.lease.is_held and not self.lease.in_use:
+            self._pass_on()
 
-    def turn_over(self, firing: Firing) -> None:
-        if firing.result is not None or not firing.failed:
-            # Keys that nothing names are not handed on for ever, or varied results would pile up.
-            kept = self._at.arguments
-            if len(kept) > len(self._first) + 1:
-                kept = {name: value for name, value in kept.items() if name in self._named}
-            self._at.arguments = passed_on(kept, "result", firing.result)
-        self.end_turn(firing.failed, firing.was_stopped)
+    def new_request(self, arguments: Mapping[str, Any]) -> SourceRequest:
+        return SourceRequest(self.handler, self._mark.kind, arguments, self._chain_ended)
 
     def end_turn(self, failed: bool, is_last: bool) -> None:
-        daemon, at = self.daemon, self._at
-        at.left = 0 if is_last else at.left - (at.left > 0)
-        at.failures = at.failures + 1 if failed else 0
-        delay = 0.0 if not at.left or (daemon.stopping and self.is_cut_short) else self._delay()
-        with daemon.lock:
-            self._in_turn = at.in_turn = False
-            at.due = daemon.engine.clock.monotonic() + delay if delay > 0 else -math.inf
-            at.loop._go_on_after(delay)
-        if daemon.stopping and daemon.presence is not None:
-            daemon.presence.duty.wake()  # to pass the lease on
+        """From any thread."""
+        if callable(self._mark.delay) and not is_last and self._place.left != 1 and not self.is_cut_short:
+            self.context.in_background(lambda: self._turn_ended(failed, is_last, self._computed_delay()))
+        else:
+            self._turn_ended(failed, is_last, 0.0 if callable(self._mark.delay) else self._mark.delay)
 
-    def _go_on_after(self, delay: float) -> None:
-        if not self._at.left:
+    def _chain_ended(self, request: SourceRequest) -> None:
+        if request.result is not None or not request.failed:
+            # Keys that nothing names are not handed on for ever, or varied results would pile up.
+            kept = {name: value for name, value in self._place.fed.items() if name in self._named}
+            fed = passed_on(kept, "result", request.result)
+            self.context.call_soon(partial(self._feed, fed))
+        self.end_turn(request.failed, request.was_stopped)
+
+    def _feed(self, fed: dict[str, Any]) -> None:
+        self._place = self._place._replace(fed=fed)
+
+    def _turn_ended(self, failed: bool, is_last: bool, delay: float) -> None:
+        self.context.call_soon(partial(self._count_turn, failed, is_last, delay, self.context.monotonic()))
+
+    def _count_turn(self, failed: bool, is_last: bool, delay: float, ended_at: float) -> None:
+        left, fed, failures, _ = self._place
+        failures = failures + 1 if failed else 0
+        if failures:
+            delay = max(delay, backoff(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF))
+        due = -math.inf if self.is_cut_short else ended_at + delay
+        self._place = _Place(0 if is_last else left - (left > 0), fed, failures, due)
+        if self.context.is_ending:
+            self._pass_on()
+        self.lease.in_use = False
+        if not self.context.is_ending:
+            self._go_on()
+        elif self.context.link is not None:
+            self.context.link.let_go_of_leases()
+
+    def _go_on(self) -> None:
+        self._cancel_wait()
+        if self._place.left:
+            self._ticket = self.context.call_at(
+                max(self._place.due, self.context.monotonic()), self._wait_over
+            )
+        else:
             self.end()
-        elif delay <= 0 and not self.daemon.manual:
-            self._begin_turn()
-        elif self._ticket is None:
-            self._ticket = self.daemon.timer.call_later(delay, self._delay_over)
+
+    def _wait_over(self) -> None:
+        self._ticket = None
+        self._begin_turn()
+
+    def _cancel_wait(self) -> None:
+        if self._ticket is not None:
+            self.context.cancel(self._ticket)
+        self._ticket = None
 
     def _begin_turn(self, poked: bool = False) -> None:
-        at = self._at
-        if not at.in_turn and (poked or (self.alive and self.active)):
-            self._in_turn = at.in_turn = True
-            if at.first is not self._first:
-                at.begin_from(self._first)
-            self.new_firing().fire(at.arguments)
+        if self.lease.in_use:
+            return
+        self.lease.in_use = True  # first, or a stop could give the lease away just as the turn begins
+        if poked or (self.alive and self.lease.is_held and self.is_active):
+            request = self.new_request(self._first | self._place.fed)
+            request.ignores_pauses = poked and self.context.is_held(self.handler.name)
+            self.context.submit(request)
+        else:
+            self.lease.in_use = False
 
-    def _delay_over(self) -> None:
-        with self.daemon.lock:
-            self._ticket = None
-            self._begin_turn()
+    def _pass_on(self) -> None:
+        self.context.pass_on(self._name, (self._fingerprint, tuple(self._place)))
 
-    def _delay(self) -> float:
-        delay, failures = self._mark.delay, self._at.failures
-        if callable(delay):
-            try:
-                delay = self._computed(delay)
-            except Exception as error:
-                self.end(error)
-                return 0.0
-        return max(delay, min(2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF)) if failures else delay
-
-    def _computed(self, delay: Delay) -> float:
-        engine = self.daemon.engine
-        now = engine.clock.now()
-        answer = delay(datetime.fromtimestamp(now, engine.zone))
-        if isinstance(answer, datetime):
-            return (answer if answer.tzinfo else answer.replace(tzinfo=engine.zone)).timestamp() - now
-        return seconds(answer, f"{self.handler.name}, the result of its delay", allow_negative=True)
+    def _computed_delay(self) -> float:
+        context, delay = self.context, self._mark.delay
+        assert callable(delay)
+        now = context.clock.now()
+        try:
+            answer = delay(datetime.fromtimestamp(now, context.zone))
+            if isinstance(answer, datetime):
+                return (answer if answer.tzinfo else answer.replace(tzinfo=context.zone)).timestamp() - now
+            return seconds(answer, f"{self.handler.name}, the result of its delay", allow_negative=True)
+        except Exception as error:
+            self.end(error)
+            return 0.0

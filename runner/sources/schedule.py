@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,6 @@ from runner.schedules import Pattern, Schedule, cron_line, every, resolve_zone, 
 if TYPE_CHECKING:
     from dateutil.rrule import rrule, rruleset
 
-    from runner.daemon.daemon import Daemon
-    from runner.daemon.source import Source
     from runner.declaring.handler import Handler
     from runner.durations import Duration
     from runner.schedules import Zone
@@ -101,10 +99,10 @@ class ScheduleMark(SourceMark):
         return self.pattern.bind(self.zone or default_zone, started_at)
 
     @staticmethod
-    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
+    def open(context: Any, marked: Mapping[Handler, Sequence[Any]]) -> Iterable[Any]:
         from runner.sources.timetable import Timetable
 
-        return daemon.service(Timetable).enrol(handler, marks)
+        return [Timetable(context, marked)]
 
 
 def coming_slots(schedules: Iterable[Schedule], after: float, count: int) -> list[datetime]:

@@ -1,13 +1,67 @@
-"""The next slots of the schedules that go by one clock, in a heap."""
+"""Equal schedules share an entry. A timeline has the next slots of the entries that go by one clock."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from runner.sources.timetable import Entry
+from runner.declaring.handler import Handler
+from runner.runtime.source import FireRequest, OverlapGuard
+from runner.schedules import Schedule
+from runner.stores.records import Overlap
+
+#: Slots that were lost together are counted up to this.
+MOST_COUNTED = 100_000
+
+
+class Rules(NamedTuple):
+    """What the handlers of one entry have in common, besides the schedule."""
+
+    overlap: Overlap
+    shared: bool
+    stream: str
+    jitter: float
+    leased: bool
+
+
+class Member(NamedTuple):
+    rank: int
+    guard: OverlapGuard
+    handler: Handler
+    catch_up: float | bool | None
+
+
+class Entry:
+    def __init__(self, schedule: Schedule, rules: Rules) -> None:
+        self.schedule = schedule
+        self.rules = rules
+        self.members: list[Member] = []
+        #: The next slot, on the entry's own timeline.
+        self.due: float | None = None
+        #: Whether its slots go straight to its members, with no jitter or lease to mind.
+        self.is_direct = not rules.leased
+        #: How far the clock had got before it stepped back, if the schedule has gone back with it.
+        self.stepped_back: float | None = None
+
+    def request(self, slot: float) -> FireRequest:
+        overlap, shared, stream, _, _ = self.rules
+        return FireRequest(
+            "schedule", slot, overlap, shared, stream, self.schedule.zone, 0, self.stepped_back
+        )
+
+    def goes_back(self, step: float, now: float) -> bool:
+        """Whether it goes on from `now`, after the clock has stepped back that far."""
+        first = self.schedule.after(now) if self.schedule.follows_clock else None
+        second = first and self.schedule.after(first)
+        return first is not None and second is not None and step > second - first
+
+
+class Due(NamedTuple):
+    slot: float
+    entry: Entry
+    #: The first of the earlier slots that passed unseen and merge into this one, if any did.
+    first_unseen: float | None = None
 
 
 class Timeline:
@@ -23,26 +77,28 @@ class Timeline:
         """Seconds until the next slot."""
         return self._heap[0][0] - self.now() if self._heap else float("inf")
 
-    def restart(self, after: float) -> None:
-        self.seen, self._heap = after, []
-        for number, entry in enumerate(self.entries):
-            entry.due, entry.published = entry.schedule.after(after), None
-            if entry.due is not None:
-                self._heap.append((entry.due, number, entry))
+    def restart(self, after: float, entries: list[Entry] | None = None) -> None:
+        """Go on from that instant, with some of the entries or with all."""
+        if entries is None:
+            self.seen = after
+        for entry in self.entries if entries is None else entries:
+            entry.due = entry.schedule.after(after)
+        numbered = enumerate(self.entries)
+        self._heap = [(entry.due, number, entry) for number, entry in numbered if entry.due is not None]
         heapify(self._heap)
 
-    def take(self, now: float) -> tuple[list[tuple[float, Entry]], float]:
-        """Each entry's newest slot up to now, and the age of the oldest that was merged into one of them."""
+    def take(self, now: float) -> list[Due]:
+        """Each entry's newest slot up to now."""
         self.seen = max(now, self.seen)
-        heap, due, behind = self._heap, [], 0.0
+        heap, due = self._heap, []
         while heap and heap[0][0] <= now:
             slot, number, entry = heappop(heap)
             entry.due = entry.schedule.after(slot)
             if entry.due is not None and entry.due <= now:
-                behind = max(behind, now - slot)
-                slot = entry.schedule.latest(slot, now) or slot
+                due.append(Due(entry.schedule.latest(slot, now) or slot, entry, slot))
                 entry.due = entry.schedule.after(now)
+            else:
+                due.append(Due(slot, entry))
             if entry.due is not None:
                 heappush(heap, (entry.due, number, entry))
-            due.append((slot, entry))
-        return due, behind
+        return due

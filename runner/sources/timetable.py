@@ -1,153 +1,53 @@
-"""The timer behind schedules: equal schedules share an entry, whose slots are offered to its handlers."""
+"""The source behind schedules. It offers each slot to the overlap guards of its handlers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
-from runner.daemon.daemon import Daemon
-from runner.daemon.overlap import Occasion, Turnstile
-from runner.daemon.source import Source
 from runner.declaring.handler import Handler
 from runner.durations import in_words
+from runner.runtime.source import FireRequest, OverlapGuard, Source, SourceContext
 from runner.schedules import Schedule, zone_name
 from runner.sources.catch_up import CatchUp
-from runner.sources.forecast import publish_slots
-from runner.sources.schedule import ScheduleMark
-from runner.sources.timeline import Timeline
-from runner.stores.protocol import CORRECTED_CLOCK
-from runner.stores.records import Overlap
-
-#: The wall clock can jump, or the machine sleep, while a monotonic wait goes on unaware.
-_LONGEST_SLEEP = 0.9
-#: The runs of a schedule with this many handlers are built this long before each slot.
-_CROWD, _READY_SECONDS = 500, 0.6
-
-
-class Rules(NamedTuple):
-    """What the handlers of one entry have in common, besides the schedule."""
-
-    overlap: Overlap
-    shared: bool
-    stream: str
-    jitter: float
-    leased: bool
-
-
-class Member(NamedTuple):
-    rank: int
-    turnstile: Turnstile
-    handler: Handler
-    mark: ScheduleMark
-
-
-class Entry:
-    def __init__(self, schedule: Schedule, rules: Rules) -> None:
-        self.schedule = schedule
-        self.rules = rules
-        self.members: list[Member] = []
-        #: The next slot, on the entry's own timeline.
-        self.due: float | None = None
-        #: Whether its slots go straight to its members, with no jitter or lease to mind.
-        self.is_direct = not rules.leased
-        self.ready_for: float | None = None
-        self.published: list[float] | None = None
-
-    def occasion(self, slot: float) -> Occasion:
-        rules = self.rules
-        return Occasion("schedule", slot, rules.overlap, rules.shared, rules.stream, self.schedule.zone)
-
-
-class _Lease(Source):
-    """Callers count `align=False` from different starts, so they cannot share slots: one holds them all."""
-
-    alive = False
-
-    @property
-    def working(self) -> bool:
-        turnstile = self.daemon.turnstiles[self.handler]
-        return turnstile.overlap != "allow" and (turnstile.busy or not turnstile.is_quiet)
+from runner.sources.forecast import Forecast
+from runner.sources.timeline import MOST_COUNTED, Due, Entry, Member, Rules, Timeline
+from runner.stores.protocol import CLOCK_STEP, CORRECTED_CLOCK
+from runner.wording import counted
 
 
 class Timetable(Source):
-    def __init__(self, daemon: Daemon) -> None:
-        super().__init__(daemon, daemon.handlers[0])
-        self._clock = daemon.engine.clock
-        self.entries: dict[tuple[Schedule, Rules], Entry] = {}
-        self.by_handler: dict[Handler, tuple[Entry, ...]] = {}
-        self._by_pattern: dict[tuple[object, ...], Entry] = {}
-        previous = _previous(daemon)
+    """One for all of a scheduler's schedules."""
+
+    def __init__(self, context: SourceContext, marked: Mapping[Handler, Sequence[Any]]) -> None:
+        super().__init__(context, ())
+        self._clock = context.clock
+        self._entries: dict[tuple[Schedule, Rules], Entry] = {}
+        self._by_pattern: dict[tuple[object, ...], tuple[Entry, Any]] = {}
+        self._by_handler: dict[Handler, tuple[Entry, ...]] = {}
         #: Where elapsed time began, on the wall clock and on the monotonic one.
-        self._origin: tuple[float, float] = (
-            previous._origin if previous else (daemon.started_at, self._clock.monotonic())
-        )
+        self._origin = context.started_at, self._clock.monotonic()
         #: By whether their schedules go by the wall clock, or count elapsed time.
         self._timelines = {
-            True: Timeline(self._clock.now, daemon.started_at),
+            True: Timeline(self._clock.now, context.started_at),
             False: Timeline(self._elapsed, self._elapsed()),
         }
-        self._crowded: list[Entry] = []
-        self._held: set[Handler] = set()
+        self._last_reading = context.started_at
+        # Processes count `align=False` from different starts, so they cannot share slots: one holds them all.
+        self._leases: dict[OverlapGuard, Any] = {}
+        #: The handlers with `@cron("@reboot")`.
+        self._at_start: list[OverlapGuard] = []
         self._catch_up: CatchUp | None = None
-        self._jittered: dict[Turnstile, float] = {}
+        self._forecast = Forecast(context, self._by_handler, self._on_wall)
+        self._jittered: dict[OverlapGuard, float] = {}
         self._delayed = 0
+        self._ticket: int | None = None
         self.started = False
-        self._duty = daemon.duty(
-            "runner-schedules", self._step, longest_sleep=_LONGEST_SLEEP, keeps_time=True
-        )
-        if daemon.store is not None:
-            daemon.publishers.append(partial(publish_slots, self))
-
-    def enrol(self, handler: Handler, marks: Sequence[ScheduleMark]) -> Iterable[Source]:
-        daemon = self.daemon
-        sources: list[Source] = [] if self.entries else [self]
-        turnstile = daemon.turnstiles[handler]
-        entries, has_jitter = [], any(mark.jitter for mark in marks)
-        for index, mark in enumerate(marks):
-            stream = f"#{index}" if mark.overlap == "allow" and len(marks) > 1 else ""
-            entry = self._entry(mark, daemon.is_shared(handler, mark.per_process), stream)
-            entry.is_direct &= not has_jitter
-            if entry not in entries:
-                entry.members.append(Member(handler.rank, turnstile, handler, mark))
-                entries.append(entry)
-                if len(entry.members) == _CROWD:
-                    self._crowded.append(entry)
-        self.by_handler[handler] = tuple(entries)
-        turnstile.overlap, turnstile.shared = (
-            marks[0].overlap,
-            daemon.is_shared(handler, marks[0].per_process),
-        )
-        if daemon.store is not None:
-            daemon.zones[handler.name] = zone_name(entries[0].schedule.zone)
-        if any(entry.rules.leased for entry in entries):
-            sources.append(_Lease(daemon, handler))
-            sources[-1].lease = _lease_name(handler)
-        return sources
-
-    def _entry(self, mark: ScheduleMark, shared: bool, stream: str) -> Entry:
-        quick_key = id(mark.pattern), id(mark.zone), mark.overlap, mark.jitter, shared, stream
-        if quick_key not in self._by_pattern:
-            schedule = mark.bind(self.daemon.engine.zone, self._origin[0])
-            aligned = schedule.aligned
-            rules = Rules(mark.overlap, shared and aligned, stream, mark.jitter, shared and not aligned)
-            if (schedule, rules) not in self.entries:
-                self.entries[schedule, rules] = entry = Entry(schedule, rules)
-                self._timelines[aligned].entries.append(entry)
-            self._by_pattern[quick_key] = self.entries[schedule, rules]
-        return self._by_pattern[quick_key]
-
-    def next_slots(self) -> dict[str, tuple[float, Schedule]]:
-        """Each handler's next slot, on the wall clock."""
-        slots = {}
-        for handler, entries in self.by_handler.items():
-            coming = [
-                (self.on_wall(each, due), each.schedule) for each in entries if (due := each.due) is not None
-            ]
-            if coming:
-                slots[handler.name] = min(coming, key=lambda pair: pair[0])
-        return slots
+        for handler, marks in marked.items():
+            self._enrol(handler, marks)
+        context.each_second(self._step)
 
     @property
     def origin(self) -> float:
@@ -156,146 +56,189 @@ class Timetable(Source):
 
     @property
     def settled(self) -> bool:
-        return not (self._delayed and self.daemon.retiring)
+        return not self._delayed or self.context.is_stopping
 
-    def ends_with(self, handlers: Iterable[str]) -> bool:
-        live = (entry for entry in self.entries.values() if entry.due is not None)
+    def next_slots(self) -> dict[str, tuple[float, Schedule]]:
+        """Each handler's next slot, on the wall clock. Any thread may ask."""
+        slots = {}
+        for handler, entries in self._by_handler.items():
+            coming = [(self._on_wall(each, due), each.schedule) for each in entries if (due := each.due)]
+            if coming:
+                slots[handler.name] = min(coming, key=lambda pair: pair[0])
+        return slots
+
+    def is_spent(self, given_up: Collection[str]) -> bool:
+        live = (entry for entry in self._entries.values() if entry.due is not None)
         return not self._delayed and all(
-            member.handler.name in handlers for entry in live for member in entry.members
+            each.handler.name in given_up for entry in live for each in entry.members
         )
 
     def recall(self) -> None:
-        daemon = self.daemon
-        assert daemon.store is not None and daemon.presence is not None
-        shared = (entry for entry in self.entries.values() if entry.rules.shared)
-        keys = [member.handler.name + entry.rules.stream for entry in shared for member in entry.members]
-        if keys:
-            newest = daemon.store.schedules.slots(dict.fromkeys(keys, daemon.started_at))
-            if _previous(daemon, started=True) is None:
-                self._catch_up = CatchUp(self, daemon.presence, daemon.store.schedules, newest)
+        shared = [entry for entry in self._entries.values() if entry.rules.shared]
+        if shared and self.context.link is not None:
+            self._catch_up = CatchUp(self.context, self.context.link, shared, self._by_handler)
 
     def start(self) -> None:
-        with self.daemon.lock:
-            previous = _previous(self.daemon, started=True)
-            if previous is None and self._catch_up is not None:
-                self._catch_up.start()
-                self.daemon.publishers.append(self._catch_up.look_again)
-            for aligned, timeline in self._timelines.items():
-                timeline.restart((previous or self)._timelines[aligned].seen)
-            self.started = True
-        self._duty.wake()
+        if inherited := self.context.inherited("timetable"):
+            self._origin, self._timelines[True].seen, self._timelines[False].seen = inherited
+            self._catch_up = None
+            for entry, mark in self._by_pattern.values():
+                if not entry.schedule.aligned:
+                    entry.schedule = mark.bind(self.context.zone, self._origin[0])
+        elif self._catch_up is not None:
+            self._catch_up.start()
+        for timeline in self._timelines.values():
+            timeline.restart(timeline.seen)
+        self.started = True
+        self._ticket = self.context.call_later(0, self._step)
+        for guard in self._at_start if self.context.is_fresh_start else ():
+            if not self.context.is_held(guard.handler.name):
+                guard.request(FireRequest("start", self._clock.now(), guard.overlap))
 
-    def refresh(self) -> None:
-        """Pauses are looked at slot by slot, but a slot may be seen only after its pause has ended."""
-        daemon = self.daemon
-        with daemon.lock:
-            held = {handler for handler in self.by_handler if daemon.holds.holds(handler.name)}
-            for handler in self._held - held:
-                daemon.turnstiles[handler].resumed_at = self._clock.now()
-            self._held = held
+    def sync(self) -> None:
+        if self.started and self.context.is_firing:
+            self._forecast.publish()
+            if self._catch_up is not None:
+                self._catch_up.look_again()
 
-    def on_wall(self, entry: Entry, slot: float) -> float:
+    def stop(self) -> None:
+        if self.started:
+            self.context.pass_on(
+                "timetable", (self._origin, *(each.seen for each in self._timelines.values()))
+            )
+        self._keep_busy_leases()
+
+    def _enrol(self, handler: Handler, marks: Sequence[Any]) -> None:
+        context = self.context
+        guard = context.guard(handler)
+        entries, has_jitter = [], any(mark.jitter for mark in marks)
+        for index, mark in enumerate(marks):
+            stream = f"#{index}" if mark.overlap == "allow" and len(marks) > 1 else ""
+            entry = self._entry(mark, context.is_shared(handler, mark.per_process), stream)
+            entry.is_direct &= not has_jitter
+            if entry not in entries:
+                entry.members.append(Member(handler.rank, guard, handler, mark.catch_up))
+                entries.append(entry)
+        self._by_handler[handler] = tuple(entries)
+        if any(mark.pattern.at_start for mark in marks):
+            self._at_start.append(guard)
+        guard.overlap, guard.shared = marks[0].overlap, context.is_shared(handler, marks[0].per_process)
+        if context.link is not None:
+            context.link.list_zone(handler, zone_name(entries[0].schedule.zone))
+        if any(entry.rules.leased for entry in entries):
+            lease = self._leases[guard] = context.lease(f"elapsed:{handler.name}", shared=True)
+            lease.in_use = True
+
+    def _entry(self, mark: Any, shared: bool, stream: str) -> Entry:
+        quick_key = id(mark.pattern), id(mark.zone), mark.overlap, mark.jitter, shared, stream
+        if quick_key not in self._by_pattern:
+            schedule = mark.bind(self.context.zone, self._origin[0])
+            aligned = schedule.aligned
+            rules = Rules(mark.overlap, shared and aligned, stream, mark.jitter, shared and not aligned)
+            if (schedule, rules) not in self._entries:
+                self._entries[schedule, rules] = entry = Entry(schedule, rules)
+                self._timelines[aligned].entries.append(entry)
+            self._by_pattern[quick_key] = self._entries[schedule, rules], mark
+        return self._by_pattern[quick_key][0]
+
+    def _keep_busy_leases(self) -> None:
+        """After a stop a lease is kept only for a run that the next holder's must not overlap."""
+        for guard, lease in self._leases.items():
+            lease.in_use = guard.overlap != "allow" and (guard.is_busy or not guard.is_quiet)
+        if self._leases and self.context.link is not None:
+            self.context.link.let_go_of_leases()
+
+    def _on_wall(self, entry: Entry, slot: float) -> float:
         return slot if entry.schedule.aligned else slot + (self.origin - self._origin[0])
 
     def _elapsed(self) -> float:
         return self._origin[0] + (self._clock.monotonic() - self._origin[1])
 
-    def _step(self) -> float | None:
-        daemon = self.daemon
-        with daemon.lock:
-            if not self.started or daemon.stopping:
-                return None
-            due = [each for timeline in self._timelines.values() for each in self._take_due(timeline)]
-            if len(due) == 1 and due[0][1].is_direct:
-                occasion = due[0][1].occasion(due[0][0])
-                for member in due[0][1].members:
-                    member.turnstile.request(occasion)
-            elif due:
-                self._offer_all(due)
-        if due and daemon.changes.listeners:
-            daemon.changes.notify()
+    def _step(self) -> None:
+        context = self.context
+        if not self.started or not context.is_firing:
+            if context.is_ending:
+                self._keep_busy_leases()
+            return
+        self._notice_step_back(self._clock.now())
+        due = [each for timeline in self._timelines.values() for each in timeline.take(timeline.now())]
+        self._record_unseen([each for each in due if each.first_unseen is not None])
+        if len(due) == 1 and due[0].entry.is_direct:
+            slot, entry, _ = due[0]
+            request = entry.request(self._on_wall(entry, slot))
+            for member in entry.members:
+                member.guard.request(request)
+        elif due:
+            self._offer_all(due)
+        if self._ticket is not None:
+            context.cancel(self._ticket)
         wait = min(timeline.wait for timeline in self._timelines.values())
-        if self._crowded and not daemon.manual:
-            wait = min(wait, self._get_ready())
-        return None if wait == math.inf else wait
+        self._ticket = None if wait == math.inf else context.call_later(wait, self._step)
 
-    def _get_ready(self) -> float:
-        """Build a crowd's runs ahead of their slot: so many new objects bring on a garbage collection."""
-        wait = math.inf
-        for entry in self._crowded:
-            if entry.due is None or entry.due == entry.ready_for:
-                continue
-            left = entry.due - self._timelines[entry.schedule.aligned].now()
-            if left > _READY_SECONDS:
-                wait = min(wait, left - _READY_SECONDS)
-                continue
-            entry.ready_for = entry.due
-            if left > _READY_SECONDS / 2:
-                for member in entry.members:
-                    member.turnstile.get_ready()
-                wait = 0  # that took time
-        return wait
-
-    def _take_due(self, timeline: Timeline) -> list[tuple[float, Entry]]:
-        daemon, now = self.daemon, timeline.now()
+    def _notice_step_back(self, now: float) -> None:
+        timeline, step, self._last_reading = self._timelines[True], self._last_reading - now, now
         if now < timeline.seen - CORRECTED_CLOCK:
-            step = in_words(timeline.seen - now)
-            daemon.log.warning("The clock was set back by %s: schedules start afresh", step)
-            for turnstile in daemon.turnstiles.values():
-                turnstile.state.since, turnstile.state.whole, turnstile.resumed_at = (
-                    min(turnstile.state.since, now),
-                    False,
-                    None,
-                )
+            message = "The clock was set back by %s: schedules start afresh"
+            self.context.log.warning(message, in_words(timeline.seen - now))
+            entries = timeline.entries
             timeline.restart(now)
-        due, behind = timeline.take(now)
-        if behind >= 1 and not daemon.manual:
+        elif step > CLOCK_STEP and (
+            entries := [each for each in timeline.entries if each.goes_back(step, now)]
+        ):
+            message = (
+                "The clock was set back by %s: schedules that follow it go on, and fixed times fire once"
+            )
+            self.context.log.warning(message, in_words(step))
+            timeline.restart(now, entries)
+            for entry in entries:
+                entry.stepped_back = max(timeline.seen, entry.stepped_back or 0)
+        else:
+            return
+        self._forecast.forget()
+        for guard in (member.guard for entry in entries for member in entry.members):
+            guard.period.go_back(now, whole=False)
+
+    def _record_unseen(self, merged: list[Due]) -> None:
+        behind = 0.0
+        for slot, entry, first in merged:
+            assert first is not None
+            behind = max(behind, slot - first)
+            if self.context.link is not None and not entry.rules.leased:
+                last = entry.schedule.latest(first, math.nextafter(slot, 0)) or first
+                count = 1 + entry.schedule.count(first, last, MOST_COUNTED)
+                reason = f"{counted(count, 'slot')} passed unseen, and merged into the next run."
+                for member in entry.members:
+                    member.guard.write_off(
+                        entry.request(self._on_wall(entry, last)), "skipped", reason, count=count
+                    )
+        if behind >= 1:
             message = (
                 "%s passed unseen (a suspend, a clock step or a slow start): its slots merge into one run"
             )
-            daemon.log.warning(message, in_words(behind))
-        return [(self.on_wall(entry, slot), entry) for slot, entry in due]
+            self.context.log.warning(message, in_words(behind))
 
-    def _offer_all(self, due: list[tuple[float, Entry]]) -> None:
+    def _offer_all(self, due: list[Due]) -> None:
         """By priority. Of a handler's stacked schedules, only the one with the newest slot fires."""
-        offers: dict[tuple[Handler, str], tuple[Member, Entry, Occasion]] = {}
-        for slot, entry in sorted(due, key=lambda pair: -pair[0]):
-            occasion, rules = entry.occasion(slot), entry.rules
+        offers: dict[tuple[Handler, str], tuple[Member, Entry, FireRequest]] = {}
+        requests = [(entry.request(self._on_wall(entry, slot)), entry) for slot, entry, _ in due]
+        for request, entry in sorted(requests, key=lambda pair: -pair[0].at):
             for member in entry.members:
-                if not rules.leased or self._has_lease(member.handler):
-                    offers.setdefault((member.handler, rules.stream), (member, entry, occasion))
-        for offer in sorted(offers.values(), key=lambda offer: offer[0].rank):
-            self._offer(*offer)
+                if not entry.rules.leased or self._leases[member.guard].is_held:
+                    offers.setdefault((member.handler, entry.rules.stream), (member, entry, request))
+        for member, entry, request in sorted(offers.values(), key=lambda offer: offer[0].rank):
+            self._offer(member.guard, entry.rules.jitter, request)
 
-    def _has_lease(self, handler: Handler) -> bool:
-        """One that the old code keeps for a run under way counts, since the turnstile knows of that run."""
-        name = _lease_name(handler)
-        return name in self.daemon.leases or any(name in elder.leases for elder in self.daemon.elders())
-
-    def _offer(self, member: Member, entry: Entry, occasion: Occasion) -> None:
-        daemon, rules = self.daemon, entry.rules
-        if not rules.jitter and member.turnstile not in self._jittered:
-            member.turnstile.request(occasion)
+    def _offer(self, guard: OverlapGuard, jitter: float, request: FireRequest) -> None:
+        if not jitter and guard not in self._jittered:
+            guard.request(request)
             return
         # Never before the handler's previous slot, which the store would then take for done.
-        when = self._clock.monotonic() + daemon.engine.random.uniform(0, rules.jitter)
-        when = self._jittered[member.turnstile] = max(when, self._jittered.get(member.turnstile, when))
+        when = self._clock.monotonic() + self.context.random.uniform(0, jitter)
+        when = self._jittered[guard] = max(when, self._jittered.get(guard, when))
         self._delayed += 1
-        daemon.timer.call_at(when, partial(self._after_jitter, member.turnstile, occasion))
+        self.context.call_at(when, partial(self._after_jitter, guard, request))
 
-    def _after_jitter(self, turnstile: Turnstile, occasion: Occasion) -> None:
-        daemon = self.daemon
-        with daemon.lock:
-            if daemon.retiring or not daemon.stopping:
-                turnstile.request(occasion)
-            self._delayed -= 1
-
-
-def _lease_name(handler: Handler) -> str:
-    return f"elapsed:{handler.name}"
-
-
-def _previous(daemon: Daemon, started: bool = False) -> Timetable | None:
-    """The timetable that this daemon's takes over from."""
-    timetables = (each.running_service(Timetable) for each in daemon.predecessors())
-    return next((each for each in timetables if each and (each.started or not started)), None)
+    def _after_jitter(self, guard: OverlapGuard, request: FireRequest) -> None:
+        self._delayed -= 1
+        if not self.context.is_stopping:
+            guard.request(request)

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from runner.daemon.firing import Firing
-from runner.daemon.source import Source
 from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.declaring.members import marked_methods
 from runner.errors import expected, unknown
-from runner.execution.run import Chain, Run, passed_on
-from runner.execution.step import finish_here
+from runner.execution.run import passed_on
+from runner.runtime.source import Source, SourceContext, SourceRequest
 from runner.sources.feeds import END, NOTHING, Feed, is_feed
-
-if TYPE_CHECKING:
-    from runner.daemon.daemon import Daemon
 
 _WANTED = "a queue, an iterable, an async iterable, or the name of a runner's attribute that is one"
 #: At shutdown, how long an iterator that is blocked gets to answer.
@@ -63,105 +58,111 @@ class TriggerMark(SourceMark):
             raise expected(f"{where}({self.feed!r})", _WANTED, value)
 
     @staticmethod
-    def open(daemon: Daemon, handler: Handler, marks: Sequence[Any]) -> Iterable[Source]:
-        return [Trigger(daemon, handler, mark) for mark in marks]
+    def open(context: SourceContext, marked: Mapping[Handler, Sequence[Any]]) -> Iterable[Source]:
+        return [Trigger(context, handler, mark) for handler, marks in marked.items() for mark in marks]
 
 
 class Trigger(Source):
-    """Takes a value only when a run can start: one at a time, or with `@thread` as many as `workers`."""
+    """Takes a value only when a run can start: one at a time, or with `@thread` as many as `workers`.
 
-    def __init__(self, daemon: Daemon, handler: Handler, mark: TriggerMark) -> None:
-        super().__init__(daemon, handler)
-        self._mark = mark
-        self._state = daemon.engine.states[handler]
+    Whichever thread sets `_is_taking` may ask the feed, and does so outside the lock.
+    """
+
+    def __init__(self, context: SourceContext, handler: Handler, mark: TriggerMark) -> None:
+        super().__init__(context, [handler])
+        self._handler, self._mark = handler, mark
+        self._limiters = context.limiters(handler)
         self._feed: Feed | None = None
-        #: Runs under way, and how many there may be.
-        self._going = self._most = 0
-        self._taking = False
+        self._lock = threading.RLock()
+        #: Runs that have not ended, and how many of them have yet to begin.
+        self._going = self._unbegun = 0
+        self._is_taking = self._is_closed = False
         #: A value that a wait gave after a pause had begun. It runs at `resume`, or at shutdown.
         self._kept: Any = NOTHING
-        #: An iterable may be endless, so a tick takes one value of it.
-        self._may_take = True
-        self._stopped_at: float | None = None
+        #: An iterable may be endless, so unless the trigger listens, each `poll` takes one value of it.
+        self._is_listening, self._may_take = False, True
+        self._has_waited_enough = False
         self._cancel_wait: Callable[[], object] | None = None
-        limit = handler.marks.limit
-        self._rate = limit.rate if limit else None
-        self._concurrency = limit.concurrency if limit else None
-        self._starts: deque[float] = deque(maxlen=self._rate[0] if self._rate else 0)
-        self._duty = daemon.duty("runner-trigger", self._step)
+        self._service = context.service("runner-trigger", self._step)
 
     @property
     def settled(self) -> bool:
-        since = self._stopped_at
-        return not self._taking or (
-            since is not None and self.daemon.engine.monotonic() - since > _BLOCKED_SECONDS
-        )
+        with self._lock:
+            return (not self._is_taking or self._has_waited_enough) and self._kept is NOTHING
+
+    def listen(self) -> None:
+        self._is_listening = True
 
     def start(self) -> None:
-        try:
-            self._feed = Feed(self._resolve(), self.daemon)
-        except Exception as error:
-            self.end(error)
-        self.refresh()
+        self.context.in_turn(self._handler, self._open_feed)
+
+    def poll(self) -> None:
+        self._may_take = True
+        self._service.wake()
 
     def refresh(self) -> None:
-        most = self.daemon.engine.workers.size if self.handler.thread else 1
-        self._most = min(most, self._concurrency or most)
-        self._fire_kept()
-        self._duty.wake()
-
-    def look(self) -> None:
-        self._may_take = True
-        self._duty.wake()
+        with self._lock:
+            if self._kept is not NOTHING and (self.is_active or self.context.is_ending):
+                value, self._kept = self._kept, NOTHING
+                self._fire(value)
+        self._service.wake()
 
     def stop(self) -> None:
-        self._stopped_at = self.daemon.engine.monotonic()
-        self._fire_kept()
+        self.refresh()
+        self.context.call_later(_BLOCKED_SECONDS, lambda: setattr(self, "_has_waited_enough", True))
         if self._cancel_wait is not None:
             self._cancel_wait()
 
-    def _resolve(self) -> Any:
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+
+    def _open_feed(self) -> None:
         feed = self._mark.feed
-        if isinstance(feed, str):
-            feed = getattr(self.handler.runner, feed)
-            feed = feed() if callable(feed) and not is_feed(feed) else feed
-        if not is_feed(feed):
-            raise expected(f"{self.handler.name}, @trigger({self._mark.feed!r})", _WANTED, feed)
-        return feed
+        try:
+            if isinstance(feed, str):
+                feed = getattr(self._handler.runner, feed)
+                feed = feed() if callable(feed) and not is_feed(feed) else feed
+            if not is_feed(feed):
+                raise expected(f"{self._handler.name}, @trigger({self._mark.feed!r})", _WANTED, feed)
+            self._feed = Feed(feed, self.context.event_loop if self._is_listening else None)
+        except Exception as error:
+            self.end(error)
+        self._service.wake()
 
-    def _rate_wait(self) -> float:
-        """A value that waited for its `@limit` would hold up a shutdown, so it is left where it is."""
-        if self._rate is None or len(self._starts) < self._rate[0]:
-            return 0.0
-        return self._starts[0] + self._rate[1] - self.daemon.engine.clock.monotonic()
-
-    def _may_start(self) -> bool:
-        """Whether a run could start, but for its rate."""
-        is_free = self.alive and self._may_take and not self._taking and self._kept is NOTHING
-        return is_free and self._going < self._most and self.active
+    def _begin_taking(self) -> float | None:
+        """0 if this thread may now take a value. Otherwise the seconds until a rate allows one, or None."""
+        with self._lock:
+            most = self.context.capacity(self._handler) if self._handler.thread else 1
+            is_free = self.alive and self._may_take and not self._is_taking and self._kept is NOTHING
+            if not is_free or self._going >= most or not self.is_active:
+                return None
+            # A value that waited for its `@limit` would hold up a shutdown, so it is left where it is.
+            for limiter in self._limiters:
+                starts, wait = limiter.starts_left(self.context.monotonic())
+                if self._going >= limiter.size or starts <= self._unbegun:
+                    return wait or None
+            self._is_taking = True
+            return 0
 
     def _step(self) -> float | None:
-        feed, daemon = self._feed, self.daemon
-        if feed is None:
-            return None
-        with daemon.lock:  # so that shutdown sees a value being taken, or else is seen here
-            if not self._may_start():
-                return None
-            if (wait := self._rate_wait()) > 0:
-                return wait
-            self._taking = True
-        take = (feed.take_now or feed.take) if daemon.manual else feed.take
+        feed = self._feed
+        if feed is None or (wait := self._begin_taking()) != 0:
+            return None if feed is None else wait
+        take = feed.take if self._is_listening else feed.take_now or feed.take
         if take is not None:
-            return 0 if (self._take(take) or not daemon.manual) and self._going < self._most else None
-        self._cancel_wait = daemon.engine.coroutines.spawn(feed.take_async(), self._took_async)
-        if daemon.stopping:
+            if self._take(take) or self._is_listening:
+                self._service.wake()
+            return None
+        self._cancel_wait = self.context.spawn(feed.take_async(), self._took_async)
+        if self.context.is_ending:
             self._cancel_wait()
         return None
 
     def _took_async(self, value: Any, error: BaseException | None) -> None:
-        was_cancelled = self.daemon.stopping and not isinstance(error, Exception | None)
+        was_cancelled = self.context.is_ending and not isinstance(error, Exception | None)
         self._took(NOTHING if was_cancelled else value, None if was_cancelled else error)
-        self._duty.wake()
+        self._service.wake()
 
     def _take(self, take: Callable[[], Any]) -> bool:
         """Whether there was a value."""
@@ -176,55 +177,55 @@ class Trigger(Source):
         return value is not NOTHING and value is not END
 
     def _took(self, value: Any, error: BaseException | None) -> None:
-        daemon = self.daemon
-        with daemon.lock:
-            self._taking = False
+        is_value = error is None and value is not END and value is not NOTHING
+        with self._lock:
+            self._is_taking = False
             if error is not None or value is END:
                 self.end(error)
-                return
-            if value is NOTHING:
-                return
-            if not daemon.drained:
-                if self.active or daemon.stopping:
+            elif is_value and not self._is_closed:
+                if self.context.is_ending or self.is_active:
                     self._fire(value)
                 else:
                     self._kept = value
                 return
-        # A blocked iterator answered after the daemon had ended. The value has been taken, so it runs.
-        finish_here(Run(self._state, passed_on(daemon.arguments, "event", value), Chain(daemon.engine)))
-
-    def _fire_kept(self) -> None:
-        with self.daemon.lock:
-            if self._kept is not NOTHING and (self.active or self.daemon.stopping):
-                value, self._kept = self._kept, NOTHING
-                self._fire(value)
+        if is_value:  # a blocked iterator answered after the end. The value has been taken, so it runs
+            self.context.run_late(self._handler, passed_on(self.context.arguments, "event", value))
 
     def _fire(self, value: Any) -> None:
-        daemon = self.daemon
         self._going += 1
-        if self._rate is not None:
-            self._starts.append(daemon.engine.clock.monotonic())
-        if daemon.manual and not daemon.engine.clock.virtual:
-            self._may_take = self._feed is not None and self._feed.is_queue
-        firing = Firing(daemon, self._state, "trigger", self._done)
-        firing.precious = True
-        firing.fire(passed_on(daemon.arguments, "event", value))
+        self._may_take = self._is_listening or (self._feed is not None and self._feed.is_queue)
+        arguments = passed_on(self.context.arguments, "event", value)
+        request = _Value(self._handler, "trigger", arguments, self._done)
+        if self._limiters:
+            self._unbegun += 1
+            request.on_begin = self._began
+        self.context.submit(request)
 
-    def _done(self, firing: Firing) -> None:
+    def _began(self) -> None:
+        with self._lock:
+            self._unbegun -= 1
+        self._service.wake()
+
+    def _done(self, request: SourceRequest) -> None:
         feed = self._feed
         assert feed is not None
         if feed.is_queue:
             feed.task_done()
-        self._going -= 1
-        if feed.take_now and self._rate is None:  # where it cannot block, this saves two thread switches
-            with self.daemon.lock:
-                if self._may_start():
-                    try:
-                        value = feed.take_now()
-                    except Exception as error:
-                        self.end(error)
-                        return
-                    self._took(value, None) if value is NOTHING or value is END else self._fire(value)
-                if self._going >= self._most:
-                    return
-        self._duty.wake()
+        with self._lock:
+            self._going -= 1
+        # Where it cannot block, taking the next value here saves two thread switches.
+        has_taken = feed.take_now is not None and self._begin_taking() == 0 and self._take(feed.take_now)
+        if not has_taken or self._handler.thread:
+            self._service.wake()
+
+
+class _Value(SourceRequest):
+    """A value that was taken always runs."""
+
+    expendable = False
+    on_begin: Callable[[], object] | None = None
+
+    def take(self) -> Mapping[str, Any]:
+        if self.on_begin is not None:
+            self.on_begin()
+        return self.arguments

@@ -13,6 +13,7 @@ from typing import Protocol, runtime_checkable
 from runner.stores.records import (
     Batch,
     Demand,
+    DueJobs,
     HeartbeatReply,
     JobCount,
     JobRecord,
@@ -104,6 +105,12 @@ class JobStore(Protocol):
 
     def counts(self) -> list[JobCount]:
         """How many jobs there are of each queue, handler and state."""
+
+    def due(self) -> list[DueJobs]:
+        """Each queue and handler with a due job, and how long the job that is next in line has been due.
+
+        It only reads, and its cost does not grow with the number of jobs.
+        """
 
     def dump(self) -> Iterable[JobRecord]:
         """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
@@ -197,8 +204,11 @@ class MemberStore(Protocol):
     def alive(self) -> list[MemberRecord]:
         """Those that are alive."""
 
-    def orphans(self) -> Orphans:
-        """The running jobs and runs of dead members that have not been rescued yet. It only reads."""
+    def orphans(self, also: Collection[int] = ()) -> Orphans:
+        """The running jobs and runs of dead members that have not been rescued yet. It only reads.
+
+        The members in `also` are taken for dead too.
+        """
 
     def rescue(self) -> int:
         """Remove and count dead members; cheap when there are none, as members call it every 3 s.

@@ -58,6 +58,12 @@ class JobCount(NamedTuple):
     jobs: int
 
 
+class DueJobs(NamedTuple):
+    queue: str
+    handler: str
+    due_for: float  # seconds, on the store's clock
+
+
 class Room(NamedTuple):
     """A cap on the claims among some handlers: a pool of threads, say, or one handler's `@limit`."""
 

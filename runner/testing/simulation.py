@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, timedelta, tzinfo
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.declaring.base import Runner
 from runner.durations import seconds
-from runner.errors import UsageError, expected
-from runner.execution.run import Run
+from runner.errors import InterruptedRun, UsageError, expected
+from runner.execution.run import Outcome, Run
 from runner.periodic_caller import PeriodicCaller
-from runner.testing.virtual_time import VirtualClock
+from runner.runtime.lifecycle import Phase
+from runner.runtime.scheduler import Scheduler
+from runner.sources.loops import LoopMark
+from runner.testing.virtual_time import VirtualClock, VirtualExecutors
 
 if TYPE_CHECKING:
     from runner.durations import Duration
@@ -29,8 +33,66 @@ class SimulatedRun(NamedTuple):
     finished_at: datetime
 
 
+#: A simulation is taken to be endless if time stands still for this many runs of a handler: the first
+#: for a loop with no set number of turns, the second for any other.
+MOST_TURNS_AT_ONCE, MOST_RUNS_AT_ONCE = 5_000, 50_000
+
+
+class _SimulatedScheduler(Scheduler):
+    """The virtual clock steps its services."""
+
+    def observe(self, observer: Callable[[Run, Outcome, Any, BaseException | None], object]) -> None:
+        self._instant, self._runs_at_once = 0.0, Counter[object]()
+
+        def hear(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+            if outcome != "skipped" and (outcome != "retried" or run.request.job_id is not None):
+                self._refuse_endless(run)
+                observer(run, outcome, result, error)
+
+        self._parts.runs.observer = hear
+
+    def _start_services(self) -> None:
+        clock = self._env.clock
+        assert isinstance(clock, VirtualClock)
+        clock.on_end, clock.on_news = self.request_stop, self._poll
+        for service in (self._parts.timer.service, *self._parts.services.all):
+            clock.drive(service)
+
+    def _poll(self) -> None:
+        self._parts.timer.service.wake()
+        for source in self.sources:
+            source.poll()
+
+    def _idle(self) -> None:
+        serial, lifecycle = self._parts.serial, self._lifecycle
+        self._env.changes.wait_for(lambda: serial or lifecycle.has_reached(Phase.DRAINED))
+
+    def _refuse_endless(self, run: Run) -> None:
+        if self._instant != (now := self._env.clock.now()):
+            self._instant = now
+            self._runs_at_once.clear()
+        handler = run.handler
+        self._runs_at_once[handler] += 1
+        count = self._runs_at_once[handler]
+        if count < MOST_TURNS_AT_ONCE or self._lifecycle.is_ending:
+            return
+        is_open_loop = any(isinstance(mark, LoopMark) and mark.times < 0 for mark in handler.marks.sources)
+        if is_open_loop or count >= MOST_RUNS_AT_ONCE:
+            self._lifecycle.fail(
+                UsageError(
+                    f"{handler.name} ran {count:,} times at one instant of simulate(), so time would never "
+                    "move. Give its loop a `delay` or a number of `times`, or its source an end."
+                )
+            )
+
+
 class _SimulatedCaller(PeriodicCaller):
     _keeps_history = False  # nobody could read it, and writing it would take most of the time
+    _new_executors = VirtualExecutors
+
+    def scheduler_for(self, arguments: dict[str, Any]) -> _SimulatedScheduler:
+        self._env.random = Random(0)
+        return self._prepared(_SimulatedScheduler, arguments)
 
 
 def simulate(
@@ -54,7 +116,7 @@ def simulate(
     caller = _SimulatedCaller(
         tz=begins.tzinfo if tz is None else tz, store=":memory:", graceful=False, clock=clock
     )
-    zone = caller.engine.zone
+    zone = caller.zone
     clock.time = _instant(begins, zone)
     end = _end(until, clock.time, zone)
     if end < clock.time:
@@ -63,28 +125,29 @@ def simulate(
     runs: list[SimulatedRun] = []
     errors: list[BaseException] = []
 
-    def observe(run: Run, result: Any, error: BaseException | None) -> None:
-        slot, now = run.chain.scheduled_at, datetime.fromtimestamp(clock.time, zone)
-        scheduled_at = None if slot is None else datetime.fromtimestamp(slot, run.chain.zone or zone)
-        clock.count_run(run)
-        shown = None if run.chain.source == "populate" else result
+    def observe(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+        slot, now = run.request.scheduled_at, datetime.fromtimestamp(clock.time, zone)
+        scheduled_at = None if slot is None else datetime.fromtimestamp(slot, run.request.zone or zone)
+        shown = None if error is not None or run.request.source == "populate" else result
         runs.append(SimulatedRun(run.handler.name, scheduled_at, shown, error, run.attempt, now))
 
     @caller.on_error
     def keep(error: BaseException, ctx: Any) -> None:
         retry = caller.registry.by_name[ctx.handler].marks.retry
-        cut_short = ctx.cancelled and retry is not None and ctx.attempt <= retry.times
-        if raise_errors and not (cut_short and caller.engine.stopping):
+        cut_short = isinstance(error, InterruptedRun) or (retry is not None and ctx.attempt <= retry.times)
+        if raise_errors and not (cut_short and ctx.cancelled):
             errors.append(error)
             caller.stop()
 
-    caller.engine.random = Random(0)
-    clock.take_over(caller.engine)
     with caller:
         caller.add(*runners)
-        lifecycle = caller.prepare(dict(args or {}), manual=True)
-        lifecycle.daemon.observer = observe
-        clock.drive(lifecycle, end)
+        scheduler = caller.scheduler_for(dict(args or {}))
+        scheduler.observe(observe)
+        clock.end = end
+        try:
+            scheduler.run()
+        finally:
+            clock.close()
     if errors:
         raise errors[0]
     return runs

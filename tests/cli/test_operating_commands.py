@@ -33,10 +33,11 @@ def handler(cli, name="Backup.nightly"):
 
 def test_status_and_history_say_whether_the_backup_ran_and_why_not(cli, daemon):
     assert cli("health").out == "Healthy.\n"
-    assert f"Sent to the daemon {daemon.pid}" in cli("poke", "backup").out
+    [child] = cli.json("status")["processes"]
+    assert f"Sent to the daemon {child['pid']}" in cli("poke", "backup").out
     wait_until(lambda: handler(cli)["failed"])
     shown = cli("status").out
-    assert f"Alive: daemon {daemon.pid}" in shown
+    assert f"Alive: daemon {child['pid']}" in shown
     row = r"Backup.nightly +failed .* \d{4}-01-01 00:00:00 +0 +1 +0\n  └ OSError: no space \\x1b\[31mleft\n"
     assert re.search(row, shown), shown
     [run] = cli.json("history", "backup", "--since", "2 hours ago", "--state", "Failed")

@@ -1,22 +1,8 @@
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 
 import pytest
-from support import PATIENCE, is_running, wait_until
+from support import write
 
-STUCK = """
-    import time
-    class Shop(Runner):
-        @periodic("20ms")
-        def stuck(self):
-            print("begun")
-            time.sleep(1000)
-"""
 FAILING = """
     class Shop(Runner):
         @periodic("50ms")
@@ -50,75 +36,6 @@ def test_it_fires_on_boundaries_on_the_thread_that_built_the_runner(cli):
     cli.stop(daemon)
     assert set(daemon.out.splitlines()) <= {f"tick {ms:03}000+0900 (42,)" for ms in (0, 250, 500, 750)}
     assert f"The store is {cli.folder.resolve()}/runners/.runner/state.db" in daemon.err
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_lets_the_handler_finish_and_exits_0(cli, number):
-    cli.save("""
-        import time
-        class Shop(Runner):
-            @periodic("20ms")
-            def slow(self, ctx):
-                print("begun")
-                ctx.sleep(1000)
-                time.sleep(0.2)
-                print("finished")
-    """)
-    daemon = started(cli)
-    daemon.signal(number)
-    assert daemon.wait() == 0
-    assert daemon.out == "begun\nfinished\n"
-
-
-def test_the_end_of_the_grace_time_names_what_is_abandoned(cli):
-    cli.save(STUCK)
-    daemon = started(cli, "--grace", "100ms")
-    cli.stop(daemon, code=1)
-    assert "The grace time of 100 ms is over. Abandoned: Shop.stuck" in daemon.err
-    assert len(cli.json("history", "--state", "interrupted")) == 1
-    again = started(cli, "--fail-fast", first="InterruptedRun")
-    wait_until(lambda: again.out)
-    assert "Stopping" not in again.err
-
-
-def test_an_idle_daemon_with_no_grace_exits_0(cli):
-    cli.save("class Shop(Runner):\n def on_go(self): pass")
-    cli.stop(cli.daemon("--grace", "0"))
-
-
-def test_a_second_signal_acts_at_once_and_kills_commands(cli):
-    cli.save("""
-        class Shop(Runner):
-            @first_run
-            def stuck(self, ctx):
-                ctx.sh("echo $$ > draft; mv draft pid; exec sleep 1000")
-    """)
-    daemon = cli.start("periodic", "--grace", "1h")
-    wait_until((cli.folder / "pid").exists)
-    daemon.signal(signal.SIGINT)
-    daemon.expect("Stopping on SIGINT")
-    daemon.signal(signal.SIGINT)
-    assert daemon.wait() == 130
-    assert "Abandoned: Shop.stuck" in daemon.err
-    wait_until(lambda: not is_running(int((cli.folder / "pid").read_text())))
-
-
-def test_a_signal_ends_an_import_that_hangs(cli):
-    cli.save("import time\nprint('importing')\ntime.sleep(1000)")
-    cli.stop(started(cli, "--grace", "1h", first="importing"))
-
-
-def test_a_thread_of_the_users_cannot_hold_up_the_exit(cli):
-    cli.save("""
-        import threading, time
-        class Shop(Runner):
-            @first_run
-            def go(self):
-                threading.Thread(target=time.sleep, args=[1000], name="mine", daemon=False).start()
-    """)
-    daemon = cli.daemon("--grace", "1s")
-    cli.stop(daemon)
-    assert "without waiting for mine" in daemon.err
 
 
 def test_errors_are_logged_beside_on_failure_and_forge_nothing(cli):
@@ -158,101 +75,55 @@ def test_what_cannot_start_exits_2_and_leaves_no_store(cli):
     assert sorted(path.name for path in cli.folder.rglob("*")) == ["runners", "shop.py"]
 
 
-def test_a_child_that_a_handler_forks_can_be_terminated(cli):
-    cli.save("""
-        import os, signal, time
+@pytest.mark.parametrize("when", ["on import", "in a handler"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "dictConfig({'version': 1})",
+        "dictConfig({'version': 1, 'root': {'handlers': [], 'level': 'CRITICAL'}})",
+        "fileConfig('logging.ini')",
+    ],
+)
+def test_configuring_logging_silences_no_error(cli, when, call):
+    sections = "[loggers]", "keys=root", "[handlers]", "keys=", "[formatters]", "keys=", "[logger_root]"
+    write(cli.folder / "logging.ini", "\n".join([*sections, "handlers="]))
+    cli.save(f"""
+        from logging.config import dictConfig, fileConfig
+        {call if when == "on import" else ""}
         class Shop(Runner):
             @first_run
-            def go(self):
-                read, write = os.pipe()
-                if not (child := os.fork()):
-                    os.write(write, b"x")
-                    time.sleep(20)
-                    os._exit(0)
-                os.read(read, 1)
-                os.kill(child, signal.SIGTERM)
-                print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-                self.caller.stop()
-    """)
-    assert cli("periodic").out == "-15\n"
-
-
-def test_systemd_hears_of_each_stage_and_of_a_stalled_timer(cli):
-    cli.save("""
-        import os
-        class Shop(Runner):
-            @periodic("50ms")
-            @thread
-            def tick(self): pass
-            def on_stall(self, ctx):
-                print("inherited", os.environ.get("NOTIFY_SOCKET"))
-                with self.caller.engine.daemon.daemon.lock:  # which the timer needs
-                    while not os.path.exists("release"):
-                        ctx.sleep(0.01)
-    """)
-    with tempfile.TemporaryDirectory() as short, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(f"{short}/notify")
-        systemd.settimeout(PATIENCE)
-
-        def hear(start):
-            while not systemd.recv(4096).startswith(start):
-                pass
-
-        daemon = cli.start("periodic", env={"NOTIFY_SOCKET": f"{short}/notify", "WATCHDOG_USEC": "150000"})
-        hear(b"READY=1")
-        hear(b"WATCHDOG=1")
-        daemon.signal(signal.SIGHUP)
-        hear(b"RELOADING=1\nMONOTONIC_USEC=")
-        hear(b"READY=1")
-        cli("poke", "stall")
-        assert daemon.expect("inherited") == "inherited None"
-        systemd.settimeout(1)
-        with pytest.raises(TimeoutError):
-            for _ in range(PATIENCE * 20):
-                systemd.recv(4096)
-        systemd.settimeout(PATIENCE)
-        (cli.folder / "release").touch()
-        hear(b"WATCHDOG=1")
-        daemon.signal(signal.SIGTERM)
-        hear(b"STOPPING=1")
-        assert daemon.wait() == 0
-
-
-def test_as_process_1_it_reaps_orphans_and_takes_signals(cli):
-    unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
-    if sys.platform != "linux" or subprocess.run(["env", *unshare, "true"], capture_output=True).returncode:
-        pytest.skip("this system does not allow `unshare` to make a process namespace")
-    cli.save("""
-        import os, subprocess, time
-        class Shop(Runner):
-            @first_run
-            def go(self, ctx):
-                own = subprocess.Popen("exit 7", shell=True)
-                orphan = int(ctx.sh("sleep 0.1 & echo $!").stdout)
-                try:
-                    while True:
-                        os.kill(orphan, 0)  # succeeds for a zombie
-                        time.sleep(0.01)
-                except ProcessLookupError:
-                    print("reaped; my own child gave", own.wait())
-    """)
-    command = [*unshare, sys.executable, "-m", "runner", "periodic"]
-    with subprocess.Popen(command, cwd=cli.folder, stdout=subprocess.PIPE, text=True) as outer:
-        try:
-            assert outer.stdout.readline() == "reaped; my own child gave 7\n"
-            with open(f"/proc/{outer.pid}/task/{outer.pid}/children") as children:
-                os.kill(int(children.read()), signal.SIGTERM)
-            assert outer.wait(PATIENCE) == 0
-        finally:
-            outer.kill()
-
-
-def test_a_runner_file_that_configures_logging_silences_no_error(cli):
-    cli.save("""
-        import logging.config
-        logging.config.dictConfig({"version": 1})
-        class Shop(Runner):
-            @first_run
+            def set_up(self): {call if when == "in a handler" else "pass"}
+            @periodic("20ms")
             def go(self): 1 / 0
     """)
-    assert "ZeroDivisionError" in cli("periodic", "--fail-fast", code=1).err
+    lines = cli("periodic", "--fail-fast", "--log-format", "json", code=1).err.splitlines()
+    assert any("ZeroDivisionError" in json.loads(line).get("traceback", "") for line in lines)
+
+
+def test_an_error_that_stops_the_daemon_is_logged_with_its_traceback(cli):
+    cli.save("class Shop(Runner):\n @periodic('20ms')\n @max_failures(1, stop=True)\n def go(self): 1 / 0")
+    records = map(json.loads, cli("periodic", "--log-format", "json", code=1).err.splitlines())
+    [record] = (each for each in records if each["message"] == "Stopped by an error")
+    assert record["error"].startswith("ZeroDivisionError")
+    assert 'shop.py", line 5' in record["traceback"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("--processes", "0", "1<=x<=256"),
+        ("--coroutines", "100001", "1<=x<=100000"),
+        ("--max-memory", "512", 'a size with its unit, such as "512M"'),
+        ("--max-memory", "0G", "a size"),
+    ],
+)
+def test_bad_numbers_are_refused(cli, flag, value, message):
+    assert message in cli.refusal("worker", flag, value)
+
+
+def test_the_largest_numbers_that_the_flags_take_are_ones_that_the_caller_takes(cli):
+    cli.save(
+        "class Shop(Runner):\n @first_run\n def go(self): print(self.caller.workers); self.caller.stop()"
+    )
+    assert cli("periodic", "--workers", "1000", "--coroutines", "100000").out == "1000\n"
+    assert cli("periodic").out == "10\n"

@@ -1,6 +1,7 @@
 """Catch-up beside live daemons, and beside `@first_run`."""
 
-from types import SimpleNamespace
+from random import SystemRandom
+from unittest.mock import patch
 
 import pytest
 from job_support import SetClock, history
@@ -22,8 +23,7 @@ def jittered(catch_up):
 def in_its_jitter(new_caller, report, clock):
     """A daemon that will run the slot of 09:00 at 09:10, and one that has started at 09:01."""
     first, second = new_caller(report, clock=clock), new_caller(report, clock=clock)
-    first.engine.random = SimpleNamespace(uniform=max)
-    second.engine.random = SimpleNamespace(uniform=min)
+    first.draws = max
     tick_at(clock, first, "08:30", "09:00")
     tick_at(clock, second, "09:01", "09:02")
     return first, second
@@ -32,7 +32,8 @@ def in_its_jitter(new_caller, report, clock):
 def tick_at(clock, caller, *times):
     for time in times:
         clock.set(time)
-        caller.tick()
+        with patch.object(SystemRandom, "uniform", staticmethod(getattr(caller, "draws", min))):
+            caller.tick()
 
 
 def test_a_slot_that_a_live_daemon_is_about_to_run_is_not_missed(store, new_caller):

@@ -79,8 +79,10 @@ def test_catch_up_decides_about_the_newest_slot_alone(up, catch_up, back_at, run
     report = scheduled(periodic("1h", catch_up=catch_up))
     up(report, "00:30")
     caller = up(report, back_at, day=20)
-    assert history(caller) == [("succeeded" if runs else "missed", "05:00")]
-    assert (len(report.slots), len(caller.errors)) == (runs, not runs)
+    assert history(caller) == (
+        [("missed", "04:00"), ("succeeded", "05:00")] if runs else [("missed", "05:00")]
+    )
+    assert (len(report.slots), len(caller.errors)) == (runs, 1)
 
 
 def test_a_handler_never_seen_before_has_missed_nothing(up):
@@ -232,11 +234,11 @@ def test_what_the_end_of_the_grace_time_cuts_off_is_found_by_the_next_daemon(sto
     first, second = new_caller(Slow), new_caller(Slow)
     (job,) = first.enqueue("job")
     with hold:
-        lifecycle = first.prepare({})
-        lifecycle.run_in_background()
+        scheduler = first.prepare({})
+        scheduler.run_in_background()
         first.poke("Slow.sourced")
         hold.reached(2)
-        assert lifecycle.abandon() == ["Slow.on_job", "Slow.sourced"]
+        assert scheduler.abandon() == ["Slow.on_job", "Slow.sourced"]
         second.tick()
     first.stop()
     assert [type(error) for error in second.errors] == [InterruptedRun]
@@ -250,13 +252,15 @@ def test_a_file_that_arrives_during_the_first_start_is_not_an_existing_one(new_c
     (folder / "old").touch()
 
     class Inbox(Runner):
+        @first_run
+        def set_up(self):
+            (folder / "new").touch()
+
         @watch(folder, existing=False, settle=0)
         def arrived(self, path):
             seen.append(path.name)
 
     caller = new_caller(Inbox, **{} if stored else {"store": None})
-    lifecycle = caller.prepare({}, manual=True)
-    (folder / "new").touch()
     for _ in range(3):
-        lifecycle.tick()
+        caller.tick()
     assert seen == ["new"]

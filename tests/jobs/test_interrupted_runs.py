@@ -9,7 +9,7 @@ from runner.stores.records import RunRecord
 
 
 def cut_off(caller, handler, source, origin=None):
-    store, now = caller.store, caller.engine.clock.now()
+    store, now = caller.store, caller.clock.now()
     peer = store.members.join("{}")
     store.history.record(
         peer, [RunRecord("r", handler, origin or handler, source, "running", now, attempts=1)]

@@ -166,8 +166,10 @@ def test_a_run_cut_off_is_reported_and_runs_again_only_with_retry(
         daemon.kill()
         bury(daemon)
         daemon = start("daemon", name)
-        wait_until(lambda daemon=daemon: "InterruptedRun" in daemon.out)
-        assert ("It runs again now" in daemon.out) == (attempt < attempts)
+        # It may also repeat the report that the last one was killed in the middle of.
+        sequel = "It runs again now" if attempt < attempts else "It is not run again"
+        wait_until(lambda daemon=daemon, sequel=sequel: sequel in daemon.out)
+        assert "InterruptedRun" in daemon.out
     daemon.signal(signal.SIGTERM)
     daemon.wait()
     assert "attempt" not in daemon.out

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import pytest
 from job_support import Hold, SetClock, counts
@@ -231,15 +232,16 @@ def test_an_exchange_whose_answer_is_lost_neither_loses_nor_doubles_a_job(store,
 
 def test_a_worker_given_up_for_dead_joins_again_and_keeps_its_attempts_apart(store, new_caller):
     class Twice(Runner):
-        holds = (Hold(), Hold())
-        starts = 0
+        holds, starts = (Hold(), Hold()), iter([1, 2])
 
         def on_twice(self, ctx):
-            start = self.starts = self.starts + 1
+            start = next(self.starts)
             self.holds[start - 1]()
+            if start == 1:
+                lost.put(ctx.cancelled)
             return [start, ctx.cancelled]
 
-    caller, (old, new) = new_caller(Twice), Twice.holds
+    caller, (old, new), lost = new_caller(Twice), Twice.holds, SimpleQueue()
     (job,) = caller.enqueue("twice")
     with ThreadPoolExecutor(1) as pool, old, new:
         drained = pool.submit(caller.work, drain=True)
@@ -247,7 +249,7 @@ def test_a_worker_given_up_for_dead_joins_again_and_keeps_its_attempts_apart(sto
         caller.store.members.leave(caller.store.members.alive()[0].id)
         new.reached()
         old.open()
-        wait_until(lambda: caller.status()["Twice.on_twice"]["executed"])
+        assert lost.get(timeout=PATIENCE) is True
         with pytest.raises(TimeoutError):
             drained.result(0.3)
     assert (job.wait(0), drained.result()["succeeded"]) == ([2, False], 1)

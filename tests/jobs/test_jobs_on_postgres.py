@@ -77,7 +77,7 @@ def test_a_worker_that_was_cut_off_cannot_overwrite_the_outcome(postgres_url, ne
 
 
 def test_a_daemon_that_is_cut_off_lets_its_loop_go_before_others_can_take_it(
-    postgres_url, new_caller, monkeypatch
+    caplog, postgres_url, new_caller, monkeypatch
 ):
     class Loop(Runner):
         turns = 0
@@ -86,14 +86,13 @@ def test_a_daemon_that_is_cut_off_lets_its_loop_go_before_others_can_take_it(
         def loop(self):
             self.turns += 1
 
-    monkeypatch.setattr("runner.daemon.presence._LEASE_SECONDS", 2.5)
+    monkeypatch.setattr("runner.runtime.membership._LEASE_SECONDS", 2.5)
     with Relay(postgres_url) as relay:
         caller = new_caller(loop := Loop(), store=relay.url)
-        lifecycle = caller.prepare({})
-        lifecycle.run_in_background()
+        caller.start()
         wait_until(lambda: loop.turns)
         relay.cut(silently=False)
-        wait_until(lambda: not lifecycle.daemon.leases)
+        wait_until(lambda: "lets go of its loops" in caplog.text)
         turns = loop.turns
         relay.mend()
         wait_until(lambda: loop.turns > turns + 2)

@@ -164,12 +164,8 @@ def test_forget_drops_what_is_expected_and_keeps_what_happened(store, address, n
 
 @pytest.fixture
 def later(monkeypatch):
-    """Makes `health` look from two minutes ahead."""
-
-    class Ahead:
-        time = staticmethod(lambda: time.time() + 120)
-
-    return lambda: monkeypatch.setattr(monitor.health, "time", Ahead)
+    """Makes every job that is due count as overdue."""
+    return lambda: monkeypatch.setattr(monitor.unattended, "_JOB_SECONDS", -1)
 
 
 def test_jobs_that_no_process_can_take_are_a_problem_after_a_minute(store, later):
@@ -198,8 +194,10 @@ def test_jobs_that_only_stuck_workers_can_take_are_a_problem(store, later):
     assert monitor.problems(store) == []
 
 
-def test_a_busy_producer_does_not_hide_an_overdue_job(store, now):
+def test_newer_jobs_neither_hide_an_overdue_one_nor_pass_for_one(store, now):
     join(store)
     add(store, at=now - 90)
-    store.jobs.add_many(job() for _ in range(500))
-    assert monitor.problems(store)[0].startswith("Jobs of a ")
+    store.jobs.add_many(job(delay=HOUR) for _ in range(500))
+    store.jobs.add_many(job("fresh") for _ in range(500))
+    (problem,) = monitor.problems(store)
+    assert problem.startswith("Jobs of a ")

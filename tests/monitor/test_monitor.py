@@ -1,6 +1,7 @@
 """What a store alone says about real daemons."""
 
 import json
+import logging
 import signal
 import threading
 
@@ -16,6 +17,7 @@ from runner import (
     max_failures,
     monitor,
     on_failure,
+    periodic,
     then,
     thread,
     timeout,
@@ -159,8 +161,20 @@ def test_a_frozen_daemon_is_silent(store, script, monkeypatch):
 
 
 def test_a_stalled_timer(store, daemon, release, monkeypatch):
-    timer = daemon(Shop).engine.daemon.daemon.timer
-    timer.call_later(0, release.wait)
+    class Stalling(logging.Handler):
+        def emit(self, record):
+            if "was skipped" in record.getMessage():  # which the scheduler's own thread logs
+                release.wait()
+
+    class Slow(Runner):
+        @periodic(0.01)
+        @thread
+        def beat(self):
+            release.wait()
+
+    logger = logging.Logger("stalling")
+    logger.addHandler(Stalling())
+    daemon(Slow, logger=logger)
     monkeypatch.setattr(monitor.members, "STALLED_SECONDS", 0.5)
     assert problem(store, "has stalled for").startswith("The timer of the daemon")
 

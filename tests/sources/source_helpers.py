@@ -33,7 +33,7 @@ class HandClock(Clock):
 
 def tick_after(caller, *seconds):
     for each in seconds:
-        caller.engine.clock.advance(each)
+        caller.clock.advance(each)
         caller.tick()
 
 

@@ -6,7 +6,7 @@ from support import PATIENCE
 from runner import PeriodicCaller, Runner, periodic
 
 
-def test_a_crowd_whose_runs_are_built_ahead_runs_each_slot_once():
+def test_a_crowd_runs_each_slot_once():
     runs, rounds = Counter(), queue.SimpleQueue()
 
     def make(number):

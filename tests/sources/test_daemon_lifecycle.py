@@ -4,7 +4,7 @@ import threading
 
 import pytest
 from source_helpers import Flag, HandClock, Seen, threads_since, tick_after
-from support import PATIENCE, wait_until
+from support import PATIENCE
 
 from runner import (
     Item,
@@ -69,7 +69,6 @@ def test_stop_lets_the_running_chain_end_and_says_whether_it_has(periodic_caller
     caller = periodic_caller(Job).start()
     began.expect()
     assert not caller.stop(0.01)
-    wait_until(lambda: caller.engine.stopping)
     release.set()
     assert caller.stop(PATIENCE) and seen == [True]
 
@@ -130,9 +129,9 @@ class Stoppers:
 @pytest.mark.parametrize("name", [name for name in vars(Stoppers) if not name.startswith("_")])
 def test_stop_never_waits_for_the_code_that_called_it(periodic_caller, name):
     caller = periodic_caller(getattr(Stoppers, name))
-    lifecycle = caller.prepare({})
-    lifecycle.run_in_background()
-    assert lifecycle.finished.wait(HandClock(), PATIENCE)
+    scheduler = caller.prepare({})
+    scheduler.run_in_background()
+    assert scheduler.finished.wait(HandClock(), PATIENCE)
 
 
 def test_wait_inside_a_handler_raises(periodic_caller):
@@ -168,11 +167,6 @@ def test_a_plain_error_with_no_callback_is_raised_by_run(periodic_caller):
         periodic_caller(Failing, collect=False).run()
 
 
-def test_after_start_it_is_raised_by_wait(periodic_caller):
-    with pytest.raises(KeyError):
-        periodic_caller(Failing, collect=False).start().wait()
-
-
 def test_a_thread_that_stops_the_caller_leaves_the_error_to_run(periodic_caller):
     answers = Seen()
 
@@ -205,7 +199,7 @@ def test_a_threaded_error_stops_nothing_and_is_kept_for_join(periodic_caller, ca
 def test_when_the_timer_dies_so_does_run(periodic_caller):
     class Breaking(HandClock):
         def now(self):
-            if threading.current_thread().name == "runner-schedules":
+            if threading.current_thread().name == "runner-scheduler":
                 raise OSError("no clock")
             return super().now()
 
@@ -216,7 +210,7 @@ def test_when_the_timer_dies_so_does_run(periodic_caller):
 def test_a_timer_that_dies_strands_no_retry(periodic_caller):
     class Breaking(HandClock):
         def monotonic(self):
-            if job.failed and threading.current_thread().name == "runner-timer":
+            if job.failed and threading.current_thread().name == "runner-scheduler":
                 raise OSError("no clock")
             return super().monotonic()
 

@@ -6,15 +6,24 @@ import textwrap
 import pytest
 
 JOB = """
-import asyncio, os, signal, sys, time
+import asyncio, os, signal, sys, threading, time
 from runner import *
 
+stopping = threading.Event()
+
 class Job(Runner):
+    @first_run
+    @thread
+    def notice(self, ctx):
+        ctx.sleep(1000)
+        stopping.set()
+        raise Stop
+
     @then("follow")
     @repeat()
-    def work(self, ctx):
+    def work(self):
         print("began")
-        ctx.sleep(1000)
+        stopping.wait()
         print("cancelled")
         while "STUCK" in os.environ:
             time.sleep(0.05)  # Python misses a signal that lands just before one long sleep

@@ -4,7 +4,7 @@ import contextvars
 import threading
 
 import pytest
-from source_helpers import HandClock, Seen, ends, methods, second, simulated, tick_after
+from source_helpers import START, HandClock, Seen, ends, methods, second, simulated, tick_after
 
 from runner import (
     Runner,
@@ -34,7 +34,7 @@ def test_overlap_looks_at_the_whole_chain(overlap, began, in_chain):
         @then("next")
         @periodic(10, overlap=overlap)
         def head(self, ctx):
-            times.append(second(ctx.scheduled_at) + self.caller.engine.clock.now() - ctx.slot)
+            times.append(self.caller.clock.now() - START.timestamp())
             ctx.sleep(0 if in_chain else 25)
 
         @thread

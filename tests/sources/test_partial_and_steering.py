@@ -64,7 +64,7 @@ def test_paused_slots_are_not_made_up(metrics, which, ticks_meanwhile):
     caller = metrics.caller
     tick_after(caller, 10)
     caller.pause(which)
-    tick_after(caller, 15, 16) if ticks_meanwhile else caller.engine.clock.advance(31)
+    tick_after(caller, 15, 16) if ticks_meanwhile else caller.clock.advance(31)
     caller.resume(which)
     tick_after(caller, 0, 14)
     assert metrics.calls[1:] == [(False, 15, 60)]
@@ -130,6 +130,8 @@ def test_a_poke_obeys_the_overlap_rule(periodic_caller, overlap, count):
     for _ in range(3):
         caller.poke("Job.beat")
     release.set()
+    caller.join()
+    caller.tick()
     began.take(count)
     caller.stop()
     assert caller.status()["Job.beat"].executed == count

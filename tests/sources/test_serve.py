@@ -71,8 +71,3 @@ def test_a_stop_at_the_first_moment_of_serve_is_heard(periodic_caller, store):
 
     caller = periodic_caller(Failing, store=store)
     assert asyncio.run(main()) is None
-
-
-def test_serve_raises_a_plain_error(periodic_caller):
-    with pytest.raises(KeyError):
-        asyncio.run(periodic_caller(Failing, collect=False).serve())

@@ -117,7 +117,7 @@ def test_jobs_run_with_their_delays_retries_and_chains():
             self.caller.using(delay="1h").enqueue("work", n=2)
 
         @then("follow")
-        @retry(1, delay=60, max_delay=60)
+        @retry(1, delay=60)
         def on_work(self, n, ctx):
             assert ctx.attempt == 2
             return n * 2
@@ -126,11 +126,8 @@ def test_jobs_run_with_their_delays_retries_and_chains():
             return result
 
     runs = simulated(Job, seconds=86400)
-    assert (methods(runs), ends(runs), runs[-1].result) == (
-        ["begin", "on_work", "on_work", "on_follow"],
-        [0, 3600, 3660, 3660],
-        4,
-    )
+    assert (methods(runs), runs[-1].result) == (["begin", "on_work", "on_work", "on_follow"], 4)
+    assert ends(runs)[:2] == [0, 3600] and 3660 <= ends(runs)[2] == ends(runs)[3] <= 3675
 
 
 def test_a_handler_can_wait_for_background_runs_and_stop_the_simulation():

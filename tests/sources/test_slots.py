@@ -7,7 +7,6 @@ import pytest
 from dateutil.rrule import HOURLY, rrule
 from freezegun import freeze_time
 from source_helpers import START, HandClock, Seen, ends, methods, second, simulated, tick_after
-from support import PATIENCE
 
 from runner import Runner, UsageError, cron, first_run, on, periodic, priority, thread
 from runner.testing import simulate
@@ -130,16 +129,14 @@ def test_a_suspend_does_not_put_off_the_next_slot(periodic_caller):
             slots.put(second(ctx.scheduled_at))
 
     caller = periodic_caller(Job, clock=clock)
-    lifecycle = caller.prepare({})
-    lifecycle.run_in_background()
-    assert lifecycle.ready.wait(clock, PATIENCE)
+    caller.start()
     clock.step(2400)
     clock.advance(600)
     assert slots.take() == 9 * HOUR
 
 
-def test_a_step_back_fires_no_slot_twice(periodic_caller):
-    job, clock = recorder(periodic("1h")), HandClock(4 * HOUR)
+def test_a_step_back_fires_no_fixed_time_twice(periodic_caller):
+    job, clock = recorder(cron("0 0-23 * * *")), HandClock(4 * HOUR)
     caller = periodic_caller(job, clock=clock)
     tick_after(caller, 0, HOUR)
     clock.step(-2.5 * HOUR)

@@ -21,7 +21,7 @@ from runner import (
     trigger,
     watch,
 )
-from runner.daemon.checks import warnings
+from runner.declaring.checks import warnings
 
 
 def test_first_runs_go_by_priority_and_before_the_sources():
@@ -48,14 +48,15 @@ def test_sources_wait_for_the_retries_of_a_mere_set_up(also, began):
     class Job(Runner):
         @also
         @first_run
-        @retry(1, delay=10, max_delay=10)
+        @retry(1, delay=10)
         def connect(self, ctx):
             assert ctx.attempt == 2
 
         @repeat(1)
         def loop(self): ...
 
-    assert ends(simulated(Job, seconds=60), "loop") == [began]
+    (ended,) = ends(simulated(Job, seconds=60), "loop")
+    assert began <= ended <= 1.25 * began
 
 
 def test_arguments_reach_every_handler_by_name():

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import PATIENCE, wait_until
 from web_support import BEARER, JSON, ODD, QUEUE, TOKEN, Scene, scene_fixture  # noqa: F401
 
+from runner import PeriodicCaller, Runner
 from runner.runtime import messages
 from runner.stores import open_store
 from runner.stores.records import NewJob, RunRecord
@@ -237,8 +238,14 @@ def test_metrics_parse_and_keep_odd_names(scene):
     assert samples["runner_jobs", "Shop.on_send", QUEUE, "failed"] == 1
 
 
-def test_a_failed_reload_is_shown_and_its_reason_needs_the_token(scene):
-    scene.caller.engine.daemon.daemon.outlive_reload("<b>private-reason")
+def test_a_failed_reload_is_shown_and_its_reason_needs_the_token(scene, request):
+    class Idle(Runner):
+        def on_nothing(self): ...
+
+    scheduler = PeriodicCaller(Idle, store=scene.store, graceful=False).prepare({})
+    scheduler.run_in_background()
+    request.addfinalizer(scheduler.stop)
+    scheduler.report_failed_reload("<b>private-reason")
     trusted, stranger = visit(scene.store), create_app(scene.store, TOKEN, loopback=True).test_client()
     wait_until(lambda: "&lt;b&gt;private-reason" in trusted.get("/").text)
     page = words(stranger.get("/"))

@@ -11,8 +11,7 @@ import click
 
 from runner.cli import arguments, flags, text
 from runner.cli.project import inspected
-from runner.daemon import checks
-from runner.declaring import passed_over
+from runner.declaring import checks, passed_over
 from runner.declaring.registry import Registry
 from runner.errors import LoadError, UsageError
 from runner.wording import counted

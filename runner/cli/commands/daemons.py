@@ -1,24 +1,27 @@
-"""`runner periodic` and `runner worker`."""
+"""`runner periodic` and `runner worker`: they read the settings, and supervise children that do the work."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext
-from datetime import tzinfo
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
 
 import click
 
-from runner.caller import MOST_WORKERS, Caller
-from runner.cli import arguments, flags, logs, storage
-from runner.cli.supervision.generation import Recipe
-from runner.cli.supervision.supervisor import Supervisor
-from runner.daemon.lifecycle import Lifecycle
-from runner.periodic_caller import PeriodicCaller
+from runner.cli import arguments, flags, logs
+from runner.cli.draining import Drain
+from runner.cli.work import Work
+from runner.declaring.options import MOST_COROUTINES, MOST_WORKERS
+from runner.errors import StoreError
+from runner.supervisor import memory, signals
+from runner.supervisor.launcher import Launcher
+from runner.supervisor.supervisor import Policy, Supervisor
+from runner.supervisor.systemd import Notifier
 
-if TYPE_CHECKING:
-    from runner.stores import Store
+MOST_PROCESSES = 256
 
 
 def _shared_options(command: flags.Command) -> flags.Command:
@@ -28,13 +31,33 @@ def _shared_options(command: flags.Command) -> flags.Command:
         flags.setting(
             "--workers",
             type=click.IntRange(1, MOST_WORKERS),
-            default=10,
+            metavar="N",
+            help="Threads for items and jobs, in each process; by default 10.",
+        ),
+        flags.setting(
+            "--coroutines",
+            type=click.IntRange(1, MOST_COROUTINES),
+            metavar="N",
+            help="Async items and jobs at once, in each process; by default --workers if given, or 100.",
+        ),
+        flags.setting(
+            "--processes",
+            type=click.IntRange(1, MOST_PROCESSES),
+            default=1,
             show_default=True,
             metavar="N",
-            help="Threads for items and jobs.",
+            help="Processes that run handlers. One that dies is started again.",
         ),
-        flags.setting("--reload/--no-reload", default=False, help="Load runner files again on a change."),
+        flags.setting(
+            "--max-memory",
+            type=flags.Checked("size", memory.size),
+            help="Replace a process that has grown past this, such as 512M.",
+        ),
+        flags.setting("--reload/--no-reload", default=False, help="Reload when a runner file changes."),
         flags.setting("--fail-fast/--no-fail-fast", default=False, help="Stop at the first failure."),
+        flags.setting(
+            "--keep-going/--no-keep-going", default=False, help="Start without runner files that are broken."
+        ),
         flags.setting(
             "--grace",
             type=flags.DURATION,
@@ -60,12 +83,12 @@ Examples:
   runner periodic --store /var/lib/shop/state.db --log-format json --grace 2m
 """,
 )
-@flags.zone
+@flags.zone_as_written
 @flags.arguments
 @click.option("--no-jobs", is_flag=True, help="Leave all jobs to `runner worker`.")
 @_shared_options
 def periodic_command(
-    tz: tzinfo | None,
+    tz: str | int | None,
     pairs: Sequence[str],
     args_file: str | None,
     no_jobs: bool,
@@ -75,20 +98,10 @@ def periodic_command(
     """Fire schedules, loops, triggers and watches, and work jobs.
 
     Logs errors and carries on. SIGINT or SIGTERM lets running handlers end and then exits; a second
-    acts at once. SIGHUP loads the runner files again.
+    acts at once. SIGHUP reloads: a new process takes over, with the code as it is now.
     """
-    given = arguments.gather(pairs, args_file)
-
-    def build(**options: Any) -> Caller:
-        return PeriodicCaller(tz=tz, queues=() if no_jobs else queues or None, **options)
-
-    def prepare(caller: Caller, replacing: Lifecycle | None) -> Lifecycle:
-        assert isinstance(caller, PeriodicCaller)
-        registry, handlers = caller.registry, caller.handlers
-        taken = arguments.taken_by(registry, handlers, given)
-        return caller.prepare(arguments.Converter(registry, handlers).values(taken), replacing=replacing)
-
-    return _supervisor(build, prepare, **shared).run()
+    given = {name: tuple(each) for name, each in arguments.gather(pairs, args_file).items()}
+    return _supervise(None, arguments=given, tz=tz, queues=() if no_jobs else queues or None, **shared)
 
 
 @click.command(
@@ -96,6 +109,7 @@ def periodic_command(
     epilog="""\b
 Examples:
   runner worker --queue mail --workers 4
+  runner worker --processes 4 --max-memory 1G
   runner worker --drain
 """,
 )
@@ -110,41 +124,60 @@ def worker_command(drain: bool, queues: Sequence[str], **shared: Any) -> int:
 
     It takes signals as `runner periodic` does.
     """
-    from runner.cli.draining import Drain
-
-    tally = Drain(queues) if drain else None
-
-    def prepare(caller: Caller, replacing: Lifecycle | None) -> Lifecycle:
-        lifecycle, worker = caller.prepare_work(queues or None, drain, replacing)
-        if tally is not None:
-            tally.follow(worker)
-        return lifecycle
-
-    with tally.shown(may_draw=shared["log_format"] == "text") if tally else nullcontext():
-        code = _supervisor(Caller, prepare, **shared).run()
-    return code or int(tally is not None and tally.had_failures)
+    if not drain:
+        return _supervise(None, queues=queues or None, **shared)
+    tally = Drain()
+    has_bar = shared["log_format"] == "text" and sys.stderr.isatty()
+    with tally.shown(may_draw=has_bar):
+        code = _supervise(tally, queues=queues or None, drain=True, has_bar=has_bar, **shared)
+    return code or int(tally.had_failures)
 
 
-def _supervisor(
-    build: Callable[..., Caller],
-    prepare: Callable[[Caller, Lifecycle | None], Lifecycle],
+def _supervise(
+    tally: Drain | None,
     *,
-    dirs: Sequence[str],
-    recursive: bool,
     store: str | None,
-    workers: int,
-    reload: bool,
-    fail_fast: bool,
+    processes: int,
+    max_memory: int | None,
     grace: float,
-    log_format: str,
-    log_level: str,
-) -> Supervisor:
-    logs.configure(log_format, log_level)
-    context = click.get_current_context()
+    reload: bool,
+    **options: Any,
+) -> int:
+    logs.configure(options["log_format"], options["log_level"])
+    systemd = Notifier()
+    with ExitStack() as cleanup:
+        with signals.blocked():  # until something is there to remove the folder
+            folder = _temporary_folder() if store == ":memory:" else None
+            launcher = cleanup.enter_context(closing(Launcher("runner.cli.child", folder)))
+        work = Work(
+            argv=sys.argv,
+            store=os.path.join(folder, "state.db") if folder else store and _resolved(store),
+            store_dirs=[_resolved(path) for path in options["dirs"]],
+            **options,
+        )
+        policy = Policy(processes, grace, max_memory, work.fail_fast, tally.hear if tally else None)
+        supervisor = Supervisor(launcher, systemd, policy, work._asdict())
+        if reload:
+            from runner.supervisor.edits import Edits
 
-    @cache  # on first use, so that runners which do not load leave no store behind
-    def shared_store() -> Store:
-        return context.with_resource(closing(storage.for_writing(store, dirs)))
+            cleanup.enter_context(closing(Edits(work.dirs, supervisor.reload)))
+        return supervisor.run()
 
-    new_caller = partial(build, store=shared_store, workers=workers, graceful=False)
-    return Supervisor(Recipe(dirs, recursive, new_caller, prepare), grace, fail_fast, reload)
+
+def _resolved(path: str) -> str:
+    """Where the path leads now. What is empty or may be a URL is left for the store to judge."""
+    if not path.strip() or re.search(r":/|^[^/]*:.*@|(password|dbname)\s*=", path):
+        return path
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def _temporary_folder() -> str:
+    """For `:memory:`, since the store must outlast each child."""
+    import tempfile
+
+    try:
+        return tempfile.mkdtemp(prefix="runner-")
+    except OSError as error:
+        raise StoreError(
+            f"--store :memory: needs a temporary folder: {error.strerror}. Set TMPDIR."
+        ) from None

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import click
 
-from runner.caller import MOST_WORKERS
 from runner.cli import flags, storage, text
+from runner.declaring.options import MOST_WORKERS
 from runner.monitor import Process, steering
 from runner.stores import Store
 from runner.wording import counted, some

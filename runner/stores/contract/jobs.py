@@ -12,6 +12,7 @@ from runner.stores.contract.support import (
     add,
     claim,
     demand,
+    eventually,
     finish,
     finished,
     get,
@@ -206,6 +207,17 @@ class JobTests:
             store.jobs.restore(dumped, Snapshot("r", {"new": 9.0}, {"topic": {"a": "2"}}))
         assert store.schedules.slots({}) == {"behind": 2.0, "ahead": 3.0, "new": 2.0}
         assert (store.notes.get("topic"), len(store.jobs.find())) == ({"a": "1"}, 2)
+
+    def test_due_names_what_waits_for_a_worker(self, store: Store) -> None:
+        finished(store, "failed", "ended")
+        add(store, "later", delay=3600)
+        old = get(store, add(store, "old", at=1000.0))
+        add(store, "old")
+        add(store, "soon", queue="q", delay=0.05)
+        eventually(lambda: len(store.jobs.due()) == 2)
+        first, second = store.jobs.due()
+        assert (first[:2], second[:2]) == (("default", "old"), ("q", "soon"))
+        assert first.due_for >= old.enqueued_at - 1000.0
 
     def test_a_dump_is_of_one_moment(self, store: Store) -> None:
         store.jobs.add_many([job()] * 120)

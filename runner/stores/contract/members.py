@@ -70,6 +70,7 @@ class MemberTests:
             claim(store, member, 1)
             store.history.record(member, [run(f"run {member}")])
         assert store.members.orphans() == Orphans(frozenset(), frozenset())
+        assert store.members.orphans(also=[dead]) == Orphans(frozenset([lost]), frozenset([f"run {dead}"]))
         kill(dead)
         assert store.members.orphans() == Orphans(frozenset([lost]), frozenset([f"run {dead}"]))
         store.members.rescue()

@@ -11,6 +11,7 @@ from runner.stores.records import (
     ORDINARY,
     Batch,
     Demand,
+    DueJobs,
     JobCount,
     JobRecord,
     JobState,
@@ -168,6 +169,10 @@ class SqlJobs:
     def counts(self) -> list[JobCount]:
         with self._database.read() as tx:
             return listing.count(tx)
+
+    def due(self) -> list[DueJobs]:
+        with self._database.read() as tx:
+            return listing.due(tx)
 
     def dump(self) -> Iterator[JobRecord]:
         sql = f"{SELECT_JOBS} /* by id */ WHERE state IN ('queued', 'running', 'failed') ORDER BY id"

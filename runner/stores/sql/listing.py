@@ -7,9 +7,10 @@ handler), so that a question about some routes costs nothing for the jobs on oth
 from __future__ import annotations
 
 from collections import Counter
+from math import inf
 from typing import NamedTuple
 
-from runner.stores.records import JobCount, JobRecord, JobState
+from runner.stores.records import DueJobs, JobCount, JobRecord, JobState
 from runner.stores.sql.database import Row, Transaction, where
 from runner.stores.sql.text import unpack
 
@@ -66,6 +67,15 @@ def count(tx: Transaction) -> list[JobCount]:
         for queue, handler, jobs in count_part(tx, part):
             totals[queue, handler, part.state] += jobs
     return [JobCount(*group, jobs) for group, jobs in sorted(totals.items())]
+
+
+def due(tx: Transaction) -> list[DueJobs]:
+    earliest: dict[tuple[str, str], float] = {}
+    # A delayed job stays in its own index until a worker that could take it finds that it is due.
+    for part, group in ((DUE, (*tx.route, "risk")), (DELAYED, tx.route)):
+        for queue, handler, due_at in tx.rows(heads(tx, part, group, "head.due_at")):
+            earliest[queue, handler] = min(due_at, earliest.get((queue, handler), inf))
+    return [DueJobs(*route, tx.now - at) for route, at in sorted(earliest.items()) if at <= tx.now]
 
 
 def find(

@@ -62,9 +62,9 @@ class SqlMembers(ABC):
                 if self._alive(member, tx.now - seen_at)
             ]
 
-    def orphans(self) -> Orphans:
+    def orphans(self, also: Collection[int] = ()) -> Orphans:
         with self._database.read() as tx:
-            if not (dead := self._dead(tx, "true")):
+            if not (dead := [*self._dead(tx, "true"), *also]):
                 return Orphans(frozenset(), frozenset())
             job_ids, run_ids = (
                 frozenset(

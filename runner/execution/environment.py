@@ -1,0 +1,147 @@
+"""What the runs of one caller share: a clock, executors, middleware, counts and a log."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from runner.clock import Clock
+from runner.declaring.registry import Registry
+from runner.execution.cancellation import CancelScope
+from runner.execution.context import Context, Facts, new_context
+from runner.execution.executors.bundle import Executors
+from runner.execution.run import Middleware, Request, Run, current, passed_on
+from runner.execution.state import HandlerState, States
+from runner.execution.waiting import Changes
+
+if TYPE_CHECKING:
+    import logging
+    from datetime import tzinfo
+    from random import Random
+
+
+class Environment:
+    def __init__(
+        self, registry: Registry, clock: Clock, executors: Executors, logger: logging.Logger | None
+    ) -> None:
+        self.registry = registry
+        self.clock = clock
+        self.monotonic: Callable[[], float] = time.monotonic if type(clock) is Clock else clock.monotonic
+        self.executors = executors
+        self.logger = logger
+        self.states = States()
+        self.middleware: tuple[Middleware, ...] = ()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        #: Cancelled at shutdown, and replaced afterwards, so that a run which outlasts that stays cancelled.
+        self.shutdown = CancelScope()
+        #: The runs that have begun, but for the plain calls that `dispatch` keeps track of itself.
+        self.running: set[Run] = set()
+        #: The runs that `join` waits for, begun or not.
+        self.background: set[Run] = set()
+        #: Those that are themselves inside `join`, and those that are waiting for a place under `@limit`.
+        self.joining: set[Run] = set()
+        self.held_back: set[Run] = set()
+        #: Notified when `join` has to look again.
+        self.changes = Changes(self.clock)
+
+    def after_fork(self) -> None:
+        """Only the forking thread came along, so nothing is running here and no lock can be trusted."""
+        self._inherited = vars(self).copy()  # collecting a waiting run would set off those behind it
+        self._start_afresh()
+        self.executors.after_fork()
+        self.states.after_fork()
+
+    def carry_on(self) -> None:
+        """A shutdown is over, and later runs are not cancelled."""
+        self.shutdown = CancelScope()
+
+    @property
+    def log(self) -> logging.Logger:
+        from runner.execution import logs
+
+        return logs.usable(self.logger)
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        """For schedules that name none. Finding the machine's is slow, so it is done only on need."""
+        from runner.schedules import resolve_zone
+
+        return resolve_zone(None, "tz")
+
+    @cached_property
+    def random(self) -> Random:
+        from random import SystemRandom  # unlike a seeded one, it differs after a fork
+
+        return SystemRandom()
+
+    def is_cancelled(self, request: Request) -> bool:
+        return request.is_cancelled or self.shutdown.is_cancelled
+
+    def context(self, run: Run, blocked_loop: Any = None, since: float | None = None) -> Context:
+        """The `ctx` of the run's current attempt."""
+        if run.context is None:
+            request = run.request
+            since = request.since if since is None else since
+            zone = None if since is None else request.zone or self.zone
+            facts = Facts(
+                run.handler.name,
+                self.clock,
+                self.logger,
+                run.note_cut_short,
+                request,
+                run.attempt,
+                run.id,
+                request.job_id,
+                request.scheduled_at,
+                since,
+                zone,
+            )
+            run.context = new_context(facts, self.shutdown, blocked_loop)
+        return run.context
+
+    def followers(self, run: Run, result: Any) -> list[Run]:
+        """The `@then` steps of a run that has succeeded."""
+        arguments: Mapping[str, Any] = passed_on(run.arguments, "result", result)
+        followers = []
+        for handler in self.registry.followers(run.handler):
+            follower = Run(self.states[handler], arguments, run.request)
+            follower.parent = run.id
+            followers.append(follower)
+        return followers
+
+    def is_pure_coroutine(self, state: HandlerState) -> bool:
+        """Whether nothing of an attempt blocks, as middleware or a plain decorator may."""
+        return state.is_coroutine and state.handler.is_async and not self.middleware
+
+    def place_in_background(self, run: Run) -> None:
+        """Choose the executor for a run that goes on beside its asker."""
+        is_light = run.state.is_coroutine and self.is_pure_coroutine(run.state)
+        run.executor = self.executors.steps if is_light else self.executors.threads
+        run.keeps_thread, run.priority = False, run.state.marks.priority
+
+    def own_runs(self) -> list[Run]:
+        """The runs that this code is executing inside, innermost first."""
+        run = current.get()
+        return [] if run is None else [each for each in run.and_outer() if each in self.running]
+
+    def kill(self) -> None:
+        """Kill every run's commands and children. Safe in a signal handler."""
+        self.shutdown.kill()
+        for run in self.running.copy():  # those that began before the last shutdown have an older scope
+            if run.context is not None:
+                run.context.kill()
+
+    def abort(self, request: Request | None = None) -> None:
+        """Cancel one request, or all, and kill their coroutines, children and commands."""
+        (request or self.shutdown).abort()
+        for run in self.running.copy():
+            if request in (None, run.request):
+                run.cancel_task()
+
+
+def log_fields(run: Run) -> dict[str, object]:
+    return {"handler": run.handler.name, "run_id": run.id, "job_id": run.request.job_id}

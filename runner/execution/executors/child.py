@@ -1,0 +1,196 @@
+"""The child's side of `@process`."""
+
+from __future__ import annotations
+
+import _thread
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+from multiprocessing.context import SpawnProcess
+from multiprocessing.spawn import import_main_path
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runner.clock import Clock
+from runner.declaring import folder_imports
+from runner.declaring.base import Runner
+from runner.declaring.signatures import read_signature
+from runner.errors import ProcessError
+from runner.execution import tracebacks
+from runner.execution.cancellation import CancelScope
+from runner.execution.commands.groups import kill_group
+from runner.execution.context import Context, Facts, new_context
+from runner.execution.executors.child_logs import Sender
+
+if TYPE_CHECKING:
+    import asyncio
+    from multiprocessing.connection import Connection
+
+_FACTS = ("handler", "run_id", "attempt", "job_id", "slot", "period_start", "zone")
+
+
+class RunnerChild(SpawnProcess):
+    """Its class's name is how a child that is importing the main script knows not to run it."""
+
+
+class Request(NamedTuple):
+    runner_id: int
+    runner_class: type[Runner]
+    built_with: tuple[tuple[Any, ...], dict[str, Any]]
+    method: str
+    arguments: dict[str, Any]
+    facts: dict[str, Any]
+    is_cancelled: bool
+    wants_context: bool
+    log_level: int
+
+
+class Reply(NamedTuple):
+    value: bytes  # the pickled result or error
+    traceback: str | None = None
+    #: Whether the handler has seen a cancellation.
+    was_cut_short: bool = False
+
+
+class ChildTraceback(Exception):
+    """Stands as the cause of an error that was raised in a child, to show where."""
+
+
+_runners: dict[int, Runner] = {}
+#: That of the run under way, or else of the next.
+_scope = CancelScope()
+_logs: Sender
+
+
+def facts_of(context: Context) -> dict[str, Any]:
+    return {name: getattr(context.facts, name) for name in _FACTS}
+
+
+def connect(log_pipe: Connection) -> None:
+    global _logs
+    _logs = Sender(log_pipe)
+
+
+def prepare(script: str | None) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # out of Ctrl-C's reach, and killable together with its own children
+        signal.signal(signal.SIGTERM, _on_sigterm)
+    threading.Thread(target=_die_with_parent, name="runner-parent-watch", daemon=True).start()
+    if script and not hasattr(sys.modules["__main__"], "__file__"):
+        flags = vars(multiprocessing.current_process())
+        flags["_inheriting"] = True  # as when multiprocessing imports it
+        import_main_path(script)
+        del flags["_inheriting"]
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    _scope.is_cancelled = True
+    _thread.start_new_thread(_scope.cancel, ())  # waking takes locks, which a signal handler must not
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    # The pipe that `join` watches stays open if the parent had forked, so look at the parent itself too.
+    while parent.is_alive() and (os.name == "nt" or os.getppid() == parent.pid):
+        parent.join(1)
+    kill_group(os.getpid())
+
+
+def learn(packages: dict[str, folder_imports.Package], runner_class: bytes) -> None:
+    """Import a runner's module ahead of its first run."""
+    for name, package in packages.items():
+        folder_imports.adopt(name, package)
+    with suppress(Exception, SystemExit):  # `work` meets the same error, and reports it
+        pickle.loads(runner_class)
+
+
+def work(handler: str, request: bytes) -> Reply:
+    global _scope
+    cut_short = threading.Event()
+    try:
+        result = _call(_received(handler, request), cut_short.set)
+        return Reply(_pickled(handler, result), None, cut_short.is_set())
+    except BaseException as error:
+        tracebacks.trim(error)
+        return Reply(_portable(error), tracebacks.full_text(error))
+    finally:
+        _scope = CancelScope()
+        _logs.end_run()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+
+
+def _received(handler: str, request: bytes) -> Request:
+    try:
+        received: Request = pickle.loads(request)
+    except Exception as error:
+        raise ProcessError(
+            f"{handler} cannot be rebuilt in its child process: {tracebacks.summary(error)}. Its class, and "
+            'those of its arguments, must stand at the top of a file, outside `if __name__ == "__main__":`.'
+        ) from error
+    return received
+
+
+def _pickled(handler: str, result: object) -> bytes:
+    try:
+        return pickle.dumps(result)
+    except Exception as error:
+        raise ProcessError(f"{handler}: its result cannot be sent back from its child: {error}.") from None
+
+
+def unpack(reply: Reply, handler: str) -> Any:
+    """In the parent: return or raise what the child did."""
+    try:
+        value = pickle.loads(reply.value)
+    except Exception as error:
+        raise ProcessError(f"{handler}: what its child sent back cannot be rebuilt: {error}.") from None
+    if reply.traceback is None:
+        return value
+    raise value from ChildTraceback(f"in the child process\n{reply.traceback.rstrip()}")
+
+
+def _portable(error: BaseException) -> bytes:
+    try:
+        pickled = pickle.dumps(error)
+        pickle.loads(pickled)
+    except Exception:
+        return pickle.dumps(ProcessError(tracebacks.summary(error)))
+    return pickled
+
+
+def _call(request: Request, on_cut_short: Callable[[], object]) -> Any:
+    logger = _logs.logger(request.log_level)
+    context = new_context(
+        Facts(clock=Clock(), logger=logger, on_cut_short=on_cut_short, **request.facts), _scope
+    )
+    if request.is_cancelled:
+        _scope.cancel()
+    if request.runner_id not in _runners:
+        args, kwargs = request.built_with
+        _runners[request.runner_id] = request.runner_class(*args, **kwargs)
+    method = getattr(_runners[request.runner_id], request.method)
+    supplied = {"ctx": context} if request.wants_context else {}
+    result = read_signature(method).call(method, request.arguments | supplied)
+    if isinstance(result, Awaitable | AsyncIterator):
+        return _event_loop().run(_awaited(result, context))
+    return list(result) if isinstance(result, GeneratorType) else result
+
+
+@cache
+def _event_loop() -> asyncio.Runner:
+    import asyncio
+
+    return asyncio.Runner()
+
+
+async def _awaited(result: Awaitable[Any] | AsyncIterator[Any], context: Context) -> Any:
+    value = await result if isinstance(result, Awaitable) else [item async for item in result]
+    await context.refuse_unawaited()
+    return value

@@ -1,0 +1,199 @@
+"""The parent's side of `@process`: reused children, each of which can be killed alone."""
+
+from __future__ import annotations
+
+import multiprocessing.process
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from contextlib import suppress
+from multiprocessing.context import SpawnContext
+from typing import Any, TypeVar
+
+from runner.clock import SIGNAL_CHECK_SECONDS
+from runner.declaring import folder_imports
+from runner.declaring.base import built_with
+from runner.declaring.handler import Handler
+from runner.errors import ProcessError, UsageError
+from runner.execution import exit_hook
+from runner.execution.commands.groups import describe_exit, kill_group
+from runner.execution.context import Context
+from runner.execution.executors import child, child_logs
+
+Answer = TypeVar("Answer")
+
+_IMPORT_SECONDS = 300
+
+exit_hook.register()  # again, so that it comes before the executor's own hook, which waits for children
+
+# Python forgets the script's path when its last line has run, and a child may start after that.
+_main = sys.modules["__main__"]
+_SCRIPT = None if getattr(_main, "__spec__", None) else getattr(_main, "__file__", None)
+
+
+class _Spawner(SpawnContext):
+    """Keeps hold of the one process that its executor starts."""
+
+    process: child.RunnerChild
+
+    def Process(self, **details: Any) -> child.RunnerChild:  # type: ignore[override]
+        self.process = child.RunnerChild(**details)
+        return self.process
+
+
+class _Child:
+    """An executor of one, so that a kill or a crash takes no other run with it."""
+
+    def __init__(self, handler: str) -> None:
+        spawner = _Spawner()
+        self._logs, theirs = spawner.Pipe(duplex=False)
+        self.executor = ProcessPoolExecutor(1, spawner, child.connect, (theirs,))
+        try:
+            self.executor.submit(child.prepare, _SCRIPT).result()
+        except BaseException as error:
+            self.executor.shutdown(wait=isinstance(error, Exception))
+            if not isinstance(error, BrokenExecutor | UsageError):
+                raise
+            raise ProcessError(
+                f"{handler}: its child process could not start. A script with @process handlers must be "
+                'a file, and do its work under `if __name__ == "__main__":`.'
+            ) from None
+        finally:
+            theirs.close()
+        self.process = spawner.process
+        self.killed = False
+        self._known: set[type] = set()
+        self._packages: set[str] = set()
+
+    def work(
+        self, context: Context, runner_class: type, request: bytes, is_ready: Callable[[], object] | None
+    ) -> child.Reply:
+        with context.hooked(kill=self.kill):
+            self._learn(context.handler, runner_class)
+            if is_ready is not None:
+                is_ready()
+            with context.hooked(wake=self.ask_to_end):
+                reply = self.executor.submit(child.work, context.handler, request)
+                child_logs.relay(self._logs, self.process.sentinel, context.log.logger)
+                return _result(reply)
+
+    def _learn(self, handler: str, runner_class: type) -> None:
+        packages = {
+            name: each for name, each in folder_imports.packages.copy().items() if name not in self._packages
+        }
+        if packages or runner_class not in self._known:
+            copies = {name: each.copy() for name, each in packages.items()}
+            imported = self.executor.submit(child.learn, copies, pickle.dumps(runner_class))
+            if not wait([imported], _IMPORT_SECONDS).done:
+                raise ProcessError(
+                    f"{handler}: its child process was still importing after {_IMPORT_SECONDS} s."
+                )
+            imported.result()
+            self._known.add(runner_class)
+            self._packages.update(packages)
+
+    def ask_to_end(self) -> None:
+        if self.process.pid and hasattr(os, "killpg"):
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.killed = True
+        if self.process.pid:
+            kill_group(self.process.pid)
+
+    def end(self) -> None:
+        self.kill()  # a thread that the handler left would hold up a polite exit
+        self.executor.shutdown()
+
+
+class Processes:
+    """As many children as there are runs at once, which a limiter bounds."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Child] = []
+        self._closed = False
+
+    def call(
+        self,
+        handler: Handler,
+        arguments: Mapping[str, Any],
+        context: Context,
+        is_ready: Callable[[], object] | None,
+    ) -> Any:
+        request = _request(handler, arguments, context)
+        worker = self._take(handler.name)
+        try:
+            reply = worker.work(context, type(handler.runner), request, is_ready)
+        except BaseException as error:
+            worker.end()
+            if not isinstance(error, BrokenExecutor):
+                raise
+            ending = describe_exit(worker.process.exitcode or 0)
+            raise ProcessError(f"{handler.name}: its child process {ending}.") from None
+        self._put_back(worker)
+        if reply.was_cut_short:
+            context.facts.on_cut_short()
+        return child.unpack(reply, handler.name)
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().end()
+
+    @staticmethod
+    def disown() -> None:
+        """After a fork the children are another process's, and this one must not wait for them at exit."""
+        children = multiprocessing.process._children  # type: ignore[attr-defined]
+        children -= {each for each in children if isinstance(each, child.RunnerChild)}
+
+    def _put_back(self, worker: _Child) -> None:
+        self._idle.append(worker)
+        if self._closed:
+            self.close()
+
+    def _take(self, handler: str) -> _Child:
+        while True:
+            try:
+                worker = self._idle.pop()
+            except IndexError:
+                return _Child(handler)
+            if not worker.killed and worker.process.is_alive():
+                return worker
+            worker.executor.shutdown()
+
+
+def _result(future: Future[Answer]) -> Answer:
+    while not wait([future], SIGNAL_CHECK_SECONDS).done:
+        continue
+    return future.result()
+
+
+def _request(handler: Handler, arguments: Mapping[str, Any], context: Context) -> bytes:
+    taken = {name: value for name, value in arguments.items() if handler.signature.takes(name)}
+    wants_context = taken.get("ctx") is context
+    if wants_context:
+        del taken["ctx"]
+    runner = handler.runner
+    request = child.Request(
+        id(runner),
+        type(runner),
+        built_with(runner),
+        handler.method,
+        taken,
+        child.facts_of(context),
+        any(scope.is_cancelled for scope in context.scopes),
+        wants_context,
+        context.log.getEffectiveLevel(),
+    )
+    try:
+        return pickle.dumps(request)
+    except Exception as error:
+        raise ProcessError(
+            f"{handler.name} cannot be sent to a child process: {error}. Its arguments, and those that its "
+            "runner was built with, must be picklable, and the class must stand at the top of a module."
+        ) from None

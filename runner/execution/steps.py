@@ -1,0 +1,231 @@
+"""The state machine of a run: limits, attempts, retries, chain and outcome. Every source goes through here.
+
+`run_steps` is a generator that yields what it has to wait for. So the same code blocks under `run`, where it
+never yields, and holds no thread under a source, where an executor takes it up again after each wait.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextvars import Context as Variables
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from runner.backoff import backoff
+from runner.durations import in_words
+from runner.errors import Fail, InterruptedRun, MissingArgumentError, Stop
+from runner.execution import attempt as attempts
+from runner.execution import tracebacks, waits
+from runner.execution.body import Body, exit_forked_child
+from runner.execution.environment import Environment, log_fields
+from runner.execution.run import Outcome, Run, Steps, current
+from runner.execution.waiting import Latch, Waitable
+from runner.execution.waits import Answer
+
+_NOW = Latch(is_open=True)
+
+
+def submit(env: Environment, run: Run, variables: Variables, error: BaseException | None = None) -> None:
+    """Start a run on its executor, in these context variables. Every background run starts here."""
+    run.variables = variables
+    run.steps = run_steps(env, run, error)
+    run.executor.submit(run, run.priority)
+
+
+def run_here(env: Environment, run: Run, error: BaseException | None = None) -> None:
+    """Take a run, and those in line after it, to their end on this thread."""
+    outer = current.get()
+    following: Run | None = run
+    try:
+        while following is not None:
+            following.blocking, following.outer = True, outer
+            current.set(following)
+            next(run_steps(env, following, error), None)
+            following, error = _next_in_line(following), None
+    finally:
+        current.set(outer)
+
+
+def run_steps(env: Environment, run: Run, error: BaseException | None = None) -> Steps:
+    """With `error`, `dispatch` has made the first attempt, and keeps the count."""
+    state, request = run.state, run.request
+    listener, is_counted = request.listener, error is None
+    outcome: Outcome = "skipped"
+    result: Any = None
+    delay: float | None = None
+    if state.limiter is not None or state.marks.process:
+        run.limiters = waits.limiters_of(env, run)
+    try:
+        while error is None or (
+            (delay := _retry_delay(env, run, error)) is not None
+            and (yield from _wait_to_retry(env, run, error, delay))
+        ):
+            if run.limiters and not (yield from waits.take_places(env, run)):
+                break
+            try:
+                if run.began is None and is_counted:
+                    if request.is_aborted or not listener.begin(run):
+                        break
+                    run.began = env.monotonic()
+                    env.running.add(run)
+                run.attempt += 1
+                error = delay = None
+                try:
+                    result = attempts.attempt(env, run)
+                    if type(result) is Body:
+                        body, result = result, None
+                        if run.keeps_thread:
+                            result = attempts.collected(env, body)
+                        elif not state.marks.timeout:
+                            yield body
+                            result = body.outcome()
+                        else:
+                            result = yield from _collect(env, body)
+                    outcome = "succeeded"
+                except Stop:
+                    outcome = "stopped"
+                except BaseException as raised:
+                    if type(raised) is GeneratorExit and tracebacks.raiser(raised) is None:
+                        raise  # this generator is being closed
+                    error = raised
+            finally:
+                if run.places:
+                    waits.leave_places(env, run)
+            if run.is_forked and not run.blocking:
+                exit_forked_child(error)
+            if error is None:
+                break
+        if outcome == "succeeded":
+            if run.cut_short and (state.marks.then or not request.has_asker):
+                outcome, error = "interrupted", _cut_short_error(run)
+            elif state.marks.then:
+                listener.follow(run, result)
+    except GeneratorExit:
+        raise
+    except (
+        BaseException
+    ) as raised:  # Ctrl-C in a wait, a limit that can never be passed, a listener's refusal
+        outcome, error, delay = (
+            "interrupted" if isinstance(raised, InterruptedRun) else "failed",
+            raised,
+            None,
+        )
+
+    try:
+        if error is not None:
+            outcome = _outcome_of_error(env, run, error, outcome, delay)
+            if not run.keeps_thread and outcome != "retried" and run.executor is not env.executors.threads:
+                run.executor = env.executors.threads  # whoever hears of the error may block
+                yield _NOW
+            if is_counted:
+                env.states.note_error(state, error)
+                if outcome == "failed" or (outcome == "interrupted" and not request.resumes):
+                    env.states.count(state, executed=1, failed=1)
+            listener.ended(run, outcome, delay, error)
+        else:
+            if is_counted and outcome != "skipped":
+                env.states.count(state, 1)
+            listener.ended(run, outcome, result, None)
+    finally:
+        error = None  # else this frame and the traceback would keep each other alive
+        if run.in_line and not run.blocking:
+            _start_next_in_line(env, run)
+        if run.lingering is None:
+            _release(env, run)
+        else:
+            run.lingering.then(partial(_release, env, run))
+        env.background.discard(run)
+        if env.changes.subscribers and (env.joining or not env.background):
+            env.changes.notify()
+
+
+def _release(env: Environment, run: Run) -> None:
+    run.context = None  # it refers back to the run
+    env.running.discard(run)
+    run.request.listener.released(run)
+
+
+def _next_in_line(run: Run) -> Run | None:
+    line, run.in_line = run.in_line, None
+    if not line:
+        return None
+    following = line.pop()
+    following.in_line = line
+    return following
+
+
+def _start_next_in_line(env: Environment, run: Run) -> None:
+    following = _next_in_line(run)
+    assert following is not None
+    env.background.add(following)
+    if following.executor is run.executor:  # on this very thread, so that steps can share what is bound to it
+        following.variables, following.steps = copy_context(), run_steps(env, following)
+        run.successor = following
+    else:
+        submit(env, following, copy_context())
+
+
+def _cut_short_error(run: Run) -> InterruptedRun:
+    return InterruptedRun(
+        f"{run.handler.name} saw that it was cancelled and returned, so its work may be unfinished. "
+        "To end it as a success, raise Stop."
+    )
+
+
+def _outcome_of_error(
+    env: Environment, run: Run, error: BaseException, outcome: Outcome, delay: float | None
+) -> Outcome:
+    request = run.request
+    if outcome == "interrupted":
+        return outcome
+    if (
+        request.resumes
+        and run.began is not None
+        and env.shutdown.is_cancelled
+        and not isinstance(error, Fail)
+    ):
+        return "interrupted"
+    return "retried" if request.defers_retries and delay is not None else "failed"
+
+
+def _retry_delay(env: Environment, run: Run, error: BaseException) -> float | None:
+    """None if there is to be no other attempt."""
+    tracebacks.trim(error)
+    policy = run.request.retry or run.state.marks.retry
+    if policy is None or run.attempt > policy.times or env.is_cancelled(run.request):
+        return None
+    if isinstance(error, Fail | MissingArgumentError) or not isinstance(error, policy.on):
+        return None
+    return backoff(run.attempt, policy.delay, policy.max_delay, policy.backoff, env.random)
+
+
+def _wait_to_retry(env: Environment, run: Run, error: BaseException, delay: float) -> Answer:
+    """Say whether to make the next attempt here."""
+    details = (run.handler.name, run.attempt, tracebacks.summary(error), in_words(delay))
+    env.log.warning("%s failed attempt %d (%s); the next is in %s", *details, extra=log_fields(run))
+    request = run.request
+    if request.defers_retries:
+        return False
+    run.state.last_error = tracebacks.summary(error)
+    request.listener.ended(run, "retried", delay, error)
+    if run.lingering is not None:  # no retry starts beside it
+        yield from waits.wait(env, run, until=run.lingering)
+    yield from waits.wait(env, run, delay)
+    if env.is_cancelled(request):
+        return False
+    run.lingering = None
+    return True
+
+
+def _collect(env: Environment, body: Body) -> Generator[Waitable, None, Any]:
+    """`attempt.collected`, holding no thread."""
+    run, timer = body.run, env.executors.timer
+    while not body.is_open and (left := attempts.time_left(env, body)) != 0:
+        yield from waits.wait(env, run, left, body, timer, cancellable=False)
+    if body.is_open:
+        return body.outcome()
+    if attempts.give_up(env, body):
+        yield from waits.wait(env, run, attempts.DYING_SECONDS, body, timer, cancellable=False)
+    attempts.note_lingering(env, body)
+    raise attempts.timeout_error(run)

@@ -1,0 +1,134 @@
+"""One attempt at a job, and the outcome that it leaves for the store."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runner.declaring.marks import Retry
+from runner.execution import run as runs
+from runner.execution import tracebacks
+from runner.jobs.schemas import JobSchemas
+from runner.runtime.source import SourceContext, SourceRequest
+from runner.stores.records import Claim, NewJob, Outcome
+
+_DEFAULT_RETRY = Retry(0)
+
+
+class Claims:
+    """The jobs that a worker holds under one id in the store, as its threads hand them to each other.
+
+    A worker that was given up for dead begins a new one, so what its old runs leave counts for nothing.
+    """
+
+    def __init__(self, context: SourceContext, schemas: JobSchemas, wake: Callable[[], object]) -> None:
+        self.context, self.schemas, self.wake = context, schemas, wake
+        #: Not yet begun, best first. Whoever removes one owns it: its run, or the worker to hand it back.
+        self.waiting: dict[JobAttempt, bool] = {}
+        #: For the worker: each attempt that has given its place back, and each outcome.
+        self.ended: deque[tuple[JobAttempt | None, Outcome | None]] = deque()
+        #: Those whose outcome waits for a thread that has outlived its timeout.
+        self.lingering: dict[JobAttempt, Outcome] = {}
+
+
+class JobAttempt(SourceRequest):
+    """Its retries and its `@then` steps go through the store, so that they outlive this process."""
+
+    source = "job"
+    pooled = defers_retries = True
+    is_recorded = keeps_errors = False
+    _next_jobs: tuple[NewJob, ...] = ()
+
+    def __init__(self, claims: Claims, claim: Claim, handler: Any) -> None:
+        self._claims = claims
+        self.claim = claim
+        self.handler = handler
+        self.arguments = claims.context.arguments
+        self.job_id = claim.id
+        self.attempts = claim.attempt - 1
+        self.resumes = claim.max_attempts > 1
+
+    @property
+    def retry(self) -> Retry:  # type: ignore[override]
+        policy: Retry = self.handler.marks.retry or _DEFAULT_RETRY
+        return policy._replace(times=self.claim.max_attempts - 1)
+
+    def released(self) -> Outcome:
+        return Outcome(self.claim.id, self.claim.attempt, "released")
+
+    def take(self) -> Mapping[str, Any] | None:
+        claims, claim = self._claims, self.claim
+        if not claims.waiting.pop(self, False):
+            return None
+        context = claims.context
+        if not context.is_firing or context.is_held(claim.handler) or self.is_cancelled:
+            claims.ended.append((self, self.released()))
+            claims.wake()
+            return None
+        if not claims.waiting:
+            claims.wake()
+        try:
+            own = self._own = claims.schemas[claim.handler].load(claim.arguments, self.arguments)
+        except Exception as error:
+            tracebacks.trim(error)
+            error.add_note("The job does not fit the handler. Mend that, then retry the job.")
+            raise
+        return {**self.arguments, **own} if self.arguments else own
+
+    def store_steps(self, result: Any) -> bool:
+        claims, claim = self._claims, self.claim
+        try:
+            arguments = runs.passed_on(self._own, "result", result)
+            schemas = (claims.schemas[each.name] for each in claims.context.registry.followers(self.handler))
+            self._next_jobs = tuple(
+                NewJob(
+                    schema.handler.name,
+                    schema.dump(arguments),
+                    schema.max_attempts,
+                    claim.queue,
+                    schema.handler.priority or claim.priority,
+                )
+                for schema in schemas
+            )
+        except Exception as error:  # a result that is a mapping of the user's own may raise anything
+            tracebacks.trim(error)
+            error.add_note("The job's own work is done, but its @then cannot be queued.")
+            raise
+        return True
+
+    def step_ended(
+        self, outcome: runs.Outcome, value: Any, error: BaseException | None, lingers: bool
+    ) -> None:
+        claims, claim = self._claims, self.claim
+        if error is not None:
+            stored = self._failure(outcome, value, error)
+        elif outcome == "skipped":
+            return
+        else:
+            result = None if value is None else claims.schemas[claim.handler].dump_result(value)
+            stored = _new(Outcome, (claim.id, claim.attempt, "succeeded", result, None, 0.0, self._next_jobs))
+        if lingers and (stored.state != "failed" or self.is_cancelled):  # no attempt may start beside it
+            claims.lingering[self] = stored
+            claims.ended.append((self, None))
+        else:
+            claims.ended.append((self, stored))
+        if not claims.waiting:
+            claims.wake()
+
+    def done(self) -> None:
+        claims = self._claims
+        if claims.lingering and (outcome := claims.lingering.pop(self, None)):
+            claims.ended.append((None, outcome))
+            claims.wake()
+
+    def _failure(self, outcome: runs.Outcome, delay: Any, error: BaseException) -> Outcome:
+        claim, text = self.claim, tracebacks.full_text(error)
+        if outcome == "retried":
+            return Outcome(claim.id, claim.attempt, "retry", error=text, delay=delay)
+        if outcome == "interrupted" and self.resumes:
+            return Outcome(claim.id, claim.attempt, "interrupted", error=text)
+        return Outcome(claim.id, claim.attempt, "failed", error=text)
+
+
+_new: Any = tuple.__new__  # a third of the cost of a named tuple's own constructor

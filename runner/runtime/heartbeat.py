@@ -1,0 +1,86 @@
+"""A process's account of itself, in the forms of `messages`."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable
+
+from runner.declaring.handler import Handler
+from runner.execution.run import Run
+from runner.runtime.lifecycle import Phase
+from runner.runtime.messages import Heartbeat, Profile, Running
+from runner.runtime.overlap import Surroundings
+from runner.runtime.services import Services
+from runner.runtime.stalls import Stalls
+from runner.version import __version__
+
+
+class SelfReport:
+    """Called on membership's thread. It reads only what the other parts publish."""
+
+    def __init__(
+        self,
+        around: Surroundings,
+        services: Services,
+        stalls: Stalls,
+        kind: str,
+        queues: frozenset[str] | None,
+        family: str | None,
+    ) -> None:
+        self._around, self._services, self._stalls = around, services, stalls
+        self._names = [handler.name for handler in around.env.registry.handlers]
+        self._profile = Profile(
+            kind=kind,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=__version__,
+            started_at=around.started_at,
+            handlers=self._names,
+            queues=None if queues is None else sorted(queues),
+            family=family,
+        )
+        self.broken_sources: Callable[[], list[str]] = list
+        #: Why the last attempt to replace this process failed.
+        self.reload_error: str | None = None
+        #: Problems that last as long as the process.
+        self.lasting_problems: list[str] = []
+
+    def profile(self) -> Profile:
+        return self._profile
+
+    def heartbeat(self) -> Heartbeat:
+        around = self._around
+        return Heartbeat(
+            workers=around.env.executors.workers.size,
+            stopping=around.lifecycle.is_ending,
+            timer_late=around.timer.service.lateness,
+            running=self._oldest_runs(),
+            paused=around.pauses.paused_among(self._names),
+            given_up=sorted(around.pauses.given_up),
+            broken=self.broken_sources(),
+            reload_error=None if around.lifecycle.has_reached(Phase.RETIRING) else self.reload_error,
+            problems=self._problems(),
+            stuck_jobs=self._stalls.stuck_jobs,
+        )
+
+    def _problems(self) -> list[str]:
+        lifecycle = self._around.lifecycle
+        if lifecycle.is_broken:
+            return [f"The {self._profile['kind']} {self._profile['pid']} has failed, and is stopping."]
+        lasting = [] if lifecycle.is_ending else self.lasting_problems
+        return [*self._services.problems(), *self._stalls.problems, *lasting]
+
+    def _oldest_runs(self) -> list[Running]:
+        """One for each handler: one that is past its timeout, or else its oldest."""
+        env = self._around.env
+        now = env.monotonic()
+        oldest: dict[Handler, tuple[tuple[bool, float], Run]] = {}
+        for run in env.running.copy():
+            rank = run.lingering is not None and not run.lingering.is_open, now - (run.began or now)
+            if run.handler not in oldest or rank > oldest[run.handler][0]:
+                oldest[run.handler] = rank, run
+        return [
+            Running(handler=handler.name, run_id=run.id, job_id=run.request.job_id, age=age, overdue=overdue)
+            for handler, ((overdue, age), run) in oldest.items()
+        ]

@@ -1,0 +1,57 @@
+"""Turns the attempts of sourced runs into records. A job's attempts are recorded with its outcome."""
+
+from __future__ import annotations
+
+from runner.execution import tracebacks
+from runner.execution.environment import Environment
+from runner.execution.ids import new_id
+from runner.execution.run import Outcome, Run
+from runner.runtime.journal import Journal
+from runner.stores.records import RunRecord, RunState
+
+
+class History:
+    def __init__(self, env: Environment, journal: Journal) -> None:
+        self._env = env
+        self._journal = journal
+
+    def started(self, run: Run, origin: str) -> None:
+        self._record(run, origin, "running")
+
+    def ended(
+        self, run: Run, origin: str, outcome: Outcome, error: BaseException | None, in_full: bool = True
+    ) -> None:
+        """Unless `in_full`, a success is only counted, and a run that never began leaves nothing."""
+        if error is not None:
+            text = str(error) if outcome == "interrupted" else tracebacks.full_text(error)
+            self._record(run, origin, outcome if outcome in ("interrupted", "retried") else "failed", text)
+        elif outcome != "skipped" and in_full:
+            self._record(run, origin, "succeeded")
+        elif outcome != "skipped":
+            self._journal.count(run.handler.name, origin, _source_of(run))
+        elif in_full:
+            self._record(
+                run, origin, "skipped", "At shutdown it was still waiting for its turn or its @limit."
+            )
+
+    def _record(self, run: Run, origin: str, state: RunState, error: str | None = None) -> None:
+        now = self._env.clock.now()
+        self._journal.record(
+            RunRecord(
+                new_id() if state == "retried" else run.id,  # the run itself goes on
+                run.handler.name,
+                origin,
+                _source_of(run),
+                state,
+                now if run.began is None else now - (self._env.monotonic() - run.began),
+                run.request.scheduled_at,
+                None if state == "running" else now,
+                run.attempt + (state == "running"),
+                error,
+                run.id if state == "retried" else run.parent,
+            )
+        )
+
+
+def _source_of(run: Run) -> str:
+    return run.request.source if run.parent is None else "chain"

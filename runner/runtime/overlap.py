@@ -1,0 +1,292 @@
+"""Whether a slot or a poke becomes a run, given what its handler is doing here and in other processes.
+
+All of it happens on the scheduler's thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from runner.declaring.handler import Handler
+from runner.execution.environment import Environment
+from runner.execution.executors.serial import SerialExecutor
+from runner.execution.ids import new_id
+from runner.execution.state import Period
+from runner.execution.timer import Timer
+from runner.runtime.journal import Journal
+from runner.runtime.lifecycle import Lifecycle, Phase
+from runner.runtime.pauses import Pauses
+from runner.runtime.requests import FireRequest, SourceRequest
+from runner.runtime.runs import Runs
+from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
+from runner.wording import counted
+
+#: How often a queued slot asks whether another process's run has ended.
+_ASK_AGAIN_SECONDS = 0.25
+
+Recorded = Callable[[], object] | None
+_new = tuple.__new__  # a third of the cost of a named tuple's own constructor
+
+
+class Surroundings(NamedTuple):
+    """What all of a scheduler's guards work with."""
+
+    env: Environment
+    lifecycle: Lifecycle
+    pauses: Pauses
+    runs: Runs
+    timer: Timer
+    serial: SerialExecutor
+    journal: Journal | None  # None if no history is kept
+    arguments: Mapping[str, Any]
+    started_at: float
+    warn: Callable[..., None]
+    #: Whether an operator has paused the handler of that name, and so in every process.
+    is_paused_everywhere: Callable[[str], bool]
+    #: The members that this one replaces or is replaced by. They share its per-process handlers.
+    relatives: Callable[[], Collection[int]]
+    #: The guards that have lost slots to a run that is still going, and how many.
+    losing: dict[OverlapGuard, int]
+
+
+class OverlapGuard:
+    """One for each handler."""
+
+    __slots__ = (
+        "_around",
+        "_claiming",
+        "_going",
+        "_merged_away",
+        "_passed_over",
+        "_queued",
+        "_resumed_at",
+        "_waiting_stream",
+        "handler",
+        "latest",
+        "overlap",
+        "period",
+        "shared",
+    )
+
+    def __init__(self, around: Surroundings, handler: Handler) -> None:
+        self._around = around
+        self.handler = handler
+        state = around.env.states[handler]
+        self.period = state.period = Period(around.started_at, around.env.states.lock)
+        #: The rules for a poke, which are those of its first schedule.
+        self.overlap: Overlap = "skip"
+        self.shared = around.journal is not None and "partial" not in state.supplied
+        self._resumed_at = around.pauses.resumed_at(handler.name)
+        #: The last request that it submitted, until that is done.
+        self.latest: SourceRequest | None = None
+        self._going = 0
+        #: What the store is being asked about.
+        self._claiming: FireRequest | None = None
+        self._waiting_stream: str | None = None
+        self._queued: tuple[FireRequest, ...] = ()
+        #: Slots that a later one replaced while the store had yet to answer.
+        self._merged_away = 0
+        self._passed_over: FireRequest | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a chain of its own is under way, or being asked for."""
+        return bool(self._going or self._claiming)
+
+    @property
+    def has_lingering_run(self) -> bool:
+        return any(run.lingering and run.request is self.latest for run in self._around.env.running.copy())
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no run will come of what it has been asked so far."""
+        return not self._claiming and not self._queued
+
+    @property
+    def settled(self) -> bool:
+        return not self._claiming and (bool(self._going) or not any(map(self._is_owed, self._queued)))
+
+    def request(self, fire: FireRequest) -> None:
+        if fire.source == "schedule" and self._was_held(fire):
+            self._pass_over(fire)
+        elif not self._going and not self._claiming:
+            self._go(fire)
+        elif self._claiming:
+            self._merged_away += any(each.stream == fire.stream for each in self._queued)
+            self._queue(fire)
+        elif (waiting := self._joinable(fire)) is not None:
+            self._merge(fire, waiting)
+        elif fire.overlap == "allow":
+            self._go(fire)
+        elif fire.overlap == "queue":
+            if self._queued:
+                self._note_loss(fire)
+            self._queue(fire)
+        else:
+            reason = "its last run was still going"
+            self._note_loss(fire)
+            self.write_off(fire, "skipped", f"{reason.capitalize()}.", partial(self._count_skip, reason))
+
+    def write_off(
+        self, fire: FireRequest, state: RunState, reason: str, recorded: Recorded = None, count: int = 1
+    ) -> None:
+        """Record slots that do not run. `recorded` is called unless another process had them."""
+        journal = self._around.journal
+        if journal is not None and fire.shared:
+            journal.claim(self._slot(fire, state, reason, count), partial(_if_recorded, recorded))
+            return
+        if journal is not None:
+            journal.record(self._slot(fire, state, reason, count).run)
+        if recorded is not None:
+            recorded()
+
+    def close(self) -> None:
+        """Paused slots are not made up, so the next start must not take the last one for missed."""
+        if self._passed_over is not None:
+            self.write_off(self._passed_over, "skipped", "It was paused.")
+            self._passed_over = None
+
+    def _was_held(self, fire: FireRequest) -> bool:
+        """The first slot to be seen after a resume may still be one of the pause's."""
+        pauses, name = self._around.pauses, self.handler.name
+        if pauses.is_held(name):
+            return True
+        if (resumed_at := pauses.resumed_at(name)) == self._resumed_at:
+            return False
+        self._resumed_at = resumed_at
+        return fire.at <= resumed_at
+
+    def _pass_over(self, fire: FireRequest) -> None:
+        self._count(1)
+        if self._around.is_paused_everywhere(self.handler.name):
+            self.write_off(fire, "skipped", "It was paused.")
+        else:  # only here, so another process may want this slot
+            self._passed_over = fire
+
+    def _joinable(self, fire: FireRequest) -> SourceRequest | None:
+        waiting = self.latest
+        if waiting is None or waiting.begun or waiting.source != "schedule" or self.handler.thread:
+            return None
+        return waiting if fire.overlap != "allow" or fire.stream == self._waiting_stream else None
+
+    def _merge(self, fire: FireRequest, waiting: SourceRequest) -> None:
+        def move_on() -> None:
+            if not waiting.begun and fire.source == "schedule":
+                waiting.scheduled_at = fire.at
+                self.period.take(fire.at, at_slot=True)
+
+        name, blocker = self.handler.name, self._around.serial.current
+        behind = f"behind {blocker.name}" if blocker else "its turn"
+        self._around.warn(
+            ("merge", name), "%s is still waiting %s, so its slots merge into one run", name, behind
+        )
+        self._note_loss(fire)
+        self.write_off(fire, "skipped", f"Merged into a run that was waiting {behind}.", move_on)
+
+    def _note_loss(self, fire: FireRequest) -> None:
+        if fire.source == "schedule":
+            self._around.losing[self] = self._around.losing.get(self, 0) + 1
+
+    def _queue(self, fire: FireRequest) -> None:
+        self._queued = (*(each for each in self._queued if each.stream != fire.stream), fire)
+
+    def _count(self, skipped: int) -> int:
+        states = self._around.env.states
+        states.count(states[self.handler], skipped=skipped)
+        return states[self.handler].skipped
+
+    def _count_skip(self, reason: str) -> None:
+        name = self.handler.name
+        self._around.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._count(1))
+
+    def _slot(self, fire: FireRequest, state: RunState, reason: str | None = None, count: int = 1) -> Slot:
+        name, now = self.handler.name, self._around.env.clock.now()
+        source, at, overlap, shared, stream, _, attempts, stepped_back = fire
+        finished, attempts = (None, attempts + 1) if reason is None else (now, 0)
+        fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None, None, count
+        key = name + stream if shared and stream is not None else None
+        rivals = None if shared else self._around.relatives()
+        return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back))
+
+    def _go(self, fire: FireRequest) -> None:
+        journal = self._around.journal
+        if journal is not None and (fire.shared or (fire.overlap != "allow" and self._around.relatives())):
+            self._claiming = fire
+            journal.claim(self._slot(fire, "running"), self._decided)
+        else:
+            self._submit(fire)
+
+    def _decided(self, slot: Slot, verdict: Verdict) -> None:
+        fire, self._claiming = self._claiming, None
+        assert fire is not None
+        if self._merged_away:
+            count, self._merged_away = self._merged_away, 0
+            self._count(count)
+            reason = f"{counted(count, 'slot')} after this one passed while the store was away."
+            self.write_off(fire._replace(shared=False), "skipped", reason, count=count)
+        if verdict == "recorded":
+            self._submit(fire, slot.run.id)
+        elif verdict == "skipped":
+            self._count_skip("another caller's run of it was still going")
+        elif verdict == "taken" and fire.source == "schedule":
+            self.period.take(fire.at, at_slot=True)
+        elif verdict == "busy":
+            if all(each.stream != fire.stream for each in self._queued):
+                self._queue(fire)
+            self._around.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
+            return
+        if self._queued:
+            self._ask_for_queued()
+
+    def _submit(self, fire: FireRequest, run_id: str | None = None) -> None:
+        around = self._around
+        source, at, _, _, self._waiting_stream, zone, attempts, _ = fire
+        request = self.latest = SourceRequest(self.handler, source, around.arguments, self._on_done)
+        request.since, request.partial = self.period.take(at, source == "schedule")
+        request.zone, request.run_id, request.submitted_at = zone, run_id, around.env.monotonic()
+        if source == "schedule":
+            request.scheduled_at = at
+        elif source == "recovery":
+            request.scheduled_at, request.attempts = at, attempts
+        else:
+            request.expendable, request.ignores_pauses = False, around.pauses.is_paused(self.handler.name)
+        self._passed_over = None
+        self._going += 1
+        around.runs.submit(request)
+
+    def _on_done(self, request: SourceRequest) -> None:
+        self._around.timer.call_soon(partial(self._done, request))
+
+    def _done(self, request: SourceRequest) -> None:
+        self._going -= 1
+        if not request.begun and request.since is not None:  # the last call must cover its period too
+            self.period.go_back(request.since)
+        if self.latest is request:
+            self.latest = None
+            self._around.losing.pop(self, None)
+        if self._queued:
+            self._ask_for_queued()
+
+    def _ask_for_queued(self) -> None:
+        queued, self._queued = self._queued, ()
+        for fire in filter(self._is_owed, queued):
+            self.request(fire)
+
+    def _is_owed(self, fire: FireRequest) -> bool:
+        """Whether it is still to run. A stop drops all but the last `partial` call."""
+        return fire.source == "shutdown" or not self._around.lifecycle.has_reached(Phase.STOPPING)
+
+
+def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:
+    if verdict != "taken" and callback is not None:
+        callback()
+
+
+class Guards(dict[Handler, OverlapGuard]):
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+
+    def __missing__(self, handler: Handler) -> OverlapGuard:
+        return self.setdefault(handler, OverlapGuard(self._around, handler))

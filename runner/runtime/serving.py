@@ -1,0 +1,30 @@
+"""A scheduler inside an asyncio program."""
+
+from __future__ import annotations
+
+import asyncio
+
+from runner.execution import shutdown
+from runner.execution.executors.coroutines import Coroutines
+from runner.execution.waiting import call_on_loop
+from runner.runtime.scheduler import Scheduler
+
+
+async def serve(scheduler: Scheduler, coroutines: Coroutines) -> None:
+    """Cancelling it stops the scheduler as `stop()` does: running chains end first."""
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    coroutines.lend(loop)
+    scheduler.is_owned = True
+    scheduler.finished.then(lambda: coroutines.lend(None))
+    scheduler.finished.then(lambda: call_on_loop(loop, over.set))
+    scheduler.run_in_background()  # it joins the store there, since that can block
+    try:
+        await over.wait()
+    except asyncio.CancelledError:
+        scheduler.request_stop()
+        await over.wait()
+        scheduler.raise_failure()
+        raise
+    while shutdown.signals:  # the signal is about to act, and the program must not run on before that
+        await asyncio.sleep(0.01)
+    scheduler.raise_failure()

@@ -1,0 +1,1 @@
+"""Child processes: starting, replacing, restarting and stopping them. Start at `supervisor`."""

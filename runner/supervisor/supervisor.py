@@ -1,0 +1,321 @@
+"""The process that `periodic` and `worker` are: it keeps children running, and runs no code of the user's.
+
+All state belongs to the main thread. Other threads and signal handlers only post tasks to its inbox. After
+each task, `_tend` compares what is running with what should be, and starts what is missing.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from runner.durations import in_words
+from runner.supervisor import memory, signals
+from runner.supervisor.channel import Message
+from runner.supervisor.child import HURRIED_PATIENCE, Child, Failure
+from runner.supervisor.launcher import Launcher
+from runner.supervisor.place import MOST_LEAVING, Place
+from runner.supervisor.systemd import Notifier
+from runner.wording import some
+
+log = logging.getLogger("runner")
+
+#: A signal that lands on another thread does not wake this one, so it never sleeps for long.
+_LONGEST_SLEEP = 1.0
+#: `timeout` and other wrappers send one signal twice over: to the process, and to its group.
+_ECHO_SECONDS = 0.05
+_PROGRESS_SECONDS = 0.1
+
+
+class Policy(NamedTuple):
+    processes: int
+    grace: float
+    max_memory: int | None
+    fail_fast: bool
+    #: Under --drain: hears each child's counts of jobs. A child that ends has then finished its part.
+    on_progress: Callable[[Child, Mapping[str, int]], object] | None
+
+
+class Supervisor:
+    def __init__(
+        self, launcher: Launcher, systemd: Notifier, policy: Policy, work: Mapping[str, Any]
+    ) -> None:
+        """`work` is what each child is to run. It is passed on unread."""
+        self._launcher, self._systemd, self._policy, self._work = launcher, systemd, policy, work
+        self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._places = [Place() for _ in range(policy.processes)]
+        self._secret = os.urandom(32)
+        self._heartbeat_seconds = min(
+            systemd.watchdog_interval,
+            memory.CHECK_SECONDS if policy.max_memory else math.inf,
+            _PROGRESS_SECONDS if policy.on_progress else math.inf,
+        )
+        self._has_started = self._is_stopping = self._wants_reload = self._is_reloading = False
+        #: Of the reload under way: whether its code has come up in one place, and whether it failed in one.
+        self._is_proven = self._has_failed = False
+        self._latest_ready: dict[str, Any] = {}
+        self._signalled_at = math.inf
+        self._second_signal: signal.Signals | None = None
+        self._abandoned: set[str] = set()
+        self._code = 0
+
+    def run(self) -> int:
+        """Supervise until the last child has exited, and give the exit code."""
+        signals.send_to(lambda number: self._post(self._signalled, number, time.monotonic()))
+        self._tend()
+        while self._children or not self._is_stopping:
+            with suppress(Empty):
+                self._inbox.get(timeout=self._time_to_spare())()
+            self._tend()
+        signals.ignore()
+        second = self._second_signal
+        if self._abandoned:
+            reason = f"{second.name} came again" if second else self._grace_is_over
+            log.warning("%s. Abandoned: %s", reason, some(sorted(self._abandoned), 100))
+        elif self._has_started:
+            log.info("Stopped")
+        return 128 + second if second else self._code or int(bool(self._abandoned))
+
+    def reload(self) -> None:
+        """From any thread."""
+        self._post(self._want_reload)
+
+    @property
+    def _children(self) -> list[Child]:
+        return [child for place in self._places for child in place.children]
+
+    @property
+    def _grace_is_over(self) -> str:
+        return f"The grace time of {in_words(self._policy.grace)} is over"
+
+    def _post(self, task: Callable[..., object], *details: object) -> None:
+        self._inbox.put(partial(task, *details))
+
+    def _time_to_spare(self) -> float:
+        now = time.monotonic()
+        starts = (place.start_at for place in self._places if place.start_at > now)
+        due = min([self._systemd.due, *starts, *(child.deadline for child in self._children)])
+        return max(0.0, min(due - now, _LONGEST_SLEEP))
+
+    def _tend(self) -> None:
+        now, places = time.monotonic(), self._places
+        for child in self._children:
+            child.enforce_deadline()
+        if now >= self._systemd.due:
+            self._feed_watchdog(now)
+        if self._is_stopping:
+            return
+        self._announce()
+        if all(place.is_drained for place in places) and not self._children:
+            self._stop()
+            return
+        # Code that has proved good goes everywhere first, or a stream of reloads would reach one place only.
+        is_spreading = self._is_proven and any(place.is_stale for place in places)
+        if self._wants_reload and not is_spreading and all(now >= place.may_reload_at for place in places):
+            self._begin_reload()
+        for place in places:
+            # New code is tried in one place first, so that a broken edit fails once.
+            is_its_turn = place.is_stale and (self._is_proven or not any(each.coming for each in places))
+            if (is_its_turn or now >= place.start_at) and not place.coming and not self._is_stopping:
+                self._start(place)
+        if any(place.coming and place.coming.is_loaded for place in places):
+            self._systemd.extend_timeout()
+
+    def _feed_watchdog(self, now: float) -> None:
+        firing = [child for place in self._places if (child := place.firing)]
+        delays = [max(child.lateness, now - child.heard_at - self._heartbeat_seconds) for child in firing]
+        self._systemd.feed_watchdog(max(delays, default=0.0 if self._children else math.inf))
+
+    def _announce(self) -> None:
+        """Say so when the start, or a reload, has reached every place."""
+        ready, places = self._latest_ready, self._places
+        if not self._has_started and ready and all(place.has_started for place in places):
+            self._has_started = True
+            message = "Started: %s from %s, as process %d. The store is %s"
+            log.info(message, ready["handlers"], ready["origin"], os.getpid(), ready["store"])
+            self._systemd.ready(ready["handlers"])
+        if self._is_reloading and not any(place.is_stale or place.coming for place in places):
+            self._is_reloading = False
+            if not self._has_failed:
+                log.info("Reloaded: %s", ready["handlers"])
+            self._systemd.ready("The last reload failed" if self._has_failed else ready["handlers"])
+
+    def _want_reload(self) -> None:
+        self._wants_reload = True
+
+    def _begin_reload(self) -> None:
+        for place in self._places:
+            if stuck := place.coming:
+                stuck.stop()
+                place.release(stuck)
+                stage = "setting up" if stuck.is_loaded else "importing"
+                reason = f"Process {stuck.pid} was still {stage}, and was given up for a newer reload"
+                log.warning("%s", reason)
+                if place.firing:
+                    place.firing.send("reload_failed", reason=reason)
+                else:
+                    place.start_at = 0.0
+            place.is_stale = not place.is_drained
+        self._wants_reload = self._is_proven = self._has_failed = False
+        log.info("Reloading")
+        if self._has_started:
+            self._is_reloading = True
+            self._systemd.reloading()
+
+    def _start(self, place: Place) -> None:
+        if len(place.leaving) >= MOST_LEAVING:
+            if not any(child.is_stopping or child.has_ended for child in place.leaving):
+                message = "%d replaced processes are still running, so the oldest, %d, is stopped"
+                log.warning(message, len(place.leaving), place.leaving[0].pid)
+                place.leaving[0].stop()
+            return
+        place.is_stale, place.start_at = False, math.inf
+        try:
+            place.coming = Child(self._launcher, self._policy.grace, partial(self._post, self._heard, place))
+        except OSError as error:
+            self._did_not_come_up(place, Failure(f"A new process cannot be started: {error}", 1))
+            self._post(self._tend)
+            return
+        place.coming.send(
+            "start",
+            work=self._work,
+            family=place.family,
+            secret=self._secret,
+            is_first=not place.has_started,
+            is_first_place=place is self._places[0],
+            predecessor=place.firing.ready if place.firing else None,
+            heartbeat_seconds=self._heartbeat_seconds,
+            reports_memory=self._policy.max_memory is not None,
+        )
+
+    def _heard(self, place: Place, child: Child, message: Message) -> None:
+        match message:
+            case "loaded", _:
+                child.note_loaded()
+            case "ready", details if child is place.coming:
+                child.ready = self._latest_ready = details
+                child.heard_at = time.monotonic()
+                child.memory_limit = memory.limit_for(details["memory"], self._policy.max_memory)
+                self._is_proven = True
+                place.promote()
+            case "heartbeat", details:
+                self._note_heartbeat(place, child, **details)
+            case "signalled", {"number": signals.HANGUP}:
+                self._wants_reload |= not self._is_reloading  # or it is the echo of one to the whole group
+            case "signalled", _:
+                child.stop()
+            case "failed", {"handler": handler}:
+                self._code = 1
+                self._stop(f"{handler} failed, and --fail-fast is set")
+            case "abandoned", {"handlers": handlers}:
+                child.abandoned.update(handlers)
+            case "ended", {"failure": failure}:
+                child.note_ended()
+                self._ended(place, child, failure and Failure(**failure), has_died=False)
+            case "exited", _:
+                self._exited(place, child)
+
+    def _note_heartbeat(
+        self, place: Place, child: Child, lateness: float, size: int, counts: Mapping[str, int]
+    ) -> None:
+        child.heard_at, child.lateness = time.monotonic(), lateness
+        if self._policy.on_progress:
+            self._policy.on_progress(child, counts)
+        is_left_alone = place.coming is None and place.start_at == math.inf and not self._is_stopping
+        if size > child.memory_limit and child is place.firing and is_left_alone:
+            log.warning("Process %d has grown to %s, and is replaced", child.pid, memory.in_words(size))
+            place.start_at = 0.0
+
+    def _exited(self, place: Place, child: Child) -> None:
+        self._launcher.forget(child.pid)
+        if not child.has_ended:
+            self._ended(place, child, child.cause_of_death(), has_died=True)
+        place.leaving.remove(child)
+        if self._is_stopping:
+            self._abandoned |= child.abandoned
+        elif child.abandoned:
+            log.warning("%s. Abandoned: %s", self._grace_is_over, some(sorted(child.abandoned), 100))
+
+    def _ended(self, place: Place, child: Child, failure: Failure | None, has_died: bool) -> None:
+        was_coming, was_replaced = child is place.coming, child in place.leaving
+        place.release(child)
+        if was_replaced:
+            if failure:
+                failure.log("The replaced code ended with an error")
+            if place.is_drained:  # its last jobs may have queued more, which nobody is left to take
+                place.is_drained, place.start_at = False, 0.0
+        elif self._is_stopping and was_coming and place.has_started:
+            pass  # what it was to replace is stopping too
+        elif self._is_stopping:
+            if failure and (self._has_started or not self._code):  # a failed start is told once
+                self._fail(failure)
+        elif was_coming and (failure or child.is_stopping):
+            self._did_not_come_up(place, failure or Failure(f"Process {child.pid} was stopped", 1))
+        elif failure and (self._policy.fail_fast or not has_died):
+            self._fail(failure._replace(exit_code=1))
+        elif failure or child.is_stopping:
+            reason = failure.reason if failure else f"Process {child.pid} was stopped"
+            self._restart(place, reason, lived=time.monotonic() - child.started_at)
+        elif self._policy.on_progress:
+            place.has_started = place.is_drained = True
+            place.is_stale, place.start_at = False, math.inf
+        else:
+            self._stop()  # a handler asked for it
+
+    def _did_not_come_up(self, place: Place, failure: Failure) -> None:
+        if not place.has_started:
+            self._fail(failure)
+            return
+        self._has_failed = True
+        if place.firing is None:
+            self._restart(place, f"A new process did not come up. {failure.reason}", lived=0.0)
+            return
+        log.error("The reload failed, so the last good code keeps running. %s", failure.reason)
+        place.firing.send("reload_failed", reason=failure.reason)
+        if not self._is_reloading:  # it was to replace one that has grown
+            place.start_later(lived=0.0)
+        for each in self._places:
+            each.is_stale &= self._is_proven
+
+    def _restart(self, place: Place, reason: str, lived: float) -> None:
+        if place.coming or place.is_drained:
+            log.error("%s", reason)
+        else:
+            log.error("%s. Another starts in %s", reason.rstrip("."), in_words(place.start_later(lived)))
+
+    def _fail(self, failure: Failure) -> None:
+        failure.log("Stopped by an error")
+        self._code = self._code or (1 if self._has_started else failure.exit_code)
+        self._stop()
+
+    def _signalled(self, number: int, at: float) -> None:
+        if number == signals.HANGUP:
+            self._wants_reload = True
+        elif self._signalled_at == math.inf:
+            self._stop()
+            time.sleep(_ECHO_SECONDS)
+            self._signalled_at = time.monotonic()
+            message = "Stopping on %s: running handlers get %s to end. A second signal exits at once"
+            log.info(message, signal.Signals(number).name, in_words(self._policy.grace))
+        elif at > self._signalled_at and self._second_signal is None:
+            self._second_signal = signal.Signals(number)
+            for child in self._children:
+                child.abandon(HURRIED_PATIENCE)
+
+    def _stop(self, reason: str | None = None) -> None:
+        if self._is_stopping:
+            return
+        self._is_stopping = True
+        for child in self._children:
+            child.stop()
+        self._systemd.stopping()
+        if reason is not None:
+            log.info("Stopping: %s", reason)
