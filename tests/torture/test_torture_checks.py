@@ -6,50 +6,133 @@ import sys
 from pathlib import Path
 
 import pytest
-from torture_checks import Evidence
+from torture_checks import Evidence, Stored, unexpected_errors
+
+
+def started(at, kind, token, attempt=1, family=1):
+    return [at, "started", kind, token, attempt, family]
+
+
+def reported(at, job_id=None, pid=1, error="RuntimeError", message="", run_id="r"):
+    return [at, "reported", "Work.once" if job_id else "Clockwork.loop", error, message, job_id, run_id, pid]
+
+
+def health(since, *problems):
+    return [[since + second, "health", problems] for second in range(3)]
+
+
+def runs(*states):
+    return {"runs": [{"id": state, "handler": "Clockwork.loop", "state": state} for state in states]}
+
+
+def progress(at, *streams):
+    return [started(at, "quick", at) if each == "jobs" else [at, "slot", each, at] for each in streams]
+
 
 SOUND = [
-    ["accepted", "quick", ["a"]],
-    ["started", "quick", "a", 1],
-    ["done", "quick", "a"],
-    ["slot", "often", 1.0],
-    ["occupied", "loop", 1.0, 2.0],
-    ["occupied", "loop", 2.0, 3.0],
+    [0, "accepted", "quick", ["a"]],
+    started(1, "quick", "a"),
+    [1, "done", "quick", "a"],
+    *progress(1, "often", "plain"),
+    [2, "occupied", "loop", 1, "x"],
+    [3, "occupied", "loop", 2, "y"],
+    *health(2),
 ]
-FIRST_ALONE = [["accepted", "first", ["b"]], ["started", "first", "b", 1], ["done", "first", "b"]]
+FIRST_ALONE = [[0, "accepted", "first", ["b"]], started(1, "first", "b"), [1, "done", "first", "b"]]
+ONCE_FAILED = {"failed": {7: ("once", "b")}}
+HOG = [70, "trouble", "Clockwork.hog", "plain", 40]
+TWICE = "reported twice, though its reporter lived"
+STILL = "healthy while work stood still"
+UNTOLD = "stopped other work, and no one was told"
 
 
-def breaches(events, failed=(), unfinished=()):
-    return list(Evidence(map(json.dumps, events)).breaches(set(failed), set(unfinished), exclusive=True))
+def breaches(events, runs=(), **jobs):
+    evidence = Evidence(map(json.dumps, events))
+    return list(evidence.breaches(Stored(jobs, runs), exclusive=True, stall_seconds=20))
 
 
 def test_sound_evidence_passes_and_no_evidence_does_not():
-    assert breaches(SOUND) == []
+    assert breaches(SOUND, succeeded={1: ("quick", "a")}) == []
     assert breaches([]) == ["never happened"]
 
 
 @pytest.mark.parametrize(
     ("events", "in_store", "breach"),
     [
-        ([["accepted", "slow", ["b"]], ["started", "slow", "b", 1]], {}, "lost"),
+        ([[0, "accepted", "slow", ["b"]], started(1, "slow", "b")], {}, "lost"),
         (FIRST_ALONE, {}, "lost"),
-        ([["accepted", "slow", ["b"]]], {"unfinished": [("slow", "b")]}, "stuck"),
-        ([], {"failed": [("quick", "a")]}, "failed, though it had attempts enough"),
-        ([], {"failed": [("hopeless", "b")]}, "failed without having started"),
-        ([["started", "once", "b", 1], ["started", "once", "b", 2]], {}, "started too often"),
-        ([["started", "quick", "a", 1]], {}, "began one attempt twice"),
-        ([["offered", ["a", "b"]]], {}, "batch stored in part"),
-        ([["slot", "often", 1.0]], {}, "slot fired twice"),
-        ([["occupied", "loop", 2.5, 4.0]], {}, "ran in two processes at once"),
+        ([[0, "accepted", "slow", ["b"]]], {"queued": {7: ("slow", "b")}}, "stuck"),
+        ([reported(2, 7)], {"failed": {7: ("quick", "a")}}, "failed, though it had attempts enough"),
+        ([reported(2, 7)], {"failed": {7: ("hopeless", "b")}}, "failed without having started"),
+        ([started(1, "once", "b"), [1, "stopped", 1], started(2, "once", "b", 2)], {}, "started too often"),
+        ([started(2, "quick", "a"), [2, "stopped", 2], [50, "stopped", 1]], {}, "began one attempt twice"),
+        ([[0, "offered", ["a", "b"]]], {}, "batch stored in part"),
+        ([[2, "slot", "often", 1]], {}, "slot fired twice"),
+        ([[4, "occupied", "loop", 2.5, "z"]], {}, "ran in two processes at once"),
+        # Rule 1
+        ([started(1, "polling", "b")], {"succeeded": {7: ("polling", "b")}}, "job cut short, but a success"),
+        ([started(1, "first", "b"), started(2, "second", "b")], {}, "next step of a job that was cut short"),
+        ([], runs("succeeded"), "run cut short, but a success"),
+        # Rule 2
+        ([reported(2, 8)], ONCE_FAILED, "failed job never reported"),
+        ([], runs("failed"), "run never reported"),
+        ([reported(2)], runs("missed"), "run never reported"),
+        ([reported(2, error="InterruptedRun")] * 2, runs("interrupted", "interrupted"), "run never reported"),
+        ([reported(2, 7), reported(3, 7)], ONCE_FAILED, TWICE),
+        ([reported(2, 7), [3, "exited", 1], reported(4, 7, pid=2)], ONCE_FAILED, TWICE),
+        # Rule 3
+        ([*progress(45, "often", "plain"), *health(50)], {}, STILL),
+        ([*progress(45, "jobs", "plain"), *health(50)], {}, STILL),
+        ([*progress(45, "jobs", "often"), *health(50)], {}, STILL),
+        # Rule 4
+        ([HOG], {}, UNTOLD),
+        ([HOG, *health(60, "Work.hang is past its timeout")], {}, UNTOLD),
     ],
 )
 def test_each_breach_is_noticed(events, in_store, breach):
     assert breaches(SOUND + events, **in_store) == [breach]
 
 
-def test_a_planted_fault_fails_the_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("events", "in_store"),
+    [
+        pytest.param(
+            [[2, "stopped", 1], started(3, "quick", "a", family=2)], {}, id="a stop cost no attempt"
+        ),
+        pytest.param([reported(2, 7), reported(4, 7, pid=2)], ONCE_FAILED, id="the reporter was killed"),
+        pytest.param([reported(2, 7), [3, "outage", 1], reported(4, 7)], ONCE_FAILED, id="an outage"),
+        pytest.param([reported(2, error="MissedRun")], runs("missed"), id="a missed slot was reported"),
+        pytest.param(health(50, "The store refuses"), {}, id="health failed"),
+        pytest.param([HOG, *health(60, "Clockwork.hog is in the way")], {}, id="health named the culprit"),
+        pytest.param([HOG, reported(60, error="MissedRun", message="Clockwork.hog")], {}, id="a report did"),
+        pytest.param([HOG, *progress(60, "plain")], {}, id="other work went on"),
+    ],
+)
+def test_what_is_allowed_passes(events, in_store):
+    assert breaches(SOUND + events, **in_store) == []
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_only_a_traceback_that_no_fault_accounts_for_is_noticed(indent):
+    def traceback(last):
+        lines = ["Traceback (most recent call last):", '  File "x.py", line 1', "    as planned", last]
+        return "".join(f"{indent}{line}\n" for line in lines)
+
+    log = traceback("RuntimeError: as planned") + "A line\n" + traceback("KeyError: 7")
+    assert unexpected_errors(log) == ["KeyError: 7"]
+
+
+def test_planted_faults_fail_the_run(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    command = [sys.executable, Path(__file__).with_name("torture.py"), "--faults=0", "--plant=double-slots"]
+    command = [sys.executable, Path(__file__).with_name("torture.py"), "--faults=0", "--stall=1", "--plant"]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 1
-    assert "BREACH: slot fired twice" in run.stdout, run.stderr
+    for breach in (
+        "slot fired twice",
+        "job cut short, but a success",
+        "failed job never reported",
+        "run never reported",
+        STILL,
+        UNTOLD,
+    ):
+        assert f"BREACH: {breach}" in run.stdout, run.stdout + run.stderr

@@ -1,38 +1,102 @@
-"""Judging a torture run by the evidence that its processes wrote outside the store."""
+"""Judging a torture run by the evidence that its processes wrote outside the store.
+
+Besides the promises about jobs and slots, it checks four rules:
+
+1. Work that was cut short is never recorded as a success.
+2. Whatever ends failed, missed or interrupted reaches `on_error`.
+3. If `health` passes, due work is being done.
+4. No one job, row or handler stops unrelated work without that being reported.
+"""
 
 import json
+import re
 from collections import Counter, defaultdict
 from itertools import pairwise
+from typing import NamedTuple
 
-from torture_roles import ALLOWED
+from torture_runners import ALLOWED, MUST_SUCCEED
 
-_MAY_FAIL = ("once", "hopeless", "poison")
+#: A start this near to a stop of its process may have been cut short by it, and then cost no attempt.
+_NEAR_A_STOP = 5.0
+#: A daemon that has just been restarted passes `health` before it meets a fault, so one pass proves nothing.
+_PASSES_IN_A_ROW = 3
+#: Work that must never stand still: any job's start, the slots of a threaded handler and of a plain one.
+_STREAMS = ("jobs", "often", "plain")
+_STATE_OF_ERROR = {"InterruptedRun": "interrupted", "MissedRun": "missed"}
+_EXPECTED_ERROR = re.compile(
+    r"as planned|planted store fault|InterruptedRun|MissedRun|JobFailed|HandlerTimeout|StoreUnavailable"
+    r"|psycopg\.|database is locked"
+)
+
+
+class Stored(NamedTuple):
+    """What the store says at the end."""
+
+    jobs: dict  # by state, then by id: a pair of the job's kind and its token
+    runs: list  # as `runner history --json` gives them
+
+    def in_state(self, *states):
+        return {job for state in states for job in self.jobs.get(state, {}).values()}
+
+
+class Report(NamedTuple):
+    at: float
+    handler: str
+    error: str
+    message: str
+    job_id: int | None
+    run_id: str
+    pid: int
 
 
 class Evidence:
     """A job is a pair of its kind and its token."""
 
     def __init__(self, lines):
-        self.accepted, self.done, self.batches, self.poisoned = set(), set(), [], set()
+        self.accepted, self.done, self.batches = set(), set(), []
+        self.poisoned, self.exited, self.completed_runs = set(), set(), set()
         self.starts, self.spans, self.slots = defaultdict(list), defaultdict(list), Counter()
-        for line in lines:
-            match json.loads(line):
-                case "accepted", kind, tokens:
-                    self.accepted.update((kind, token) for token in tokens)
-                case "offered", tokens:
-                    self.batches.append([("quick", token) for token in tokens])
-                case "started", kind, token, attempt:
-                    self.starts[kind, token].append(attempt)
-                case "done", kind, token:
-                    self.done.add((kind, token))
-                case "slot", name, at:
-                    self.slots[name, at] += 1
-                case "occupied", name, began, ended:
-                    self.spans[name].append((began, ended))
-                case "poisoned", pid:
-                    self.poisoned.add(pid)
+        self.progress, self.stops = defaultdict(list), defaultdict(list)
+        self.reports, self.health, self.outages, self.troubles = [], [], [], []
+        for at, *event in sorted(map(json.loads, lines), key=lambda event: event[0]):
+            self._take(at, event)
 
-    def figures(self, failed):
+    def _take(self, at, event):
+        match event:
+            case "accepted", kind, tokens:
+                self.accepted.update((kind, token) for token in tokens)
+            case "offered", tokens:
+                self.batches.append([("quick", token) for token in tokens])
+            case "started", kind, token, attempt, family:
+                self.starts[kind, token].append((at, attempt, family))
+                self.progress["jobs"].append(at)
+            case "done", kind, token:
+                self.done.add((kind, token))
+            case "slot", name, slot:
+                self.slots[name, slot] += 1
+                self.progress[name].append(at)
+            case "occupied", name, began, run_id:
+                self.spans[name].append((began, at))
+                self.completed_runs.add(run_id)
+            case "reported", *details:
+                self.reports.append(Report(at, *details))
+            case "health", problems:
+                self.health.append((at, problems))
+            case "stopped", family:
+                self.stops[family].append(at)
+            case "outage", began:
+                self.outages.append((began, at))
+            case "trouble", culprit, stream, began:
+                self.troubles.append((culprit, stream, began, at))
+            case "poisoned", pid:
+                self.poisoned.add(pid)
+            case "exited", pid:
+                self.exited.add(pid)
+            case _:
+                raise ValueError(f"unknown evidence: {event}")
+
+    def figures(self, stored):
+        failed, runs = stored.in_state("failed"), Counter(run["state"] for run in stored.runs)
         return {
             "jobs accepted": len(self.accepted),
             "job starts": sum(map(len, self.starts.values())),
@@ -43,27 +107,20 @@ class Evidence:
             ),
             "workers killed by poison jobs": len(self.poisoned),
             "slots fired": len(self.slots),
+            "runs interrupted": runs["interrupted"],
+            "runs missed": runs["missed"],
+            "reports": len(self.reports),
+            "health checks": len(self.health),
+            "of those, failed": sum(bool(problems) for _, problems in self.health),
         }
 
-    def breaches(self, failed, unfinished, exclusive):
-        """Each broken promise, with those it was broken for. `failed` and `unfinished` are the store's jobs.
+    def breaches(self, stored, exclusive, stall_seconds):
+        """Each broken promise, with those it was broken for.
 
         `exclusive`: no process can have been given up for dead while it was alive.
+        `stall_seconds`: how long work may stand still before someone must be told.
         """
-        owed = self.accepted | {("second", token) for kind, token in self.accepted if kind == "first"}
-        starts = self.starts
-        found = {
-            "lost": owed - self.done - failed - unfinished,
-            "stuck": unfinished,
-            "failed, though it had attempts enough": {job for job in failed if job[0] not in _MAY_FAIL},
-            "failed without having started": {
-                job for job in failed if job[0] != "once" and job not in starts
-            },
-            "started too often": {job for job, each in starts.items() if len(each) > ALLOWED[job[0]]},
-            "began one attempt twice": {job for job, each in starts.items() if len(set(each)) < len(each)},
-            "batch stored in part": {
-                batch[0] for batch in self.batches if 0 < sum(job in starts for job in batch) < len(batch)
-            },
+        found = self._of_jobs(stored) | {
             "slot fired twice": {slot for slot, count in self.slots.items() if count > 1},
             "ran in two processes at once": {
                 (name, later[0])
@@ -71,6 +128,120 @@ class Evidence:
                 for earlier, later in pairwise(sorted(spans))
                 if exclusive and later[0] < earlier[1]
             },
-            "never happened": {name for name in ("accepted", "done", "slots") if not getattr(self, name)},
+            "never happened": {
+                name for name in ("accepted", "done", "slots", "health") if not getattr(self, name)
+            },
+            "job cut short, but a success": stored.in_state("succeeded") - self.done,
+            "next step of a job that was cut short": {
+                job for job in self.starts if job[0] == "second" and ("first", job[1]) not in self.done
+            },
+            "run cut short, but a success": {
+                run["id"]
+                for run in stored.runs
+                if run["state"] == "succeeded" and run["handler"] in ("Clockwork.lengthy", "Clockwork.loop")
+            }
+            - self.completed_runs,
+            **self.unreported(stored),
+            "reported twice, though its reporter lived": self._reported_twice(),
+            "healthy while work stood still": self._healthy_while_still(stall_seconds),
+            "stopped other work, and no one was told": self._unnamed_culprits(stall_seconds),
         }
         return {promise: sorted(victims) for promise, victims in found.items() if victims}
+
+    def _of_jobs(self, stored):
+        failed, unfinished = stored.in_state("failed"), stored.in_state("queued", "running")
+        owed = self.accepted | {("second", token) for kind, token in self.accepted if kind == "first"}
+        counted = {job: self._counted_attempts(job) for job in self.starts}
+        return {
+            "lost": owed - self.done - failed - unfinished - stored.in_state("succeeded"),
+            "stuck": unfinished,
+            "failed, though it had attempts enough": {job for job in failed if job[0] in MUST_SUCCEED},
+            "failed without having started": {
+                job for job in failed if ALLOWED[job[0]] > 1 and job not in counted
+            },
+            "started too often": {job for job, each in counted.items() if len(each) > ALLOWED[job[0]]},
+            "began one attempt twice": {job for job, each in counted.items() if len(set(each)) < len(each)},
+            "batch stored in part": {
+                batch[0] for batch in self.batches if 0 < sum(job in counted for job in batch) < len(batch)
+            },
+        }
+
+    def _counted_attempts(self, job):
+        """A shutdown costs no attempt, unless the job has only one. A failing store may cause a shutdown."""
+        return [
+            attempt
+            for at, attempt, family in self.starts[job]
+            if ALLOWED[job[0]] == 1
+            or not (
+                any(abs(stop - at) < _NEAR_A_STOP for stop in self.stops[family])
+                or self._in_outage(at, at + _NEAR_A_STOP)
+            )
+        ]
+
+    def _in_outage(self, since, until):
+        return any(began <= until and since <= ended for began, ended in self.outages)
+
+    def unreported(self, stored):
+        of_runs = {
+            (each.handler, _STATE_OF_ERROR.get(each.error, "failed"), each.run_id)
+            for each in self.reports
+            if each.job_id is None
+        }
+        heard = Counter((handler, state) for handler, state, _ in of_runs)
+        ended = Counter(
+            (run["handler"], run["state"])
+            for run in stored.runs
+            if run["state"] in ("failed", "missed", "interrupted") and run["handler"].startswith("Clockwork.")
+        )
+        jobs = {each.job_id for each in self.reports}
+        return {
+            "failed job never reported": {
+                job for id, job in stored.jobs.get("failed", {}).items() if id not in jobs
+            },
+            "run never reported": {(*kind, count) for kind, count in (ended - heard).items()},
+        }
+
+    def _reported_twice(self):
+        """A report may come again only if its reporter was killed, or could not reach the store."""
+        by_job = defaultdict(list)
+        for each in self.reports:
+            if each.job_id is not None:
+                by_job[each.job_id].append(each)
+        return {
+            job_id
+            for job_id, reports in by_job.items()
+            for first, second in pairwise(reports)
+            if (first.pid in self.exited or first.pid == second.pid)
+            and not self._in_outage(first.at, second.at)
+        }
+
+    def _stood_still(self, stream, since, until):
+        return not any(since <= at <= until for at in self.progress[stream])
+
+    def _healthy_while_still(self, seconds):
+        rows = zip(*(self.health[skip:] for skip in range(_PASSES_IN_A_ROW)), strict=False)
+        return {
+            stream
+            for checks in rows
+            if not any(problems for _, problems in checks)
+            for stream in _STREAMS
+            if self._stood_still(stream, checks[0][0] - seconds, checks[-1][0])
+        }
+
+    def _unnamed_culprits(self, seconds):
+        told = [(at, " ".join(problems)) for at, problems in self.health]
+        told += [(each.at, each.message) for each in self.reports if each.error == "MissedRun"]
+        return {
+            culprit
+            for culprit, stream, began, ended in self.troubles
+            if self._stood_still(stream, ended - seconds, ended)
+            and not any(began <= at <= ended and culprit in text for at, text in told)
+        }
+
+
+def unexpected_errors(log):
+    """The last line of each traceback in the log that no fault accounts for."""
+    tracebacks = re.finditer(
+        r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)*(.*)", log, re.MULTILINE
+    )
+    return sorted({each[2].strip() for each in tracebacks if not _EXPECTED_ERROR.search(each[2])})
