@@ -138,6 +138,5 @@ def rows():
         method = Background().event
         ours = partial(in_threads, lambda: [caller.run("event", a=a)[0] for a in range(THREAD_RUNS)])
         theirs = partial(in_threads, lambda: [pool.submit(method, a) for a in range(THREAD_RUNS)])
-        yield against(
-            "each of 20,000 `@thread` runs", ours, {"`ThreadPoolExecutor`": theirs}, 21, charted=True
-        )
+        work = "each of 20,000 `@thread` runs"
+        yield against(work, ours, {"`ThreadPoolExecutor`": theirs}, 21, charted=True, target=1.3)

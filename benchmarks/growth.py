@@ -1,12 +1,16 @@
 """Growth: the cost of each, at ten times the size."""
 
+import io
+import json
 import tempfile
 import time
+from contextlib import redirect_stdout, suppress
 from functools import partial
 
 from benchmarks import jobs, schedules, startup
 from benchmarks.measure import Row, against, check, timed
-from runner import Caller, monitor
+from runner import Caller
+from runner.cli import main
 from runner.stores.records import Demand, RunRecord
 
 MILLION = 1_000_000
@@ -21,6 +25,13 @@ def runner_files(count):
 
 def registered(count):
     return schedules.seconds_of(schedules.register_runner, count) / count
+
+
+def status(path):
+    """The command's own entry point, without the start-up that would hide any growth."""
+    with redirect_stdout(io.StringIO()) as out, suppress(SystemExit):
+        main(["status", "--store", str(path), "--json"])
+    return json.loads(out.getvalue())
 
 
 def filled_store_costs(rows):
@@ -46,9 +57,7 @@ def filled_store_costs(rows):
         )
         store.members.leave(peer)
         looks = {
-            "`status`, 1,000 handlers": lambda: check(
-                len(monitor.overview(store).handlers) == HANDLERS, "status"
-            ),
+            "`status`, 1,000 handlers": lambda: check(len(status(path)["handlers"]) == HANDLERS, "status"),
             "`jobs.list()`": lambda: check(len(caller.jobs.list()) == 100, "listed jobs"),
             "`history`": lambda: check(len(store.history.find()) == 100, "history"),
         }

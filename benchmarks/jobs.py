@@ -89,7 +89,7 @@ def from_threads(threads, count, enqueue):
 
 def enqueue_runner(threads=1, count=2000, value=0):
     with new_file() as path, Caller(Tasks, store=path) as caller:
-        caller.jobs.counts()
+        caller.store.migrate()
         seconds = from_threads(threads, count, lambda number: caller.enqueue("note", value=value or number))
         check(caller.jobs.counts()["queued"] == count, "enqueued jobs")
     return seconds
@@ -105,7 +105,7 @@ def enqueue_huey(threads=1, count=2000, value=0):
 
 def enqueue_many_runner(count=100_000):
     with new_file() as path, Caller(Tasks, store=path) as caller:
-        caller.jobs.counts()
+        caller.store.migrate()
         seconds = timed(lambda: caller.enqueue_many("note", ({"value": n} for n in range(count))), count)
         check(caller.jobs.counts()["queued"] == count, "enqueued jobs")
     return seconds

@@ -5,6 +5,7 @@ import importlib
 import time
 from typing import NamedTuple
 
+from benchmarks import server
 from runner import Runner
 
 
@@ -17,6 +18,7 @@ class Row(NamedTuple):
     theirs: float | None = None
     unit: str = "s"
     charted: bool = False
+    target: float | None = None  # the least ratio that we accept
 
     @property
     def ratio(self):
@@ -27,6 +29,8 @@ class Row(NamedTuple):
             return f"| {self.work} | {show(self.ours, self.unit)} | | |"
         peer = f"{self.peer}: {show(self.theirs, self.unit)}"
         ratio = f"{self.ratio:.1f}x" if self.ratio >= 1 else f"{self.ratio:.2g}x"
+        if self.target is not None:
+            ratio += f" ({'meets' if self.ratio >= self.target else '**misses**'} {self.target:g}x)"
         return f"| {self.work} | {show(self.ours, self.unit)} | {peer} | {ratio} |"
 
 
@@ -51,9 +55,9 @@ def alternate(contenders, rounds=5, pick=min):
     return {name: pick(values) for name, values in samples.items()}
 
 
-def against(work, ours, peers, rounds=5, **details):
+def against(work, ours, peers, rounds=5, pick=min, **details):
     """A row for ours against the best of the peers."""
-    bests = alternate({"": ours, **peers}, rounds)
+    bests = alternate({"": ours, **peers}, rounds, pick)
     own = bests.pop("")
     best = min(bests, key=bests.get, default="")
     return Row(work, own, best, bests.get(best), **details)
@@ -81,12 +85,26 @@ def runner_class(count, make_method):
     return type("Bench", (Runner,), methods)
 
 
-def run_group(name):
+def run_group(name, only, small):
     module = importlib.import_module(f"benchmarks.{name}")
     print(f"\n### {module.__doc__.rstrip('.')}\n")
     print("| work | runner | compared with | ratio |\n| --- | --- | --- | --- |")
     rows = []
-    for row in module.rows():
-        print(row.as_markdown(), flush=True)
-        rows.append(row)
+    try:
+        for row in _measure(module, only, small):
+            print(row.as_markdown(), flush=True)
+            rows.append(row)
+    finally:
+        server.stop()
     return rows
+
+
+def _measure(module, only, small):
+    """A group has either `ROWS`, which names a function of `small` for each row, or one `rows()`."""
+    if not hasattr(module, "ROWS"):
+        with server.skipped_if_missing():
+            yield from module.rows()
+        return
+    for name in [only] if only else module.ROWS:
+        with server.skipped_if_missing():
+            yield module.ROWS[name](small)
