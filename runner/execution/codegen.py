@@ -150,7 +150,9 @@ class Source:
             checked = f"if {ctx}.unawaited: await {ctx}.refuse_unawaited()\n" if state.supplied else ""
             return f"{result} = await {call}\n{checked}"
         kind = f"type({result} := {call})"
-        is_to_await = f"is_awaitable[{kind}]" if state.handler.may_await else f"{kind} is Coroutine"
+        is_to_await = f"{kind} is Coroutine"
+        if state.handler.may_await:
+            is_to_await = f"{kind} not in plain_types and is_awaitable({result})"
         wait = f"wait_for({result}, {index}, {ctx})"
         if not outer:
             return f"if {is_to_await}:\n    {result} = {wait}\n"
@@ -169,8 +171,8 @@ class Source:
         if signature.takes_any or not all(map(_can_be_written, signature.parameters)):
             given = f"{{**arguments, 'ctx': {ctx}}}" if state.supplied else "arguments"
             return f"{self._constant(signature.call)}({function}, {given})"
-        # A decorator sees how it is called, so it gets keywords, and only those that were given.
-        is_seen = state.handler.wrapped
+        # A decorator that looks at the arguments gets keywords, and only those that were given.
+        is_seen = state.handler.wrapped and _may_look_at_arguments(state.handler.function)
         values, optional = [], []
         for each in signature.parameters:
             is_keyword = each not in signature.by_position if is_seen else each.kind == "keyword"
@@ -183,6 +185,12 @@ class Source:
         if optional:
             values.append("**" + self._optional.setdefault(tuple(optional), f"given_{len(self._optional)}"))
         return f"{function}({', '.join(values)})"
+
+
+def _may_look_at_arguments(method: object) -> bool:
+    from runner.execution.wrappers import ignores_how_it_is_called
+
+    return not ignores_how_it_is_called(method)
 
 
 def _can_be_written(parameter: Parameter) -> bool:

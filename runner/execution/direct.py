@@ -59,15 +59,14 @@ class DirectCalls:
 
     def launcher(self, state: HandlerState, loop: Any = None) -> Callable[[Mapping[str, Any]], Future[Any]]:
         """A function of the arguments that starts a `@thread` handler, and gives its Future."""
-        from concurrent.futures import Future
+        from runner.execution.future import LazyFuture
 
         shared = Call(self)
         shared.loop = loop
 
         def launch(arguments: Mapping[str, Any]) -> Future[Any]:
             run = Run(state, arguments, shared)
-            future: Future[Any] = Future()
-            run.future = future
+            future = run.future = LazyFuture()
             self.start(run)
             return future
 

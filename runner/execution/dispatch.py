@@ -44,16 +44,17 @@ class _Signalled(BaseException):
     """Ends a call between two handlers, so that the signal which was put off can act."""
 
 
-class _AwaitableTypes(dict[type, bool]):
-    """`isinstance` with an abstract class would cost more than the rest of a call."""
-
-    def __missing__(self, kind: type) -> bool:
-        if len(self) > 1000:
-            self.clear()
-        return self.setdefault(kind, issubclass(kind, Awaitable))
+#: Types that are known not to be awaitable. `isinstance` would cost more than the rest of a call.
+_plain_types: set[type] = set()
 
 
-_is_awaitable = _AwaitableTypes()
+def _is_awaitable(value: object) -> bool:
+    if isinstance(value, Awaitable):
+        return True
+    if len(_plain_types) > 1000:
+        _plain_types.clear()
+    _plain_types.add(type(value))
+    return False
 
 
 class Plan:
@@ -87,6 +88,7 @@ class Plan:
             "settle": shutdown.settle,
             "running_loop": running_loop,
             "is_awaitable": _is_awaitable,
+            "plain_types": _plain_types,
             "Cancelled": sys.modules["asyncio"].CancelledError if in_turn else None,
             "Context": Context,
             "Coroutine": CoroutineType,
