@@ -101,6 +101,7 @@ class Run:
         "cut_short",
         "executor",
         "future",
+        "goes_on_in_task",
         "handler",
         "in_line",
         "is_forked",
@@ -149,6 +150,8 @@ class Run:
         self.context: Context | None = None
         #: The asyncio task that is awaiting its body.
         self.task: Any = None
+        #: Whether that task is on the run's own executor, and so can take its next step itself.
+        self.goes_on_in_task = False
         #: Whether the handler has seen a cancellation.
         self.cut_short = False
         #: Whether this process is a child that the handler has forked.
@@ -192,7 +195,8 @@ class Run:
         while run is not None:
             wait = run.variables.run(run._step)
             if wait is not None:
-                wait.then(run.resume)
+                in_task, run.goes_on_in_task = run.goes_on_in_task, False
+                wait.then(run if in_task else run.resume)
                 return
             del run.variables, run.steps  # each refers back to the run
             run.successor, run = None, run.successor

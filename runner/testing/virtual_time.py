@@ -187,9 +187,8 @@ class _VirtualLoops:
         from runner.execution.executors.coroutines import await_body
 
         async def in_task() -> None:
-            task = asyncio.current_task()
-            assert task is not None
-            await await_body(body, awaitable, task)
+            body.run.task = asyncio.current_task()
+            await await_body(body, awaitable, {})
 
         self._executors.helpers.submit(partial(copy_context().run, self._run, in_task()))
 

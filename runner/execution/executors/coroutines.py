@@ -6,8 +6,9 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
+from types import coroutine
 from typing import Any
 
 from runner.errors import InterruptedRun, UsageError
@@ -18,7 +19,7 @@ from runner.execution.waiting import Callback, call_on_loop, running_loop
 
 _CLOSING_SECONDS = 2.0
 #: The most steps between two turns of the loop, so that a flood of runs keeps no other task waiting.
-_STEPS_AT_ONCE = 500
+_STEPS_AT_ONCE = 50
 
 
 class _Inbox:
@@ -64,8 +65,8 @@ class Coroutines:
         self._lent: _Inbox | None = None
         self._own: _Inbox | None = None
         self._thread: threading.Thread | None = None
+        #: Through their runs they also keep the tasks, which a loop holds only weakly.
         self._bodies: dict[Body, asyncio.AbstractEventLoop] = {}
-        self._tasks: dict[asyncio.Task[None], tuple[Body, Awaitable[Any]]] = {}  # a loop holds them weakly
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -92,6 +93,7 @@ class Coroutines:
         if not run.keeps_thread and run.executor is self and (loop := running_loop()):
             self._bodies[body] = loop
             self._begin(loop, body, awaitable)
+            run.goes_on_in_task = not run.state.marks.timeout
             return
         with self._lock:  # or `close` could take the loop away
             loop = run.request.loop or self.loop
@@ -172,46 +174,37 @@ class Coroutines:
             self.end_stranded()
 
     def _begin(self, loop: asyncio.AbstractEventLoop, body: Body, awaitable: Awaitable[Any]) -> None:
-        waiter = self._await(body, awaitable)
+        waiter = await_body(body, awaitable, self._bodies)
+        waiter.send(None)  # into its `try`, so that it hears of a cancellation that comes before its turn
         # Not `create_task`, whose factory may be an eager one that would run the handler inside this step.
-        task = asyncio.Task(waiter, loop=loop, name=body.run.handler.name)
-        self._tasks[task] = body, awaitable
-        task.add_done_callback(self._never_started)
-
-    def _never_started(self, task: asyncio.Task[None]) -> None:
-        body, awaitable = self._tasks.pop(task)
-        _discard(awaitable)
-        if self._bodies.pop(body, None) and not body.is_open:
-            body.finish(error=_interrupted(body))
-
-    async def _await(self, body: Body, awaitable: Awaitable[Any]) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        task.remove_done_callback(self._never_started)
-        try:
-            await await_body(body, awaitable, task)
-        finally:
-            self._tasks.pop(task, None)
-            self._bodies.pop(body, None)
+        body.run.task = asyncio.Task(waiter, loop=loop, name=body.run.handler.name)
 
 
-async def await_body(body: Body, awaitable: Awaitable[Any], task: asyncio.Task[Any]) -> None:
-    run, result = body.run, None
+@coroutine
+def _pause() -> Generator[None, None, None]:
+    yield
+
+
+async def await_body(body: Body, awaitable: Awaitable[Any], under_way: dict[Body, Any]) -> None:
+    """Its task must be `body.run.task` by the time that it is past its first pause."""
+    run, result, task = body.run, None, None
     error: BaseException | None = None
-    run.task = task
     try:
+        await _pause()
+        task = run.task
         if _is_aborted(run):
-            _discard(awaitable)
             raise asyncio.CancelledError
         result = await awaitable
         if run.context is not None and run.context.unawaited:
             await run.context.refuse_unawaited()
     except GeneratorExit as raised:
-        if running_loop() is None or asyncio.current_task() is not task:
+        if task is None or running_loop() is None or asyncio.current_task() is not task:
+            _discard(awaitable)
             raise  # not the handler's own: this coroutine is being closed
         error = raised
     except asyncio.CancelledError as cancelled:
-        by_the_loop = task.cancelling() and not _is_aborted(run)  # as at the end of `asyncio.run`
+        _discard(awaitable)
+        by_the_loop = (task or run.task).cancelling() and not _is_aborted(run)  # as when `asyncio.run` ends
         error = _interrupted(body) if by_the_loop else cancelled
     except BaseException as raised:
         error = raised
@@ -220,6 +213,7 @@ async def await_body(body: Body, awaitable: Awaitable[Any], task: asyncio.Task[A
         body.finish(result, error)
     finally:
         error = None  # else this frame and the traceback would keep each other alive
+        under_way.pop(body, None)
 
 
 def _is_aborted(run: Run) -> bool:
