@@ -15,7 +15,7 @@ _ALL_SEEING = frozenset({"locals", "vars", "eval", "exec", "currentframe", "_get
 
 
 def ignores_how_it_is_called(method: object) -> bool:
-    """Whether each decorator of a bound method passes `*args, **kwargs` on, and does nothing else with them."""
+    """Whether all that its decorators do with `*args, **kwargs` is to pass them on."""
     function = method.__func__ if type(method) is MethodType else None
     if type(function) is not FunctionType or "__wrapped__" not in vars(function):
         return False
