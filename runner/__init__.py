@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         on_failure,
         priority,
         process,
+        queued,
         retry,
         then,
         thread,
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
     )
     from runner.declaring.handler import Handler
     from runner.declaring.loading import load_dir
+    from runner.declaring.signatures import injected
     from runner.errors import (
         CommandError,
         Fail,
         HandlerTimeout,
         InterruptedRun,
         JobFailed,
+        KeyInUse,
+        Later,
         LoadError,
         MissedRun,
         MissingArgumentError,
@@ -58,15 +62,16 @@ _NAMES = {
     "declaring.base": "Runner",
     "caller": "Caller",
     "declaring.decorators": "first_run limit max_failures named on on_failure priority process "
-    "retry then thread timeout",
-    "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed LoadError MissedRun "
-    "MissingArgumentError ProcessError ResultNotStored RunnerError Stop StoreError StoreUnavailable "
-    "UsageError WaitTimeout",
+    "queued retry then thread timeout",
+    "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed KeyInUse Later LoadError "
+    "MissedRun MissingArgumentError ProcessError ResultNotStored RunnerError Stop StoreError "
+    "StoreUnavailable UsageError WaitTimeout",
     "execution.context": "Context",
     "execution.state": "HandlerStatus",
     "declaring.handler": "Handler",
     "jobs.job": "Job",
     "declaring.loading": "load_dir",
+    "declaring.signatures": "injected",
     "periodic_caller": "PeriodicCaller",
     "sources.files": "watch",
     "sources.item_runs": "Item",
@@ -90,6 +95,8 @@ __all__ = [
     "Item",
     "Job",
     "JobFailed",
+    "KeyInUse",
+    "Later",
     "LoadError",
     "MissedRun",
     "MissingArgumentError",
@@ -107,6 +114,7 @@ __all__ = [
     "__version__",
     "cron",
     "first_run",
+    "injected",
     "limit",
     "load_dir",
     "max_failures",
@@ -117,6 +125,7 @@ __all__ = [
     "populate",
     "priority",
     "process",
+    "queued",
     "repeat",
     "retry",
     "then",

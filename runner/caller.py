@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runner.clock import Clock
 from runner.declaring import options
 from runner.declaring.base import Runner
-from runner.declaring.handler import Handler
+from runner.declaring.handler import Handler, Which
 from runner.declaring.registry import Registry
 from runner.declaring.signatures import is_plain_function_of
 from runner.errors import UsageError, expected
@@ -63,8 +64,7 @@ class Caller(Producer):
         self._store_given = store
         self.registry = Registry(self, naming, unique_names=store is not None)
         threads = _USUAL_WORKERS if workers is None else _workers(workers)
-        places = coroutines if coroutines is not None else workers or _USUAL_COROUTINES
-        options.whole_number(places, "coroutines", 1, options.MOST_COROUTINES)
+        places = _coroutines(coroutines if coroutines is not None else workers or _USUAL_COROUTINES)
         clock = clock or Clock()
         self._env = Environment(self.registry, clock, self._new_executors(clock, threads, places), logger)
         self._engine = Engine(self._env, graceful)
@@ -92,6 +92,32 @@ class Caller(Producer):
                 self.jobs.schemas.clear()
         return self
 
+    def override(
+        self,
+        *,
+        store: Callable[[], Store] | None = None,
+        workers: int | None = None,
+        coroutines: int | None = None,
+        graceful: bool | None = None,
+    ) -> None:
+        """For the command, whose flags outrank what the application chose. None keeps what it has."""
+        self._refuse_second_start()
+        if store is not None:
+            self._store_given = store
+            for name, member in vars(Producer).items():
+                if isinstance(member, cached_property):  # each rests on the store
+                    vars(self).pop(name, None)
+        if workers is not None:
+            self.workers = workers
+        if coroutines is not None:
+            self._env.executors.coroutine_places.size = _coroutines(coroutines)
+        if graceful is not None:
+            self._engine.graceful = graceful
+
+    @property
+    def has_store(self) -> bool:
+        return self._store_given is not None
+
     @property
     def clock(self) -> Clock:
         return self._env.clock
@@ -101,7 +127,7 @@ class Caller(Producer):
         """All of them, in the order in which they would run."""
         return self.registry.handlers
 
-    def run(self, tag: str = _NO_TAG, /, *more_tags: str, **kwargs: Any) -> list[Any]:
+    def run(self, tag: Which = _NO_TAG, /, *more_tags: Which, **kwargs: Any) -> list[Any]:
         """Run each handler with any of the tags; give their results, or a Future for one with `@thread`."""
         try:
             dispatch = self._plans.by_tags[tag, *more_tags] if more_tags else self._by_tag[tag]
@@ -111,12 +137,12 @@ class Caller(Producer):
             return dispatch(kwargs)
         return self._run_unplanned(() if tag is _NO_TAG else (tag, *more_tags), kwargs)
 
-    def _run_unplanned(self, tags: tuple[str, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def _run_unplanned(self, tags: tuple[Which, ...], kwargs: dict[str, Any]) -> list[Any]:
         if not tags:
             raise UsageError("run() needs a tag. To run schedules and other sources, use a PeriodicCaller.")
         return self._plans.for_tags(tags)(kwargs)
 
-    async def arun(self, /, *tags: str, **kwargs: Any) -> list[Any]:
+    async def arun(self, /, *tags: Which, **kwargs: Any) -> list[Any]:
         """`run`, without blocking the event loop. Coroutine handlers run on that loop."""
         try:
             plan = self._plans.awaited.get(tags)
@@ -128,8 +154,8 @@ class Caller(Producer):
             plan = self._plans.awaited_for_tags(tags)
         return await plan(kwargs)
 
-    def run_handler(self, name: str, /, **kwargs: Any) -> Any:
-        """Run the handler of that name, tagged or not, and give its result."""
+    def run_handler(self, name: Which, /, **kwargs: Any) -> Any:
+        """Run the handler of that name or method, tagged or not, and give its result."""
         dispatch = isinstance(name, str) and self._plans.by_name.get(name)
         return (dispatch or self._plans.for_name(name))(kwargs)[0]
 
@@ -211,11 +237,11 @@ class Caller(Producer):
         self._add_worker(scheduler, names, drain)
         return self._claim(scheduler)
 
-    def pause(self, which: str | None = None) -> None:
+    def pause(self, which: Which | None = None) -> None:
         """Hold the sources, items and jobs of some handlers, or of all. A chain waits at a paused step."""
         self._set_paused(which, paused=True)
 
-    def resume(self, which: str | None = None) -> None:
+    def resume(self, which: Which | None = None) -> None:
         """Undo `pause`, and `@max_failures`. Paused slots are not made up."""
         self._set_paused(which, paused=False)
 
@@ -277,7 +303,7 @@ class Caller(Producer):
         scheduler.sources.append(worker)
         scheduler.count_jobs = lambda: worker.summary
 
-    def _set_paused(self, which: str | None, paused: bool) -> None:
+    def _set_paused(self, which: Which | None, paused: bool) -> None:
         names = None if which is None else [handler.name for handler in self.registry.select(which)]
         if self._scheduler is not None and self._latest() is None:
             self._pauses.after_fork()
@@ -286,3 +312,7 @@ class Caller(Producer):
 
 def _workers(count: int) -> int:
     return options.whole_number(count, "workers", 1, options.MOST_WORKERS)
+
+
+def _coroutines(count: int) -> int:
+    return options.whole_number(count, "coroutines", 1, options.MOST_COROUTINES)

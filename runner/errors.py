@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 
 class RunnerError(Exception):
@@ -59,6 +62,10 @@ class JobFailed(RunnerError):
     """The job that was waited for ended failed or cancelled."""
 
 
+class KeyInUse(RunnerError):
+    """An unfinished job has that key, and other arguments."""
+
+
 class ResultNotStored(RunnerError):
     """The job succeeded, but what its handler returned could not be stored."""
 
@@ -77,6 +84,15 @@ class Stop(RunnerError):
 
 class Fail(RunnerError):
     """Raise it in a handler to fail with no further attempt."""
+
+
+class Later(RunnerError):
+    """Raise it in a handler to run again after that long, at no cost in attempts."""
+
+    def __init__(self, duration: float | timedelta | str) -> None:
+        super().__init__(duration)
+        #: As it was given. The run reads it, and fails if it is no duration.
+        self.duration = duration
 
 
 def expected(where: str, wanted: str, got: object, fix: str = "") -> UsageError:

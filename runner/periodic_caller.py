@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import os
 
     from runner.clock import Clock
-    from runner.declaring.handler import Handler
+    from runner.declaring.handler import Handler, Which
     from runner.declaring.marks import SourceMark
     from runner.durations import Duration
     from runner.runtime.handover import Succession
@@ -37,6 +37,7 @@ class PeriodicCaller(Caller):
     """Fires schedules, loops, triggers and watches, and with a store works the jobs in `queues`."""
 
     _keeps_history = True
+    _queues: frozenset[str] | None = None
 
     def __init__(
         self,
@@ -67,12 +68,31 @@ class PeriodicCaller(Caller):
             self._env.zone = resolve_zone(tz, "PeriodicCaller(tz)")
         self.add(*runners)
 
+    @classmethod
+    def over(cls, caller: Caller, tz: Zone = None, queues: Collection[str] | None = None) -> PeriodicCaller:
+        """For the command: the same caller, able to fire its sources. None keeps what it has."""
+        if isinstance(caller, PeriodicCaller):
+            periodic = caller
+        else:
+            periodic = cls.__new__(cls)
+            periodic.__dict__ = vars(caller)  # shared, so that a runner's `self.caller.stop()` stops it
+        if tz is not None:
+            periodic._env.zone = resolve_zone(tz, "PeriodicCaller(tz)")
+        if queues is not None:
+            periodic._queues = options.queue_names(queues)
+        return periodic
+
+    @property
+    def queues(self) -> frozenset[str] | None:
+        """Those whose jobs it works; None for all."""
+        return self._queues
+
     @property
     def zone(self) -> tzinfo:
         """That of the schedules which name none."""
         return self._env.zone
 
-    def _run_unplanned(self, tags: tuple[str, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def _run_unplanned(self, tags: tuple[Which, ...], kwargs: dict[str, Any]) -> list[Any]:
         """With no tag, `run` fires the sources until `stop()` or a signal, and gives them its arguments."""
         if tags:
             return super()._run_unplanned(tags, kwargs)
@@ -112,7 +132,7 @@ class PeriodicCaller(Caller):
             raise UsageError("wait() needs a caller that has been started. Call start() first.")
         return scheduler.wait(options.optional_seconds(timeout, "wait(timeout)"))
 
-    def poke(self, which: str) -> None:
+    def poke(self, which: Which) -> None:
         """Fire now, off schedule, under the overlap rule. The next slot stays."""
         handlers = self.registry.select(which)
         scheduler = self._running()
@@ -127,7 +147,7 @@ class PeriodicCaller(Caller):
         scheduler = self._running()
         return sum(source.clear() for source in scheduler.sources) if scheduler else 0
 
-    def upcoming(self, which: str, count: int = 1, after: datetime | None = None) -> list[datetime]:
+    def upcoming(self, which: Which, count: int = 1, after: datetime | None = None) -> list[datetime]:
         """The next slots, in their schedules' zones. A naive `after` is read in the caller's zone."""
         options.whole_number(count, "upcoming(count)", 0, MOST_UPCOMING)
         if after is not None and not isinstance(after, datetime):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, overload
+from functools import partialmethod
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from runner.backoff import SPREAD
 from runner.declaring import options
-from runner.declaring.marks import Decorator, Limit, MaxFailures, Method, Retry, marker, setting
+from runner.declaring.marks import Decorator, Limit, MaxFailures, Method, Retry, function_of, marker, setting
 from runner.durations import parse_rate, seconds
 from runner.errors import expected
 
@@ -61,6 +62,17 @@ first_run = _Switch("first_run", "Run once when a PeriodicCaller starts, before 
 on_failure = _Switch("on_failure", "Get each `error` that nobody is waiting for, and its `handler`'s name.")
 
 
+@overload
+def queued(queue: str | Literal[False] = "default") -> Decorator: ...
+@overload
+def queued(method: Method, /) -> Method: ...
+def queued(queue: Any = "default") -> Any:
+    """Have whatever source fires it store a job in that queue, for any worker. False undoes the class's."""
+    if callable(function_of(queue)) or isinstance(queue, partialmethod):
+        return queued()(queue)
+    return setting("@queued", "queued", None if queue is False else options.text(queue, "@queued(queue)"))
+
+
 def retry(
     times: int,
     *,
@@ -93,13 +105,21 @@ def timeout(duration: Duration) -> Decorator:
     return setting("@timeout", "timeout", seconds(duration, "@timeout(duration)", allow_zero=False))
 
 
-def limit(concurrency: int | None = None, rate: str | None = None) -> Decorator:
-    """Make runs wait, so that only so many go at once, or start in a period such as "10/s"."""
+def limit(
+    concurrency: int | None = None, rate: str | None = None, per: str | None = None, per_process: bool = False
+) -> Decorator:
+    """Make runs wait, so that only so many go at once, or start in a period such as "10/s".
+
+    `per` names a parameter, and counts for each of its values. Jobs count across all workers together,
+    unless `per_process`.
+    """
     if concurrency is None and rate is None:
         raise expected("@limit", "a concurrency or a rate", None, 'Try @limit(2) or @limit(rate="10/s").')
     policy = Limit(
         None if concurrency is None else options.whole_number(concurrency, "@limit(concurrency)", 1),
         None if rate is None else parse_rate(rate, "@limit(rate)"),
+        None if per is None else options.text(per, "@limit(per)"),
+        options.flag(per_process, "@limit(per_process)"),
     )
     return setting("@limit", "limit", policy)
 

@@ -10,11 +10,15 @@ from typing import Any
 from runner.declaring.base import Runner
 from runner.declaring.marks import Marks
 from runner.declaring.members import under_partials
-from runner.declaring.signatures import Signature, read_signature
-from runner.errors import MissingArgumentError, UsageError
+from runner.declaring.signatures import SUPPLIED, Signature, read_signature
+from runner.errors import MissingArgumentError, UsageError, unknown
 
 #: A first parameter called one of these was meant to get that argument, not the runner.
 _GIVEN_NAMES = frozenset({"ctx", "partial", "result", "item", "event", "path", "error", "handler"})
+
+
+#: Selects handlers: a tag, a handler's name, or a method such as `Shop.on_ship`.
+Which = str | Callable[..., Any]
 
 
 class Handler:
@@ -60,6 +64,8 @@ class Handler:
             self._require_self(inner)
         if marks.sources or marks.on_failure or marks.first_run:
             self._refuse_clashes()
+        if marks.limit:
+            self.refuse_unknown_limit_key()
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -112,6 +118,17 @@ class Handler:
             raise UsageError(
                 f"{self.name} yields, so nothing would run its body. Use `return`, or @populate."
             )
+
+    def refuse_unknown_limit_key(self) -> None:
+        per = self.marks.limit and self.marks.limit.per
+        if per and (per in SUPPLIED or not self.signature.takes(per)):
+            raise unknown("parameter", per, self.signature.names - SUPPLIED, f"{self.name}, @limit(per)")
+
+    def is_named_by(self, method: object) -> bool:
+        """Whether that is its method: bound to its runner, or taken from its class or a base."""
+        if type(method) is MethodType and not isinstance(method.__self__, type):
+            return method.__self__ is self.runner and method == self.function
+        return any(getattr(owner, self.method, None) == method for owner in type(self.runner).__mro__)
 
     def _require_self(self, function: FunctionType) -> None:
         code = function.__code__

@@ -11,7 +11,9 @@ from runner.errors import UsageError, expected
 
 Method = TypeVar("Method")
 
-_ATTRIBUTE = "__runner_marks__"
+_ATTRIBUTE, _CLASS_ATTRIBUTE = "__runner_marks__", "__runner_defaults__"
+#: The settings that can stand on a class, as its handlers' defaults.
+_DEFAULTS = ("thread", "process", "retry", "timeout", "priority", "queued")
 
 
 class Decorator(Protocol):
@@ -31,6 +33,10 @@ class Retry(NamedTuple):
 class Limit(NamedTuple):
     concurrency: int | None
     rate: tuple[int, float] | None  # starts, and the seconds that they may fall in
+    #: The parameter for each of whose values it counts apart.
+    per: str | None = None
+    #: Whether each worker counts its own jobs, rather than all of them together.
+    per_process: bool = False
 
 
 class MaxFailures(NamedTuple):
@@ -85,6 +91,10 @@ class Marks(NamedTuple):
     limit: Limit | None = None
     max_failures: MaxFailures | None = None
     sources: tuple[SourceMark, ...] = ()
+    #: The queue in which its sources store a job, instead of running it. Also its default for `enqueue`.
+    queued: str | None = None
+    #: The settings that were written out, and so stand against the class's.
+    given: frozenset[str] = frozenset()
 
 
 UNMARKED = Marks()
@@ -113,6 +123,9 @@ def marker(where: str, change: Callable[[Marks], Marks]) -> Decorator:
 
     def decorate(method: Method, /) -> Method:
         function = function_of(method)
+        if isinstance(function, type) and alone.given.intersection(_DEFAULTS):
+            setattr(function, _CLASS_ATTRIBUTE, change(vars(function).get(_CLASS_ATTRIBUTE, UNMARKED)))
+            return method
         can_be_called = callable(function) or isinstance(function, partialmethod)
         if isinstance(function, type) or not can_be_called or not hasattr(function, "__dict__"):
             raise expected(where, "a method", method, "Put it directly above a `def` in a Runner subclass.")
@@ -129,9 +142,21 @@ def setting(where: str, field: str, value: Any) -> Decorator:
     def change(marks: Marks) -> Marks:
         if getattr(marks, field) not in (getattr(UNMARKED, field), value):
             raise UsageError(f"{where} stands twice on one method, with different options. Keep one.")
-        return marks._replace(**{field: value})
+        return marks._replace(**{field: value}, given=marks.given | {field})
 
     return marker(where, change)
+
+
+def class_defaults(runner_class: type) -> dict[str, Any]:
+    """The settings that stand on the class and its bases. The nearest wins."""
+    each = (vars(owner).get(_CLASS_ATTRIBUTE, UNMARKED) for owner in reversed(runner_class.__mro__))
+    return {field: getattr(marks, field) for marks in each for field in marks.given}
+
+
+def with_defaults(marks: Marks, defaults: Mapping[str, Any]) -> Marks:
+    # An alert is told of an error at once, in the process where it happened.
+    own = marks.given | {"process", "queued"} if marks.on_failure else marks.given
+    return marks._replace(**{field: value for field, value in defaults.items() if field not in own})
 
 
 def source_decorator(*sources: SourceMark) -> Decorator:

@@ -9,7 +9,7 @@ from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from runner.declaring.base import Runner
-from runner.declaring.marks import UNMARKED, Marks, function_of, marks_of
+from runner.declaring.marks import UNMARKED, Marks, class_defaults, function_of, marks_of, with_defaults
 from runner.errors import UsageError
 
 
@@ -30,7 +30,10 @@ def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
                 )
             elif _names_a_tag(name):
                 found.setdefault(name, UNMARKED)
+    defaults = class_defaults(runner_class)
     for name, marks in found.items():
+        if defaults:
+            marks = with_defaults(marks, defaults)
         if _names_a_tag(name):
             marks = marks._replace(tags=(name[3:], *marks.tags))
         yield name, marks._replace(tags=tuple(dict.fromkeys(marks.tags))) if len(marks.tags) > 1 else marks

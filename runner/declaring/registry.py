@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
 from runner.declaring import options
 from runner.declaring.base import Runner, declared_name
-from runner.declaring.handler import Handler
+from runner.declaring.handler import Handler, Which
 from runner.declaring.members import marked_methods
 from runner.errors import UsageError, expected, unknown
 
@@ -28,6 +28,7 @@ class Registry:
         self.by_name: dict[str, Handler] = {}
         self.by_tag: dict[str, list[Handler]] = {}
         self.failure_handlers: tuple[Handler, ...] = ()
+        self._by_method: dict[object, tuple[Handler, ...]] = {}
         self._followers: dict[Handler, tuple[Handler, ...]] = {}
 
     @property
@@ -56,7 +57,7 @@ class Registry:
                 self.uses_processes |= handler.marks.process
                 if handler.marks.on_failure:
                     self.failure_handlers = tuple(sorted((*self.failure_handlers, handler), key=by_rank))
-            self._followers = {}
+            self._followers, self._by_method = {}, {}
 
     def _instance(self, given: Runner | type[Runner]) -> Runner:
         if isinstance(given, Runner):
@@ -93,25 +94,54 @@ class Registry:
         return f"{name}#{number}"
 
     def tagged(self, tags: Iterable[object]) -> tuple[Handler, ...]:
-        """Each handler with any of the tags, once, in the order in which they run."""
+        """Each handler with any of the tags or methods, once, in the order in which they run."""
         found: set[Handler] = set()
         for tag in tags:
-            if not isinstance(tag, str):
-                raise expected("run(tag)", "text", tag, "Give several tags as separate arguments.")
-            found.update(self.by_tag.get(tag, ()))
+            if isinstance(tag, str):
+                found.update(self.by_tag.get(tag, ()))
+            elif _is_method(tag):
+                found.update(self.of_method(tag))
+            else:
+                raise expected(
+                    "run(tag)", "text or a method", tag, "Give several tags as separate arguments."
+                )
         return tuple(sorted(found, key=by_rank))
 
-    def named(self, name: str) -> Handler:
+    def of_method(self, method: object) -> tuple[Handler, ...]:
+        """Its handler in each runner that has it, or if it is bound, in that runner alone."""
+        known = self._by_method
+        if method not in known:
+            found = tuple(handler for handler in self.handlers if handler.is_named_by(method))
+            if not found:
+                raise UsageError(
+                    f"{getattr(method, '__qualname__', method)} is no handler of this caller. "
+                    "Add its runner, and name the method `on_...` or mark it."
+                )
+            known[method] = found
+        return known[method]
+
+    def named(self, name: Which) -> Handler:
+        """The one handler with that name or method."""
+        if _is_method(name):
+            first, *others = self.of_method(name)
+            if others:
+                raise UsageError(
+                    f"That method is both {first.name} and {others[0].name}. "
+                    "Give the handler's name, or take the method from the runner's instance."
+                )
+            return first
         if not isinstance(name, str):
-            raise expected("a handler's name", "text", name)
+            raise expected("a handler's name", "text or a method", name)
         if name not in self.by_name:
             raise unknown("handler", name, list(self.by_name))
         return self.by_name[name]
 
-    def select(self, which: str) -> tuple[Handler, ...]:
-        """The handler of that name, or else those with that tag."""
+    def select(self, which: Which) -> tuple[Handler, ...]:
+        """The handler of that name, or else those with that tag or method."""
         if not isinstance(which, str):
-            raise expected("which", "a tag or a handler's name", which)
+            if _is_method(which):
+                return self.of_method(which)
+            raise expected("which", "a tag or a handler's name or method", which)
         if which in self.by_name:
             return (self.by_name[which],)
         if which not in self.by_tag:
@@ -171,3 +201,7 @@ class Registry:
             if not any(signature.takes(name) for signature in signatures):
                 known = {each for signature in signatures for each in signature.names} - {"ctx"}
                 raise unknown("argument", name, known, where)
+
+
+def _is_method(which: object) -> bool:
+    return callable(which) and isinstance(which, Hashable) and not isinstance(which, type | str)

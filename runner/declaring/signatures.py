@@ -14,6 +14,15 @@ REQUIRED: Any = object()
 #: The names that the package supplies to handlers that declare them.
 SUPPLIED = frozenset({"ctx", "partial"})
 
+
+class _Injected:
+    def __repr__(self) -> str:
+        return "injected"
+
+
+#: A default for a resource or `ctx`, which tells a type checker that `enqueue` need not be given it.
+injected: Any = _Injected()
+
 _STARRED_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 Kind = Literal["positional", "either", "rest", "keyword"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.clock import Clock
@@ -36,6 +37,8 @@ class Facts(NamedTuple):
     slot: float | None = None
     period_start: float | None = None
     zone: tzinfo | None = None
+    meta: Mapping[str, str] | None = None
+    queue: str | None = None
 
 
 class Context(CancelScope):
@@ -46,6 +49,7 @@ class Context(CancelScope):
     shutdown: CancelScope
     #: The event loop that is blocked while the handler runs, as when a coroutine calls a plain one.
     blocked_loop: Any
+    given: Mapping[str, Any] = MappingProxyType({})
 
     #: The latest results of `sleep` and `sh` that the handler has to await.
     unawaited: tuple[tuple[Coroutine[Any, Any, Any], str], ...] = ()
@@ -67,6 +71,21 @@ class Context(CancelScope):
     @property
     def job_id(self) -> int | None:
         return self.facts.job_id
+
+    @property
+    def queue(self) -> str | None:
+        """None outside a job."""
+        return self.facts.queue
+
+    @property
+    def meta(self) -> Mapping[str, str]:
+        """The text that travels with a job and its later steps. Empty outside a job."""
+        return MappingProxyType(self.facts.meta or {})
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """What the run was given, whether or not the handler takes it."""
+        return MappingProxyType(self.given)
 
     @property
     def scheduled_at(self) -> datetime | None:

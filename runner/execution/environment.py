@@ -99,8 +99,11 @@ class Environment:
                 request.scheduled_at,
                 since,
                 zone,
+                getattr(request, "meta", None),
+                getattr(request, "queue", None),
             )
             run.context = new_context(facts, self.shutdown, blocked_loop)
+            run.context.given = run.arguments
         return run.context
 
     def followers(self, run: Run, result: Any) -> list[Run]:

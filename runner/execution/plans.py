@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from runner.declaring.handler import Handler
+from runner.declaring.handler import Handler, Which
 from runner.declaring.options import LONGEST_NAME
 from runner.execution.direct import DirectCalls, Report
 from runner.execution.dispatch import Arguments, AwaitedDispatch, Dispatch, Plan
@@ -70,9 +70,11 @@ class Plans:
                 known[key] = dispatch
             return dispatch
 
-    def for_name(self, name: str) -> Dispatch:
+    def for_name(self, name: Which) -> Dispatch:
         with self._env.registry.lock:
-            dispatch = self.by_name[name] = self.for_handlers((self._env.registry.named(name),))
+            handler = self._env.registry.named(name)
+            dispatch = self.by_name.get(handler.name) or self.for_handlers((handler,))
+            self.by_name[handler.name] = dispatch
             return dispatch
 
     def for_handlers(self, handlers: tuple[Handler, ...]) -> Dispatch:

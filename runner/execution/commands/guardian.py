@@ -29,6 +29,8 @@ _WAIT_FOR_GO = 'read -r _ && exec "$@"'
 
 #: The ends of our pipes. A forked child closes them, or they would stay open after our death.
 _pipe_ends: set[FileIO] = set()
+#: Descriptors that each guardian keeps open, so whoever waits for one to close knows no command is left.
+held_by_guardians: set[int] = set()
 _no_fork = threading.RLock()
 
 
@@ -53,6 +55,7 @@ def guarded(
             stderr=subprocess.DEVNULL,
             cwd="/",
             env={},
+            pass_fds=tuple(held_by_guardians),
             start_new_session=True,
         )
         stack.callback(guardian.wait)
@@ -103,6 +106,7 @@ def _pipe() -> Iterator[tuple[FileIO, FileIO]]:
 
 
 def _close_inherited() -> None:
+    held_by_guardians.clear()
     while _pipe_ends:
         _pipe_ends.pop().close()
     _no_fork.release()
