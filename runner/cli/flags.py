@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from runner.cli.app import checked as checked_app
 from runner.cli.settings import Setting
 from runner.declaring import options
 from runner.durations import seconds
@@ -51,14 +52,14 @@ def setting(*declarations: str, **details: Any) -> Callable[[Command], Command]:
 
 
 def folders(command: Command) -> Command:
-    """`dirs` and `recursive`."""
+    """`dirs` and `recursive`, and --app."""
     deeper = setting("--recursive/--no-recursive", default=False, help="Load subfolders too.")
-    return dirs(deeper(command))
+    return app(dirs(deeper(command)))
 
 
 def stored(command: Command) -> Command:
-    """`dirs` and `store`, for a command that loads no runners."""
-    return dirs(store(command))
+    """`dirs` and `store`, and --app, for a command that needs only the store."""
+    return app(dirs(store(command)))
 
 
 def arguments(command: Command) -> Command:
@@ -83,6 +84,18 @@ def logging(command: Command) -> Command:
     return log_format(log_level(command))
 
 
+def app(command: Command) -> Command:
+    """It is no parameter of the command: `project` and `storage` ask `runner.cli.app.chosen`."""
+    return setting(
+        "--app",
+        type=Checked("app", checked_app),
+        metavar="MODULE:NAME",
+        expose_value=False,
+        callback=lambda ctx, param, value: ctx.meta.update({"runner.app": value}),
+        help="A caller, or a function that gives one, in place of --dir.",
+    )(command)
+
+
 def dirs(command: Command) -> Command:
     return setting(
         "--dir",
@@ -101,7 +114,7 @@ def store(command: Command) -> Command:
         "--store",
         type=click.Path(readable=False),
         metavar="PATH|URL",
-        help="A SQLite file or a postgresql:// URL; by default .runner/state.db in the first --dir.",
+        help="A SQLite file or a postgresql:// URL; by default the app's, or DIR/.runner/state.db.",
     )(command)
 
 

@@ -1,17 +1,17 @@
-"""In a child of `periodic` or `worker`: from the runner folders to a scheduler that is ready to run."""
+"""In a child of `periodic` or `worker`: from the user's code to a scheduler that is ready to run."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.caller import Caller
-from runner.cli import arguments, logs, storage
-from runner.cli.project import Project
+from runner.cli import app, arguments, logs, storage
+from runner.cli.project import Project, refuse_empty
 from runner.cli.work import Work
 from runner.errors import LoadError, StoreError
 from runner.periodic_caller import PeriodicCaller
@@ -43,15 +43,19 @@ def load(
 
     @cache  # on first use, so that runners which do not load leave no store behind
     def store() -> Store:
-        return cleanup.enter_context(closing(storage.for_writing(work.store, work.store_dirs)))
+        return cleanup.enter_context(closing(storage.open_for_writing(work.store, work.store_dirs)))
 
-    caller = _new_caller(work, store=store, workers=work.workers, coroutines=work.coroutines, graceful=False)
-    caller.on_error(on_error)
-    dirs = [_pinned(path) for path in work.dirs]
+    dirs = [_pinned(path) for path in (work.dirs if work.app is None else [work.app[1]])]
     broken: list[LoadError] = []
     try:
-        project = Project(dirs, work.recursive)
-        project.load_into(caller, broken.append if work.keep_going else None, may_be_empty=not is_first)
+        if work.app is None:
+            caller = _new_caller(work, store)
+            caller.on_error(on_error)
+            project = Project(dirs, work.recursive)
+            project.load_into(caller, broken.append if work.keep_going else None, may_be_empty=not is_first)
+        else:
+            caller = _adopted(app.App(*work.app), work, store, cleanup)
+            caller.on_error(on_error)
     finally:
         logs.keep_enabled()
         _drop_doubtful_bytecode(dirs)
@@ -70,7 +74,7 @@ def load(
         "handlers": counted(len(names), "handler"),
         "names": names,
         "broken": [str(error) for error in broken],
-        "origin": ", ".join(work.dirs),
+        "origin": work.app[0] if work.app else ", ".join(work.dirs),
         "store": caller.store.location,
         "queued": count_queued(caller, work) if work.has_bar else None,
     }
@@ -83,15 +87,36 @@ def _pinned(folder: str) -> str:
     return os.path.realpath(path) if os.path.isdir(path) and os.path.realpath(path) != path else folder
 
 
-def _new_caller(work: Work, **options: Any) -> Caller:
+def _new_caller(work: Work, store: Callable[[], Store]) -> Caller:
+    options: dict[str, Any] = {"workers": work.workers, "coroutines": work.coroutines, "graceful": False}
     if work.arguments is None:
-        return Caller(**options)
-    return PeriodicCaller(tz=work.tz, queues=work.queues, **options)
+        return Caller(store=store, **options)
+    return PeriodicCaller(tz=work.tz, queues=work.queues, store=store, **options)
+
+
+def _adopted(named: app.App, work: Work, store: Callable[[], Store], cleanup: ExitStack) -> Caller:
+    caller = app.load(named)
+    refuse_empty(caller, named)
+    if work.store is not None or not caller.has_store:
+        caller.override(store=store)
+    else:
+        if caller.store.location == ":memory:":  # it must outlast this process, for the sake of reloads
+            caller.override(store=partial(storage.open_for_writing, work.temporary_store, ()))
+        cleanup.enter_context(closing(caller.store))
+    caller.override(workers=work.workers, coroutines=work.coroutines, graceful=False)
+    return caller if work.arguments is None else PeriodicCaller.over(caller, work.tz, work.queues)
+
+
+def _queues(caller: Caller, work: Work) -> Collection[str] | None:
+    """Those of a worker. An app whose daemon works no jobs leaves them all to workers."""
+    if work.queues is None and isinstance(caller, PeriodicCaller):
+        return caller.queues or None
+    return work.queues
 
 
 def _prepare(caller: Caller, work: Work, succession: Succession) -> Scheduler:
     if work.arguments is None:
-        return caller.prepare_work(work.queues, work.drain, succession=succession)
+        return caller.prepare_work(_queues(caller, work), work.drain, succession=succession)
     registry, handlers = caller.registry, caller.handlers
     given = {name: arguments.Given(*fields) for name, fields in work.arguments.items()}
     values = arguments.Converter(registry, handlers).values(arguments.taken_by(registry, handlers, given))
@@ -105,12 +130,13 @@ def count_queued(caller: Caller, work: Work) -> int | None:
         counts = caller.store.jobs.counts()
     except StoreError:
         return None
+    queues = _queues(caller, work)
     return sum(
         count.jobs
         for count in counts
         if count.state == "queued"
         and count.handler in caller.registry.by_name
-        and (work.queues is None or count.queue in work.queues)
+        and (queues is None or count.queue in queues)
     )
 
 

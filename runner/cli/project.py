@@ -1,14 +1,16 @@
-"""The runner folders that a command was given, loaded into a caller."""
+"""The caller that a command works with: the `--app`, or a new one with the runner folders loaded into it."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.caller import Caller
+from runner.cli import app
 from runner.declaring.base import Runner
 from runner.declaring.loading import Folder, load_error
 from runner.errors import LoadError
@@ -37,7 +39,7 @@ class Project:
 
     def load_into(self, caller: Caller, on_error: OnError | None = None, may_be_empty: bool = False) -> None:
         """Import the files and build the runners. With `on_error`, carry on past a broken one."""
-        _make_importable(os.getcwd())
+        app.make_importable(os.getcwd())
         problems: list[LoadError] = []
 
         def refuse(problem: LoadError) -> None:
@@ -79,10 +81,57 @@ def inspected(
     """A caller to look at. Whatever its runners print goes to standard error, and they store nothing."""
     from runner.periodic_caller import PeriodicCaller
 
+    if own := _app_caller():
+        return PeriodicCaller.over(own, tz)
     caller = PeriodicCaller(tz=tz, store=_throwaway_store, graceful=False)
     with redirect_stdout(sys.stderr):
         Project(dirs, recursive).load_into(caller, on_error)
     return caller
+
+
+def for_enqueuing(dirs: Sequence[str], recursive: bool, store: str | None) -> Caller:
+    """A caller whose jobs outlast the command. Whatever its runners print goes to standard error."""
+    from runner.cli import storage
+
+    if own := app.chosen_caller():
+        opened = storage.for_others(store, dirs)
+        own.override(store=None if store is None and own.has_store else lambda: opened)
+        return own
+    caller = Caller(graceful=False, store=partial(storage.for_others, store, dirs))
+    with redirect_stdout(sys.stderr):
+        Project(dirs, recursive).load_into(caller)
+    return caller
+
+
+@contextmanager
+def for_running(dirs: Sequence[str], recursive: bool, store: str | None) -> Iterator[Caller]:
+    """A caller that is closed afterwards. It opens its store only on need."""
+    own, named = _app_caller(), app.chosen()
+    opener = partial(_open_store, store, [named.home] if named else dirs)
+    if own and (store is not None or not own.has_store):
+        own.override(store=opener)
+    with own or Caller(store=opener) as caller:
+        if own is None:
+            Project(dirs, recursive).load_into(caller)
+        yield caller
+
+
+def refuse_empty(caller: Caller, named: app.App) -> None:
+    if not caller.registry.by_name:
+        raise LoadError(f"--app {named.spec}: the caller has no handlers. Give it runners: Caller(Shop).")
+
+
+def _app_caller() -> Caller | None:
+    if (named := app.chosen()) and (caller := app.chosen_caller()):
+        refuse_empty(caller, named)
+        return caller
+    return None
+
+
+def _open_store(store: str | None, dirs: Sequence[str]) -> Store:
+    from runner.cli import storage
+
+    return storage.open_for_writing(store, dirs)
 
 
 def _throwaway_store() -> Store:
@@ -104,11 +153,3 @@ def _add(caller: Caller, runner_class: type[Runner], folder: Folder, files: dict
         problem = str(load_error(error, file, folder.path)).partition(" Add an instance instead")
         fix = " A runner in a folder is built with no arguments: give them defaults." if problem[1] else ""
         raise LoadError(problem[0] + fix) from error
-
-
-def _make_importable(folder: str) -> None:
-    """After the standard library, which no file of the user's may shadow, and before installed packages."""
-    installed = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
-    position = next(installed, len(sys.path))
-    if folder not in sys.path[:position]:
-        sys.path.insert(position, folder)

@@ -25,6 +25,7 @@ _COUNT = "a whole number", (int, str)
 
 #: Each setting, and what pyproject.toml may hold for it.
 SETTINGS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "app": _TEXT,
     "dir": _TEXTS,
     "recursive": _FLAG,
     "store": _TEXT,

@@ -8,15 +8,15 @@ from contextlib import suppress
 
 import click
 
-from runner.cli import text
+from runner.cli import app, text
 from runner.errors import StoreError, StoreUnavailable, UsageError
 from runner.stores import Store, open_store
 
 _MEMORY = ":memory:"
 
 
-def for_writing(store: str | None, dirs: Sequence[str]) -> Store:
-    """The store, which is created on first use if there is none."""
+def open_for_writing(store: str | None, dirs: Sequence[str]) -> Store:
+    """That store, or the default one of those folders. It is created on first use if there is none."""
     if store is not None:
         return open_store(store)
     path = _default_path(dirs)
@@ -34,15 +34,15 @@ def for_writing(store: str | None, dirs: Sequence[str]) -> Store:
 
 
 def for_others(store: str | None, dirs: Sequence[str]) -> Store:
-    """`for_writing`, where what is written must outlast the command."""
+    """The command's store, created if need be, where what is written must outlast the command."""
     _refuse_memory(store)
-    return _closed_afterwards(for_writing(store, dirs))
+    return _closed_afterwards(_of_app(store) or open_for_writing(store, _homes(dirs)))
 
 
 def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) -> Store:
     """The store, for a command that has no business creating one."""
     _refuse_memory(store)
-    opened = open_store(_default_path(dirs) if store is None else store)
+    opened = _of_app(store) or open_store(_default_path(_homes(dirs)) if store is None else store)
     try:
         is_missing = is_absent(opened)
         if may_be_away and not is_missing:
@@ -55,7 +55,7 @@ def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) 
     if is_missing:
         raise UsageError(
             f"There is no store at {opened.location}: no daemon has run there, and no job was enqueued. "
-            "Start `runner periodic`, or give the --dir or --store that it uses."
+            "Start `runner periodic`, or give the --app, --dir or --store that it uses."
         )
     return _closed_afterwards(opened)
 
@@ -72,6 +72,20 @@ def is_absent(store: Store) -> bool:
         raise StoreError(
             f"The store {path} cannot be read: {error.strerror}. Run this as the user who owns it."
         ) from None
+
+
+def _of_app(store: str | None) -> Store | None:
+    """The app's own store. With --store, the app is not even imported."""
+    if store is not None or (caller := app.chosen_caller()) is None:
+        return None
+    if not caller.has_store:
+        return None
+    _refuse_memory(caller.store.location)
+    return caller.store
+
+
+def _homes(dirs: Sequence[str]) -> Sequence[str]:
+    return [named.home] if (named := app.chosen()) else dirs
 
 
 def _default_path(dirs: Sequence[str]) -> str:

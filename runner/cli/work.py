@@ -22,6 +22,10 @@ class Work(NamedTuple):
     fail_fast: bool
     log_format: str
     log_level: str
+    #: The fields of an `App`, which takes the place of `dirs`.
+    app: tuple[str, str] | None = None
+    #: A file that stands in for an app's own store, if that is in memory.
+    temporary_store: str | None = None
     #: For `periodic`: the fields of each `Given` argument. None for `worker`.
     arguments: dict[str, tuple[Any, ...]] | None = None
     tz: str | int | None = None

@@ -13,7 +13,11 @@ from runner.watching import Selection, Watcher
 
 _SETTLE_SECONDS = 0.15
 _SOURCES = Selection(
-    ["*.py"], ignore=[".*", "__pycache__"], recursive=True, ignore_holding="pyvenv.cfg", by_inode=True
+    ["*.py"],
+    ignore=[".*", "__pycache__", "node_modules"],
+    recursive=True,
+    ignore_holding="pyvenv.cfg",
+    by_inode=True,
 )
 
 

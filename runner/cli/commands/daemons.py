@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from runner.cli import arguments, flags, logs
+from runner.cli import app, arguments, flags, logs
 from runner.cli.draining import Drain
 from runner.cli.work import Work
 from runner.declaring.options import MOST_COROUTINES, MOST_WORKERS
@@ -144,15 +144,19 @@ def _supervise(
     **options: Any,
 ) -> int:
     logs.configure(options["log_format"], options["log_level"])
-    systemd = Notifier()
+    systemd, named = Notifier(), app.chosen()
+    folders = app.source_folders(named) if named else options["dirs"]
     with ExitStack() as cleanup:
         with signals.blocked():  # until something is there to remove the folder
-            folder = _temporary_folder() if store == ":memory:" else None
+            folder = _temporary_folder() if store == ":memory:" or (named and store is None) else None
             launcher = cleanup.enter_context(closing(Launcher("runner.cli.child", folder)))
+        temporary_store = folder and os.path.join(folder, "state.db")
         work = Work(
             argv=sys.argv,
-            store=os.path.join(folder, "state.db") if folder else store and _resolved(store),
-            store_dirs=[_resolved(path) for path in options["dirs"]],
+            app=named and (named.spec, named.home),
+            store=temporary_store if store == ":memory:" else store and _resolved(store),
+            store_dirs=[_resolved(path) for path in folders],
+            temporary_store=temporary_store,
             **options,
         )
         policy = Policy(processes, grace, max_memory, work.fail_fast, tally.hear if tally else None)
@@ -160,7 +164,7 @@ def _supervise(
         if reload:
             from runner.supervisor.edits import Edits
 
-            cleanup.enter_context(closing(Edits(work.dirs, supervisor.reload)))
+            cleanup.enter_context(closing(Edits(folders, supervisor.reload)))
         return supervisor.run()
 
 

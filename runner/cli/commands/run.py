@@ -5,24 +5,19 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Sequence
-from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from runner.caller import Caller
-from runner.cli import arguments, flags
-from runner.cli.project import Project
+from runner.cli import arguments, flags, project
 from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry, by_rank
 from runner.errors import UsageError, suggestion, unknown
 from runner.execution import tracebacks
 from runner.execution.context import Context
-
-if TYPE_CHECKING:
-    from runner.stores import Store
 
 
 @click.command(
@@ -60,9 +55,8 @@ def run_command(
     if (log_format, log_level) != ("text", "info"):
         report.logs()
     given = arguments.gather(pairs, args_file)
-    with Caller(store=partial(_open_store, store, dirs)) as caller:
+    with project.for_running(dirs, recursive, store) as caller:
         caller.on_error(report.background_error)
-        Project(dirs, recursive).load_into(caller)
         registry = caller.registry
         handlers = select(registry, tags, names)
         given = arguments.taken_by(registry, handlers, given)
@@ -102,12 +96,6 @@ def _may_log(handler: Handler) -> bool:
     marks = handler.marks
     has_policy = marks.retry or marks.timeout or marks.thread or marks.process
     return bool(has_policy) or "ctx" in handler.signature.supplied
-
-
-def _open_store(store: str | None, dirs: Sequence[str]) -> Store:
-    from runner.cli import storage
-
-    return storage.for_writing(store, dirs)
 
 
 class _Report:
