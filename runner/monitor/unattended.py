@@ -112,14 +112,27 @@ def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
         if due.due_for <= _JOB_SECONDS or messages.paused_by(orders, due.handler):
             continue
         takers = [each for each, handlers in working if due.handler in handlers and each.takes(due.queue)]
-        if not all(each.stuck_jobs for each in takers):
+        stuck = [_stuck_in_its_place(each, due.handler, live) for each in takers]
+        if not all(stuck):
             continue
         if takers:
-            stuck = some(sorted({name for each in takers for name in each.stuck_jobs}))
-            cause = f"every worker that could take them is stuck in jobs of {stuck}. Restart those workers"
+            long = some(sorted({name for group in stuck for each in group for name in _long_runs(each)}))
+            cause = f"every worker that could take them is stuck in jobs of {long}. Restart those workers"
         else:
             cause = "no live process can take them. Start a worker that has the handler and works that queue"
         yield (
             f"Jobs of {due.handler} in the queue {due.queue!r} have been due for over "
             f"{in_words(_JOB_SECONDS)}, and {cause}, or cancel the jobs."
         )
+
+
+def _stuck_in_its_place(taker: Process, handler: str, live: Sequence[Process]) -> list[Process]:
+    """The process itself, or one that it has replaced: after a reload they share their workers."""
+    family = taker.profile.get("family")
+    sharing = (each for each in live if each is taker or (family and each.profile.get("family") == family))
+    return [each for each in sharing if handler in each.stuck_jobs]
+
+
+def _long_runs(process: Process) -> list[str]:
+    running = process.heartbeat["running"] if process.heartbeat else []
+    return [run["handler"] for run in running if run["age"] >= _JOB_SECONDS]

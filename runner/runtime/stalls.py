@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from runner.declaring.handler import Handler
@@ -44,7 +45,7 @@ class Stalls:
         self._first_seen: dict[object, float] = {}
         #: In sentences.
         self.problems: list[str] = []
-        #: If every worker thread is held by a run that has hung: their handlers.
+        #: The handlers whose jobs cannot start here, since runs that have hung hold all that they need.
         self.stuck_jobs: list[str] = []
 
     def look(self) -> bool:
@@ -58,9 +59,7 @@ class Stalls:
         problems = [problem for _, problem, _ in found.values()][:20] + self._general_problems(now)
         stuck = self._stuck_jobs(now)
         if stuck and not self.stuck_jobs:
-            self._env.log.warning(
-                "Every worker is held by a run that has lasted far too long: %s", some(stuck)
-            )
+            self._env.log.warning("Jobs of %s cannot start, behind runs that seem to have hung", some(stuck))
         is_news |= len(problems) != len(self.problems) or stuck != self.stuck_jobs
         self.problems, self.stuck_jobs = problems, stuck
         return is_news
@@ -117,17 +116,29 @@ class Stalls:
         return problems
 
     def _stuck_jobs(self, now: float) -> list[str]:
-        workers = self._placement.workers
-        if len(self._env.running) < workers.places:
+        env, placement = self._env, self._placement
+        held = Counter[object]()
+        for run in env.running.copy():
+            if not run.blocking and self._has_hung(run, now):
+                held.update(run.limiters[: run.places])
+                held[run.executor] += run.keeps_thread and not run.lingering
+        if not held:
             return []
         stuck = []
-        for run in self._env.running.copy():
-            if not run.blocking and run.executor is workers and run.keeps_thread and not run.lingering:
-                usual = self._usual(run)
-                limit = _TIMES_USUAL * (_UNKNOWN_JOB_SECONDS if usual is None else usual)
-                if now - (run.began or now) >= max(_LONG_SECONDS, limit):
-                    stuck.append(run.handler.name)
-        return sorted(set(stuck)) if len(stuck) >= workers.places else []
+        for handler in env.registry.handlers:
+            state, executors = env.states[handler], env.executors
+            own = placement.workers if placement.takes_a_thread(state) else executors.coroutine_places
+            needs = own, state.limiter, executors.children if handler.process else None
+            if any(each is not None and held[each] >= max(1, each.places) for each in needs):
+                stuck.append(handler.name)
+        return stuck
+
+    def _has_hung(self, run: Run, now: float) -> bool:
+        age = now - (run.began or now)
+        if age < _LONG_SECONDS:
+            return False
+        usual = self._usual(run)
+        return age >= _TIMES_USUAL * (_UNKNOWN_JOB_SECONDS if usual is None else usual)
 
     def _usual(self, run: Run) -> float | None:
         has_succeeded = run.state.executed > run.state.failed

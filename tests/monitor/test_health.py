@@ -184,13 +184,31 @@ def test_jobs_that_no_process_can_take_are_a_problem_after_a_minute(store, later
 
 
 def test_jobs_that_only_stuck_workers_can_take_are_a_problem(store, later):
-    join(store, "a", "hang", kind="worker", stuck_jobs=["hang"])
+    running = [{"handler": "hang", "run_id": "1", "job_id": 1, "age": HOUR, "overdue": False}]
+    join(store, "a", "b", "hang", kind="worker", stuck_jobs=["a", "hang"], running=running)
+    add(store, "b")
     later()
     assert monitor.problems(store) == []
     add(store, "a")
     (problem,) = monitor.problems(store)
     assert problem.startswith("Jobs of a ") and "stuck in jobs of hang" in problem
     join(store, "a", kind="worker")
+    assert monitor.problems(store) == []
+
+
+def test_a_reload_does_not_hide_a_stuck_worker(store, later):
+    def join_family(family, **heartbeat):
+        (like,) = [each for each in store.members.alive() if each.id == member]
+        new = store.members.join(json.dumps(json.loads(like.profile) | {"family": family, "queues": None}))
+        store.members.heartbeat(new, json.dumps(json.loads(like.heartbeat) | heartbeat))
+
+    member = join(store, "a", kind="worker", queues=[])
+    join_family("one", stopping=True, stuck_jobs=["a"])
+    join_family("one")
+    add(store, "a")
+    later()
+    assert len(monitor.problems(store)) == 1
+    join_family("another")
     assert monitor.problems(store) == []
 
 
