@@ -82,8 +82,8 @@ def free_locals(error: BaseException) -> None:
             errors += each.exceptions
         entry = each.__traceback__
         while entry is not None:
-            # Clearing closes a suspended generator, and only the handler's own is known to have ended.
-            if entry is error.__traceback__ or not entry.tb_frame.f_code.co_flags & _SUSPENDABLE:
+            # Clearing would close a suspended coroutine, such as another run that has caught the same error.
+            if not entry.tb_frame.f_code.co_flags & _SUSPENDABLE:
                 with suppress(RuntimeError):
                     entry.tb_frame.clear()
             entry = entry.tb_next

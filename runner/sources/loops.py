@@ -156,8 +156,11 @@ class Loop(Source):
         if request.result is not None or not request.failed:
             # Keys that nothing names are not handed on for ever, or varied results would pile up.
             kept = {name: value for name, value in self._place.fed.items() if name in self._named}
-            fed = passed_on(kept, "result", request.result)
-            self.context.call_soon(partial(self._feed, fed))
+            try:
+                self.context.call_soon(partial(self._feed, passed_on(kept, "result", request.result)))
+            except Exception as error:  # a mapping of the user's own
+                self.context.report(self.handler, error)
+                request.failed = True
         self.end_turn(request.failed, request.was_stopped)
 
     def _feed(self, fed: dict[str, Any]) -> None:
@@ -222,6 +225,6 @@ class Loop(Source):
             if isinstance(answer, datetime):
                 return (answer if answer.tzinfo else answer.replace(tzinfo=context.zone)).timestamp() - now
             return seconds(answer, f"{self.handler.name}, the result of its delay", allow_negative=True)
-        except Exception as error:
+        except BaseException as error:  # `sys.exit` too, or the turn would never end
             self.end(error)
             return 0.0

@@ -194,8 +194,8 @@ class Trigger(Source):
     def _fire(self, value: Any) -> None:
         self._going += 1
         self._may_take = self._is_listening or (self._feed is not None and self._feed.is_queue)
-        arguments = passed_on(self.context.arguments, "event", value)
-        request = _Value(self._handler, "trigger", arguments, self._done)
+        request = _Value(self._handler, "trigger", self.context.arguments, self._done)
+        request.value = value
         if self._limiters:
             self._unbegun += 1
             request.on_begin = self._began
@@ -223,9 +223,10 @@ class _Value(SourceRequest):
     """A value that was taken always runs."""
 
     expendable = False
+    value: object
     on_begin: Callable[[], object] | None = None
 
     def take(self) -> Mapping[str, Any]:
         if self.on_begin is not None:
             self.on_begin()
-        return self.arguments
+        return passed_on(self.arguments, "event", self.value)
