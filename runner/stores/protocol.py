@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from runner.stores.records import (
+    Activity,
     Batch,
     Demand,
     DueJobs,
@@ -112,6 +113,12 @@ class JobStore(Protocol):
         It only reads, and its cost does not grow with the number of jobs.
         """
 
+    def activity(self, since: float = 0.0, step: int | None = None) -> list[Activity]:
+        """Attempts that have ended, in periods of `step` seconds, oldest first; with None, in one period.
+
+        Minutes are told apart for two hours, and half hours for a day. The totals never fall.
+        """
+
     def dump(self) -> Iterable[JobRecord]:
         """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
 
@@ -176,8 +183,15 @@ class HistoryStore(Protocol):
         since: float | None = None,
         limit: int = 100,
         job_id: int | None = None,
+        until: float | None = None,
     ) -> list[RunRecord]:
-        """Runs that match, latest start first."""
+        """Runs that match, latest start first. They started at `since` or later, and at `until` or sooner."""
+
+    def count(self, handler: str | None = None, state: str | None = None) -> int:
+        """How many records match."""
+
+    def steps_after(self, run_ids: Collection[str]) -> list[RunRecord]:
+        """Every step that followed one of these runs, at any depth. Each comes after its parent."""
 
     def chain(self, run_id: str) -> list[RunRecord]:
         """The run, with the steps before and after it, by start. Empty if it is unknown."""

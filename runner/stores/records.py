@@ -64,6 +64,17 @@ class DueJobs(NamedTuple):
     due_for: float  # seconds, on the store's clock
 
 
+class Activity(NamedTuple):
+    """The attempts that ended one way, in one queue and period."""
+
+    queue: str
+    start: int  # of the period
+    outcome: Literal["succeeded", "failed", "retried", "interrupted"]
+    attempts: int
+    waited: float  # seconds from being due to being claimed, summed
+    longest_wait: float
+
+
 class Room(NamedTuple):
     """A cap on the claims among some handlers: a pool of threads, say, or one handler's `@limit`."""
 

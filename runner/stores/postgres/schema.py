@@ -65,10 +65,14 @@ TABLES = f"""
     CREATE TABLE summaries (
         handler text NOT NULL, succeeded bigint NOT NULL, failed bigint NOT NULL,
         skipped bigint NOT NULL, last_id {_TEXT}, last_started_at float8);
+    CREATE TABLE activity (
+        period bigint NOT NULL, member bigint NOT NULL, outcome {_TEXT} NOT NULL, queue text NOT NULL,
+        attempts bigint NOT NULL, waited float8 NOT NULL, longest_wait float8 NOT NULL);
 
     -- Without a primary key, a table that is published for replication refuses updates.
     ALTER TABLE slots REPLICA IDENTITY FULL;
     ALTER TABLE leases REPLICA IDENTITY FULL;
+    ALTER TABLE activity REPLICA IDENTITY FULL;
     ALTER TABLE notes REPLICA IDENTITY FULL;
     ALTER TABLE summaries REPLICA IDENTITY FULL"""
 
@@ -83,6 +87,7 @@ INDEXES = """
     CREATE UNIQUE INDEX slots_key ON slots (digest(key));
     CREATE UNIQUE INDEX leases_key ON leases (digest(name));
     CREATE UNIQUE INDEX notes_key ON notes (digest(topic), digest(name));
+    CREATE UNIQUE INDEX activity_key ON activity (period, member, outcome, digest(queue));
     CREATE INDEX runs_by_state ON runs (state, started_at, seq);
     CREATE INDEX runs_by_handler ON runs (name_hash(handler), state, started_at, seq);
     CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;

@@ -60,6 +60,7 @@ class SqlHistory:
         since: float | None = None,
         limit: int = 100,
         job_id: int | None = None,
+        until: float | None = None,
     ) -> list[RunRecord]:
         found: list[RunRecord] = []
         limit = bounded(limit)
@@ -70,6 +71,7 @@ class SqlHistory:
                 if handler in (None, run.handler)
                 and state in (None, run.state)
                 and (since is None or run.started_at >= since)
+                and (until is None or run.started_at <= until)
             ][:limit]
         with self._database.read() as tx:
             # Both indexes are by state first, then by start.
@@ -81,12 +83,20 @@ class SqlHistory:
                             "name_hash(handler) = name_hash(?)": handler,
                             "state = ?": each,
                             "started_at >= ?": since,
+                            "started_at <= ?": until,
                         }
                     )
                     sql = f"""SELECT {RUN_COLUMNS} FROM {table} WHERE {chosen}
                               ORDER BY started_at DESC, {tie} DESC LIMIT ?"""
                     found += map(to_run, tx.rows(sql, *parameters, limit))
         return sorted(found, key=_start, reverse=True)[:limit]
+
+    def count(self, handler: str | None = None, state: str | None = None) -> int:
+        chosen, parameters = where({"name_hash(handler) = name_hash(?)": handler, "state = ?": state})
+        with self._database.read() as tx:
+            return sum(
+                tx.value(f"SELECT count(*) FROM {table} WHERE {chosen}", *parameters) for table in _RUN_TABLES
+            )
 
     def _attempts(self, job_id: int) -> list[RunRecord]:
         with self._database.read() as tx:
@@ -103,12 +113,12 @@ class SqlHistory:
                 found[above] = step[0]
                 above = step[0].parent
             found = dict(reversed(found.items()))  # among equal starts, a step comes after its parent
-            below = [run_id] if found else []
-            while below:
-                steps = {run.id: run for run in _runs_by(tx, "parent", below) if run.id not in found}
-                found |= steps
-                below = list(steps)
+            found |= _steps_after(tx, [run_id] if found else [])
         return sorted(found.values(), key=_start)
+
+    def steps_after(self, run_ids: Collection[str]) -> list[RunRecord]:
+        with self._database.read() as tx:
+            return list(_steps_after(tx, run_ids).values())
 
     def summaries(self) -> list[Summary]:
         last = ", ".join(f"runs.{name}" for name in RunRecord._fields)
@@ -122,6 +132,14 @@ class SqlHistory:
         for row in rows:
             found[row[0]] = Summary(row[0], None if row[4] is None else to_run(row[4:]), *row[1:4])
         return [found[handler] for handler in sorted(found)]
+
+
+def _steps_after(tx: Transaction, parents: Collection[str]) -> dict[str, RunRecord]:
+    found: dict[str, RunRecord] = {}
+    while parents:
+        parents = steps = {run.id: run for run in _runs_by(tx, "parent", parents) if run.id not in found}
+        found |= steps
+    return found
 
 
 def _runs_by(tx: Transaction, column: str, values: Collection[str]) -> list[RunRecord]:

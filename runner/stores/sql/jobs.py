@@ -9,6 +9,7 @@ from runner.errors import UsageError
 from runner.stores.records import (
     FRAGILE,
     ORDINARY,
+    Activity,
     Batch,
     Demand,
     DueJobs,
@@ -20,7 +21,7 @@ from runner.stores.records import (
     Retention,
     Snapshot,
 )
-from runner.stores.sql import adding, listing
+from runner.stores.sql import activity, adding, listing
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
@@ -173,6 +174,10 @@ class SqlJobs:
     def due(self) -> list[DueJobs]:
         with self._database.read() as tx:
             return listing.due(tx)
+
+    def activity(self, since: float = 0.0, step: int | None = None) -> list[Activity]:
+        with self._database.read() as tx:
+            return list(map(Activity._make, activity.read(tx, since, step)))
 
     def dump(self) -> Iterator[JobRecord]:
         sql = f"{SELECT_JOBS} /* by id */ WHERE state IN ('queued', 'running', 'failed') ORDER BY id"

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from runner.stores.records import NewJob, Outcome, RunRecord, RunState, risk
-from runner.stores.sql import runs
+from runner.stores.sql import activity, runs
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.text import pack
 
@@ -84,6 +84,7 @@ def _succeed(tx: Transaction, member: int, attempt: int, results: dict[int, str 
     ids, distinct = list(results), set(results.values())
     for at in range(0, len(ids), _AT_ONCE):
         part = ids[at : at + _AT_ONCE]
+        activity.count(tx, member, "succeeded", part, attempt)
         if len(distinct) == 1:
             tx.run(_SUCCEED_ALIKE, tx.now, pack(results[part[0]]), tx.array(part), member, attempt)
         else:
@@ -97,6 +98,7 @@ def _end_each(
     now = tx.now
     held = {row[0]: row for row in tx.rows(_LOCK, tx.array([each.id for each in outcomes]), member)}
     changes: defaultdict[Row, list[int]] = defaultdict(list)
+    ended: defaultdict[str, list[int]] = defaultdict(list)
     following: list[NewJob] = []
     attempts: list[RunRecord] = []
     for job_id, attempt, state, result, error, delay, next_jobs in outcomes:
@@ -122,12 +124,16 @@ def _end_each(
             change = (_REQUEUE, pack(error), due_at, int(due_at > now), counted, crashes, next_risk)
             recorded = "retried" if state == "retry" and not crashed else "interrupted"
         changes[change].append(job_id)
+        if recorded or state == "succeeded":
+            ended[recorded or state].append(job_id)
         if recorded:
             run = RunRecord(os.urandom(8).hex(), handler, handler, "job", recorded, started_at or now)
             ended_at = max(now, run.started_at)
             attempts.append(run._replace(finished_at=ended_at, attempts=attempt, error=error, job_id=job_id))
         if not cancelled:
             following += next_jobs
+    for how, ids in ended.items():
+        activity.count(tx, member, how, ids)
     _save(tx, changes)
     # A job that an outcome failed is reported by its worker.
     runs.add_ended(tx, attempts, [is_gone and run.state == "failed" for run in attempts])

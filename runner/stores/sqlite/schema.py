@@ -129,6 +129,10 @@ MIGRATIONS = [
     CREATE TABLE runs (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         unreported INTEGER NOT NULL, reporter INTEGER, {_ATTEMPT}, {_RUN});
+    CREATE TABLE activity (
+        period INTEGER NOT NULL, member INTEGER NOT NULL, outcome TEXT NOT NULL, queue TEXT NOT NULL,
+        attempts INTEGER NOT NULL, waited REAL NOT NULL, longest_wait REAL NOT NULL,
+        PRIMARY KEY (period, member, outcome, queue)) WITHOUT ROWID;
 
     UPDATE sqlite_sequence SET name = 'members' WHERE name = 'old_peers';
     {format_1.COPY};
