@@ -5,23 +5,55 @@ from __future__ import annotations
 import sys
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from weakref import WeakValueDictionary
 
 from runner.execution.waiting import Callback
 
 
 class Limiter:
-    """So many places, given out in the order asked for; and with a `rate`, so many starts in a period."""
+    """So many places, given out in the order asked for; and with a `rate`, so many starts in a period.
 
-    def __init__(self, size: int | None, rate: tuple[int, float] | None = None) -> None:
-        self.size = size or sys.maxsize
-        self.rate = rate
+    With `per` it limits nothing itself, and `of` gives the limiter for each value of that argument.
+    """
+
+    def __init__(
+        self, size: int | None, rate: tuple[int, float] | None = None, per: str | None = None
+    ) -> None:
+        self.size = sys.maxsize if per else size or sys.maxsize
+        self.rate = None if per else rate
+        self.per = per
+        #: Whether a run is to keep its place between attempts, so that none overtakes it.
+        self.keeps_order = per is not None and size == 1
+        self._each = (size, rate)
+        self._whole: Limiter | None = None
+        #: A value's limiter lasts while a run refers to it, or while its starts still count.
+        self._by_value = WeakValueDictionary[Hashable, Limiter]()
+        self._counting = OrderedDict[Limiter, float]()
         self._lock = threading.Lock()
+        self._values_lock = threading.RLock()  # a value's `__eq__` runs under it, and may call anything
         self._taken = 0
         self._reserved = 0
         self._waiters = OrderedDict[Callback, None]()
         self._booked: deque[float] = deque()
         self._started: deque[float] = deque()
+
+    @property
+    def whole(self) -> Limiter:
+        """The limiter whose `of` gave this one, or else itself."""
+        return self._whole or self
+
+    def of(self, value: object) -> Limiter:
+        try:
+            hash(value)
+        except TypeError:
+            value = (type(value), repr(value))
+        with self._values_lock:
+            limiter = self._by_value.get(value)
+            if limiter is None:
+                limiter = self._by_value[value] = Limiter(*self._each)
+                limiter._whole, limiter.keeps_order = self, self.keeps_order
+            return limiter
 
     @property
     def places(self) -> int:
@@ -92,7 +124,17 @@ class Limiter:
             turn = self._next_turn(self._started, now)
             if turn <= now:
                 self._started.append(now)
-            return turn - now
+        if self._whole is not None and self.rate is not None:
+            self._whole._keep(self, now, self.rate[1])
+        return turn - now
+
+    def _keep(self, limiter: Limiter, now: float, period: float) -> None:
+        with self._values_lock:
+            counting = self._counting
+            counting[limiter] = now + period
+            counting.move_to_end(limiter)
+            while next(iter(counting.values())) < now:
+                counting.popitem(last=False)
 
     def starts_left(self, now: float) -> tuple[int, float]:
         """How many runs the rate lets start now, and if none, the seconds until it lets one."""

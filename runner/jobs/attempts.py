@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import deque
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from runner.declaring.marks import Retry
@@ -11,6 +13,7 @@ from runner.execution import run as runs
 from runner.execution import tracebacks
 from runner.jobs.schemas import JobSchemas
 from runner.runtime.source import SourceContext, SourceRequest
+from runner.schedules.zones import resolve_zone
 from runner.stores.records import Claim, NewJob, Outcome
 
 _DEFAULT_RETRY = Retry(0)
@@ -69,6 +72,13 @@ class JobAttempt(SourceRequest):
         if not claims.waiting:
             claims.wake()
         try:
+            self.queue = claim.queue
+            if claim.meta is not None:
+                self.meta = MappingProxyType(json.loads(claim.meta))
+            if claim.scheduled_at is not None:
+                self.scheduled_at, self.since, self.partial = claim.scheduled_at, claim.since, False
+            if claim.zone is not None:
+                self.zone = resolve_zone(claim.zone, "the job's zone")
             own = self._own = claims.schemas[claim.handler].load(claim.arguments, self.arguments)
         except Exception as error:
             tracebacks.trim(error)
@@ -88,6 +98,12 @@ class JobAttempt(SourceRequest):
                     schema.max_attempts,
                     claim.queue,
                     schema.handler.priority or claim.priority,
+                    attempts_given=False,
+                    meta=claim.meta,
+                    scheduled_at=claim.scheduled_at,
+                    since=claim.since,
+                    zone=claim.zone,
+                    series=claim.series,
                 )
                 for schema in schemas
             )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from runner.declaring.handler import Handler
 from runner.execution.limiter import Limiter
+from runner.jobs.schemas import JobSchemas
 from runner.runtime.source import SourceContext
 from runner.stores.records import Demand, Room
 
@@ -20,10 +21,11 @@ _LOOK_SECONDS = 0.1
 class Capacity:
     """For the handlers that are not paused. Made afresh when that changes."""
 
-    def __init__(self, context: SourceContext, queues: frozenset[str] | None) -> None:
+    def __init__(self, context: SourceContext, schemas: JobSchemas, queues: frozenset[str] | None) -> None:
         self._context, self._queues = context, queues
         handlers = [each for each in context.registry.handlers if not context.is_held(each.name)]
         self.names = frozenset(each.name for each in handlers)
+        self._attempts = {name: schemas[name].max_attempts for name in self.names}
         #: By whether they take a thread: one handler of the kind, and the names of all.
         self._kinds: dict[bool, tuple[Handler, frozenset[str]]] = {}
         for takes_thread in (True, False):
@@ -68,7 +70,8 @@ class Capacity:
         limit = min(limit, _LARGEST_BATCH)
         if not limit:
             return None, wait
-        return Demand(self.names, self._queues, limit, min(at_once, limit), rooms, _LARGEST_BATCH_BYTES), wait
+        space = (limit, min(at_once, limit), rooms, _LARGEST_BATCH_BYTES)
+        return Demand(self.names, self._queues, *space, self._attempts), wait
 
     def is_limited(self, handler: Handler) -> bool:
         return any(handler.name in names for names in self._limited.values())

@@ -89,7 +89,8 @@ class Enqueuer:
     def _rest_of_job(self, schema: JobSchema) -> tuple[Any, ...]:
         priority = schema.handler.priority if self._priority is None else self._priority
         attempts = self._max_attempts or schema.max_attempts
-        return attempts, self._queue, priority, self._delay, self._at, self._key, self._label
+        rest = (attempts, self._queue, priority, self._delay, self._at, self._key, self._label)
+        return NewJob("", "", *rest, attempts_given=self._max_attempts is not None)[2:]
 
     def _check(self, which: str, schemas: list[JobSchema], arguments: dict[str, Any]) -> None:
         for name in arguments:

@@ -53,11 +53,25 @@ class _Job(Struct, forbid_unknown_fields=True):
     run_at: Instant
     started_at: Instant | None
     finished_at: Instant | None
+    attempts_given: bool = True
+    meta: str | None = None
+    scheduled_at: Instant | None = None
+    since: Instant | None = None
+    zone: str | None = None
+    series: str | None = None
+    parent: int | None = None
+    behind: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
+    cancelling: bool = False
 
     def __post_init__(self) -> None:
         options.text(self.handler, "handler")
         options.text(self.queue, "queue")
         codec.load(self.arguments)
+        for name in ("zone", "series"):
+            if (text := getattr(self, name)) is not None:
+                options.text(text, name)
+        if self.meta is not None:
+            msgspec.json.decode(self.meta, type=dict[str, str])
 
 
 class _Line(Struct, forbid_unknown_fields=True):
@@ -159,7 +173,7 @@ def _parse(number: int, text: str, kind: type) -> Any:
         return msgspec.convert(json.loads(text), kind)
     except json.JSONDecodeError as error:
         raise _bad_line(number, f"it is truncated, or is not JSON (column {error.colno})") from None
-    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise _bad_line(number, str(error).rstrip(".")) from None
 
 

@@ -66,7 +66,7 @@ class Worker(Source):
         return False
 
     def refresh(self) -> None:
-        self._capacity = Capacity(self.context, self._queues)
+        self._capacity = Capacity(self.context, self._schemas, self._queues)
         self._service.wake()
 
     def stop(self) -> None:

@@ -208,7 +208,7 @@ class OverlapGuard:
         fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None, None, count
         key = name + stream if shared and stream is not None else None
         rivals = None if shared else self._around.relatives()
-        return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back))
+        return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None))
 
     def _go(self, fire: FireRequest) -> None:
         journal = self._around.journal

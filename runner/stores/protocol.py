@@ -12,11 +12,13 @@ from typing import Protocol, runtime_checkable
 
 from runner.stores.records import (
     Activity,
+    AtLimit,
     Batch,
     Demand,
     DueJobs,
     HeartbeatReply,
     JobCount,
+    JobFilter,
     JobRecord,
     JobState,
     MemberRecord,
@@ -30,6 +32,7 @@ from runner.stores.records import (
     Summary,
     Topic,
     Verdict,
+    Wait,
 )
 
 #: A newest slot further ahead than this was written by a clock that has since been corrected.
@@ -42,14 +45,20 @@ class JobStore(Protocol):
     """Jobs and their transitions."""
 
     def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
-        """Queue the jobs. For one whose key is in use, return the unfinished job that has it.
+        """Queue the jobs. For one whose key is in use, `if_key_in_use` says what to do.
+
+        "keep" gives the newest unfinished job with the key, as an `ExistingJob`. So does "refuse", but if
+        their arguments differ it raises `KeyTaken` and adds nothing. "replace" first makes that job
+        over into the new one, with all its attempts. If it is running, the new one is added as its
+        successor, which is not claimed until it has finished. So is a job that the running one has
+        itself enqueued, and that is never refused. A key has at most one successor.
 
         `connection` is the application's own, whose transaction the jobs join; a store that cannot
         do that raises `UsageError`.
         """
 
     def add_many(self, jobs: Iterable[NewJob], connection: object = None) -> int:
-        """Queue all or none, in bounded memory, and count those added.
+        """Queue all or none, in bounded memory, and count those added. Keys in use are skipped.
 
         Whatever `jobs` raises passes through. A slow `jobs` holds up no other writer.
         """
@@ -68,7 +77,10 @@ class JobStore(Protocol):
         counts as an attempt. A member given up for dead gets none. A member that never saw the answer
         to an exchange passes the ids that it knows it is `holding`, and its other claims are released.
 
-        An attempt that neither succeeded nor was released gets a history row with the source "job":
+        `demand.limits` count the claims of all members. A job at a limit is not claimed, and those behind
+        it are. Under `per` with a concurrency of 1, a job keeps its value's place until it has finished.
+
+        An attempt that failed or was cut short gets a history row with the source "job":
         "failed" if the job has failed, "retried" if another attempt follows an error, and otherwise
         "interrupted". Without `holding`, the cost does not grow with the number of jobs held.
         """
@@ -82,6 +94,12 @@ class JobStore(Protocol):
         A running job that is asked still ends "succeeded" if it succeeds, but queues no next jobs.
         Any other outcome, or its worker's death, makes it "cancelled".
         """
+
+    def retry_all(self, which: JobFilter) -> int:
+        """`retry` and count the jobs that match, in short commits. With no state, the failed ones."""
+
+    def cancel_all(self, which: JobFilter) -> int:
+        """`cancel` and count the jobs that match, in short commits."""
 
     def purge(
         self,
@@ -101,11 +119,31 @@ class JobStore(Protocol):
         handler: str | None = None,
         queue: str | None = None,
         limit: int = 100,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        search: str | None = None,
+        before: int | None = None,
+        ids: Collection[int] | None = None,
+        error: str | None = None,
+        parents: Collection[int] | None = None,
     ) -> list[JobRecord]:
-        """Jobs that match, newest first."""
+        """Jobs that match these fields of a `JobFilter`, newest first."""
 
-    def counts(self) -> list[JobCount]:
-        """How many jobs there are of each queue, handler and state."""
+    def count(self, which: JobFilter) -> int:
+        """How many jobs match."""
+
+    def counts(self, most: int | None = None) -> list[JobCount]:
+        """How many jobs there are of each queue, handler and state.
+
+        With `most`, a count that reaches it may be too low, and the cost stops growing there.
+        """
+
+    def why_waiting(self, ids: Collection[int]) -> dict[int, Wait]:
+        """For those of these jobs that are queued, and that a free worker could not claim."""
+
+    def at_limits(self, most: int = 20) -> list[AtLimit]:
+        """Each limited handler as a whole, followed by the `most` values at which most jobs wait."""
 
     def due(self) -> list[DueJobs]:
         """Each queue and handler with a due job, and how long the job that is next in line has been due.

@@ -1,12 +1,13 @@
 """What goes into a store and comes out of it.
 
 Times are seconds since the Unix epoch. Arguments, results, profiles and notes are text that the
-store keeps exactly and never looks into.
+store keeps exactly. It looks into arguments only for a search, a key in use and a limit's `per`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -29,6 +30,16 @@ class NewJob(NamedTuple):
     at: float | None = None  # instead of `delay`
     key: str | None = None  # unique among the unfinished jobs of this handler
     label: str | None = None
+    #: False: `max_attempts` is the producer's guess, and the worker that claims the job sets its own.
+    attempts_given: bool = True
+    meta: str | None = None
+    scheduled_at: float | None = None  # the slot that it stands for
+    since: float | None = None  # the slot before that
+    if_key_in_use: Literal["keep", "replace", "refuse"] = "keep"
+    enqueued_by: int | None = None  # the running job that asks for it
+    zone: str | None = None  # of the slot
+    series: str | None = None  # the schedule or loop whose chain it belongs to
+    parent: int | None = None  # the job before it in its chain
 
 
 class JobRecord(NamedTuple):
@@ -49,6 +60,74 @@ class JobRecord(NamedTuple):
     run_at: float
     started_at: float | None
     finished_at: float | None
+    attempts_given: bool = True
+    meta: str | None = None
+    scheduled_at: float | None = None
+    since: float | None = None
+    zone: str | None = None
+    series: str | None = None
+    parent: int | None = None
+    behind: int | None = None  # the job with its key that must finish first
+    cancelling: bool = False  # it was asked to stop; this stays so if it succeeded all the same
+
+
+class ExistingJob(JobRecord):
+    """What `add` gives for a job that it did not create."""
+
+    __slots__ = ()
+
+
+class KeyTaken(Exception):
+    """A job with other arguments has the key."""
+
+    def __init__(self, job: JobRecord) -> None:
+        super().__init__(job)
+        self.job = job
+
+
+class JobFilter(NamedTuple):
+    """Jobs that match every field that is given."""
+
+    state: JobState | None = None
+    handler: str | None = None
+    queue: str | None = None
+    key: str | None = None
+    label: str | None = None
+    search: str | None = None  # a piece of the arguments, or the job's id
+    before: int | None = None  # only lower ids
+    ids: Collection[int] | None = None
+    error: str | None = None  # a piece of the error
+    parents: Collection[int] | None = None
+
+
+class JobLimit(NamedTuple):
+    """A handler's `@limit`, which the store keeps between all members."""
+
+    concurrency: int | None = None
+    rate: tuple[int, float] | None = None  # starts, and the seconds that they may fall in
+    per: str | None = None  # the argument for each of whose values it counts
+    default: str = "null"  # as JSON, the value of a job that lacks that argument
+    per_process: bool = False  # it counts for each member
+
+
+class Wait(NamedTuple):
+    """Why a queued job cannot be claimed yet."""
+
+    reason: Literal["delay", "key", "limit"]
+    until: float | None = None  # of a delay
+    job_id: int | None = None  # the job that has its key
+    limit: JobLimit | None = None  # None if no live member declares it
+    value: str | None = None  # of the limit's `per` argument, as JSON
+
+
+class AtLimit(NamedTuple):
+    """The jobs under one limit, or under one value of its `per` argument."""
+
+    handler: str
+    limit: JobLimit | None  # None if no live member declares it
+    value: str | None  # as JSON; None for the handler as a whole
+    running: int
+    waiting: int
 
 
 class JobCount(NamedTuple):
@@ -92,6 +171,9 @@ class Demand(NamedTuple):
     free: int  # how many of them would start at once
     rooms: Sequence[Room] = ()  # a job must fit every room that names its handler
     max_bytes: int = 16 << 20  # of arguments, in UTF-8; the first job may be larger
+    #: By handler, for jobs whose `max_attempts` was not given.
+    attempts: Mapping[str, int] = MappingProxyType({})
+    limits: Mapping[str, JobLimit] = MappingProxyType({})  # by handler
 
 
 class Claim(NamedTuple):
@@ -103,6 +185,11 @@ class Claim(NamedTuple):
     attempt: int  # this one, from 1
     max_attempts: int
     crashes: int
+    meta: str | None = None
+    scheduled_at: float | None = None
+    since: float | None = None
+    zone: str | None = None
+    series: str | None = None
 
     @property
     def risk(self) -> int:
@@ -125,12 +212,13 @@ class Outcome(NamedTuple):
     hands back a claim that never started: the job keeps its place and the attempt is not counted.
     "interrupted" hands back one that a shutdown cut short: it is queued after `delay` and the attempt
     is not counted, but a job with one attempt in all fails, since it must never start twice.
-    Each of the three cancels the job instead if `cancel` was called while it was held.
+    "later" queues it after `delay` at the job's own wish, and the attempt is not counted.
+    Each of the four cancels the job instead if `cancel` was called while it was held.
     """
 
     id: int
     attempt: int
-    state: Literal["succeeded", "failed", "retry", "released", "interrupted"]
+    state: Literal["succeeded", "failed", "retry", "released", "interrupted", "later"]
     result: str | None = None
     error: str | None = None
     delay: float = 0.0
@@ -185,6 +273,7 @@ class Slot(NamedTuple):
     overlap: Overlap
     rivals: Collection[int] | None = None  # which other members' runs count for overlap; None: all
     stepped_back: float | None = None  # the member saw its clock step back from this newest slot
+    job: NewJob | None = None  # stored in place of the run, if that may go ahead
 
 
 class Summary(NamedTuple):

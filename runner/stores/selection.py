@@ -90,7 +90,7 @@ class Selection:
 
     def _takes_all(self, candidates: Sequence[Claim]) -> bool:
         """The common case, with no step of Python for each job: all are ordinary, and all fit."""
-        _, handlers, _, _, _, attempts, max_attempts, crashes = zip(*candidates, strict=True)
+        _, handlers, _, _, _, attempts, max_attempts, crashes, *_ = zip(*candidates, strict=True)
         if any(crashes) or any(map(ge, attempts, max_attempts)):
             return False
         needed: Counter[_Space] = Counter()

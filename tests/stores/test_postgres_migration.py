@@ -97,15 +97,14 @@ def test_a_migrated_store_equals_a_fresh_one(store, admin):
     assert catalog(admin) == migrated
 
 
-def test_reading_neither_migrates_nor_creates(store, admin):
+def test_reading_creates_a_store_but_never_migrates_one(store, admin):
     before = catalog(admin)
     with pytest.raises(StoreError, match=r"has format 1.*`runner migrate`"):
         store.jobs.counts()
     assert catalog(admin) == before
     admin.execute("DROP SCHEMA runner_store CASCADE")
-    with pytest.raises(StoreError, match=r"no store.*`runner migrate`"):
-        store.members.alive()
-    assert admin.execute("SELECT to_regnamespace('runner_store')").fetchall() == [(None,)]
+    assert store.members.alive() == []
+    assert admin.execute("SELECT to_regnamespace('runner_store')").fetchall() == [("runner_store",)]
 
 
 def test_nothing_migrates_while_an_old_process_is_alive(store, admin):

@@ -60,10 +60,12 @@ _UPGRADE = f"""
     {INDEXES};
 
     DO $$ DECLARE each record; BEGIN
-        FOR each IN SELECT replace(substr(relname, 5), 'peers', 'members') AS name, privilege_type, grantee
-            FROM pg_class, aclexplode(relacl)
-            WHERE relnamespace = '{SCHEMA}'::regnamespace AND relname = ANY(
-                SELECT 'old_' || name FROM unnest(ARRAY[{_OLD_NAMES}]) AS name)
+        -- A table that format 1 lacked gets the rights that `jobs` had.
+        FOR each IN SELECT tablename AS name, privilege_type, grantee
+            FROM pg_tables, pg_class, aclexplode(relacl)
+            WHERE schemaname = '{SCHEMA}' AND tablename !~ '^(old_|procrastinate|version$)'
+            AND pg_class.oid = coalesce(
+                to_regclass('old_' || replace(tablename, 'members', 'peers')), 'old_jobs'::regclass)
         LOOP EXECUTE format('GRANT %s ON %I TO %s', each.privilege_type, each.name,
             CASE each.grantee WHEN 0 THEN 'PUBLIC' ELSE each.grantee::regrole::text END); END LOOP;
 
@@ -84,14 +86,11 @@ _UPGRADE = f"""
 
 
 def require_current(connection: Connection, location: str) -> None:
-    """For a reader, which must change nothing."""
+    """For a reader, which creates a store where there is none, but never changes one."""
     found = format_of(connection, location)
     if not found:
-        raise StoreError(
-            f"There is no store at {location} yet, and reading does not make one. "
-            "Run `runner migrate`, or start a daemon or a worker."
-        )
-    if found < FORMAT:
+        migrate(connection, location)
+    elif found < FORMAT:
         raise StoreError(
             f"The store {location} has format {found}, and this runner reads format {FORMAT}. "
             "Stop the processes of the older runner, then run `runner migrate`."

@@ -15,7 +15,8 @@ from runner.stores.sql.listing import DUE
 
 _LOCK_CLAIMS = f"""
     SELECT id, handler, CASE WHEN octet_length(arguments) > {LARGE_ARGUMENTS} THEN '' ELSE arguments END
-        AS arguments, queue, priority, attempts + 1 AS attempt, max_attempts, crashes
+        AS arguments, queue, priority, attempts + 1 AS attempt, max_attempts, crashes,
+        meta, scheduled_at, since, zone, series
     FROM jobs WHERE {{}} {BEST_FIRST} LIMIT ? FOR UPDATE SKIP LOCKED"""
 _IN_GROUP = _LOCK_CLAIMS.format(f"{DUE.condition} AND route = ? AND risk = ?")
 _AMONG = _LOCK_CLAIMS.format(f"id = ANY(?) AND ({DUE.condition}) IS TRUE")
@@ -27,9 +28,9 @@ _PLACES = f"""
 # `octet_length` reads no text.
 _LARGE = """
     SELECT id, arguments FROM (
-        SELECT id, arguments, sum(octet_length(arguments)) OVER (ORDER BY place) - octet_length(arguments)
+        SELECT id, arguments, sum(octet_length(arguments)) OVER (ORDER BY turn) - octet_length(arguments)
             AS before
-        FROM unnest(?::bigint[]) WITH ORDINALITY AS chosen (id, place) JOIN jobs USING (id)) AS sized
+        FROM unnest(?::bigint[]) WITH ORDINALITY AS chosen (id, turn) JOIN jobs USING (id)) AS sized
     WHERE before <= ?"""
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
+from zlib import crc32
 
 import psycopg
 from psycopg.rows import tuple_row
@@ -34,9 +35,8 @@ class PostgresTransaction(Transaction):
 
     @staticmethod
     def skip_scan(condition: str, group: Sequence[str], order: str, columns: str) -> str:
-        first = (
-            f"SELECT id, queue, handler, route, risk, priority, due_at, member FROM jobs WHERE {condition}"
-        )
+        first = f"""SELECT id, queue, handler, route, risk, priority, due_at, member, delayed
+                    FROM jobs WHERE {condition}"""
         after = f"({', '.join(group)}) > ({', '.join(f'head.{name}' for name in group)})"
         return f"""
             WITH RECURSIVE head AS (
@@ -97,3 +97,9 @@ class PostgresTransaction(Transaction):
 
     def lock_state(self) -> None:
         self.run(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, 1)")
+
+    def lock_limits(self, handlers: Collection[str]) -> None:
+        # In one order for everyone, and clear of the numbers of the other locks.
+        numbers = sorted({crc32(handler.encode()) >> 1 | 2 for handler in handlers})
+        locks = f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, number) FROM unnest(?::int[]) AS number"
+        self.run(locks, self.array(numbers))

@@ -7,14 +7,16 @@ and reads on only in those that the worker has room for, so jobs that it cannot 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from runner.stores.records import ORDINARY, Batch, Claim, Demand
 from runner.stores.selection import Selection
+from runner.stores.sql import keys
 from runner.stores.sql.database import NO_LIMIT, Row, Transaction
-from runner.stores.sql.listing import DELAYED, DUE, HELD, heads
+from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DELAYED, DUE, HELD, heads
 from runner.stores.sql.text import MARK, unpack
 
 #: Longer arguments are read only once their job is known to fit.
@@ -49,6 +51,7 @@ class _View(NamedTuple):
     due: list[_Head]
     delayed: list[_Head]
     held: list[_Head]  # by other members
+    behind_keys: list[Row]  # the routes with such jobs, whether or not they match
     hides_held: bool  # others hold jobs, but none of those that were read match
 
 
@@ -65,7 +68,7 @@ class Claiming(ABC):
         selection = Selection(demand)
         claims: list[Claim] = []
         view = _look(tx, member, demand)
-        if _promote(tx, view.delayed):
+        if keys.let_successors_go(tx, view.behind_keys) | _promote(tx, view.delayed):
             view = _look(tx, member, demand)
         refused: list[Group] = []  # or a row that was edited by hand could be offered for ever
         # A room that fills refuses the rest of its candidates, so the next round goes on without it.
@@ -73,7 +76,7 @@ class Claiming(ABC):
             limit = min(selection.left, _AT_ONCE)
             # A group whose best job is behind `limit` others' has nothing to offer.
             candidates = self.best(tx, groups[:limit], limit)
-            taken = self._take(tx, member, selection, candidates)
+            taken = self._take(tx, member, selection, _with_own_attempts(tx, candidates, demand.attempts))
             claims += taken
             refused = [] if taken else groups
             if len(claims) == demand.limit:
@@ -111,17 +114,38 @@ class Claiming(ABC):
         return claims
 
 
+def _with_own_attempts(tx: Transaction, offered: list[Claim], attempts: Mapping[str, int]) -> list[Claim]:
+    """Where the producer only guessed `max_attempts`, put the worker's. The row has it for a rescue."""
+    differing = [each.id for each in offered if attempts.get(each[1], each[6]) != each[6]] if attempts else []
+    if not differing:
+        return offered
+    sql = "SELECT id FROM jobs WHERE id = ANY(?) AND attempts_given = 0"
+    guessed = {job_id for (job_id,) in tx.rows(sql, tx.array(differing))}
+    changes: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for at, claim in enumerate(offered):
+        if claim.id in guessed:
+            own = offered[at] = claim._replace(max_attempts=max(attempts[claim.handler], claim.attempt))
+            changes[own.max_attempts, own.risk].append(claim.id)
+    for values, ids in changes.items():
+        tx.run("UPDATE jobs SET max_attempts = ?, risk = ? WHERE id = ANY(?)", *values, tx.array(ids))
+    return offered
+
+
 def _look(tx: Transaction, member: int, demand: Demand, most_held: int = 1) -> _View:
     """Among like workers, the first head of what others hold is enough."""
     parts: tuple[list[_Head], ...] = ([], [], [])
     any_held = False
+    behind_keys = []
     for row in tx.rows(_all_heads(type(tx)), member, most_held):
         queue, handler, part, priority, job_id, due_at = row[:6]
         any_held = any_held or part == 2
-        if handler in demand.handlers and (demand.queues is None or queue in demand.queues):
+        if part == 3:
+            if row[-1] == BEHIND_KEY:
+                behind_keys.append(row[6:-1])
+        elif handler in demand.handlers and (demand.queues is None or queue in demand.queues):
             parts[part].append(_Head(priority, job_id, due_at, handler, row[6:]))
     due, delayed, held = parts
-    return _View(due, delayed, held, any_held and not held)
+    return _View(due, delayed, held, behind_keys, any_held and not held)
 
 
 @cache
@@ -132,6 +156,7 @@ def _all_heads(dialect: type[Transaction]) -> str:
     queries = (
         heads(dialect, DUE, (*route, "risk"), f"0, {columns}"),
         heads(dialect, DELAYED, route, f"1, {columns}"),
+        heads(dialect, BLOCKED, (*route, "delayed"), f"3, {columns.replace('.risk', '.delayed')}"),
         heads(dialect, HELD, ("member", "risk", *route), f"2, {columns}") + " AND head.member <> ? LIMIT ?",
     )
     return " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)

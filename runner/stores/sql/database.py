@@ -1,9 +1,9 @@
 """What the shared logic asks of a database.
 
 Shared statements are PostgreSQL's, with `?` for parameters. SQLite rewrites the few forms that it
-lacks: row locks, `= ANY(?)` and `json_each_text()`. PostgreSQL limits the size of an index entry, so
-it indexes names by `digest()` or `name_hash()`, which SQLite leaves out. `/* by id */` keeps SQLite
-off the indexes.
+lacks: row locks, `= ANY(?)`, `strpos()` and `json_each_text()`. PostgreSQL limits the size of an index
+entry, so it indexes names by `digest()` or `name_hash()`, which SQLite leaves out. `/* by id */` keeps
+SQLite off the indexes.
 """
 
 from __future__ import annotations
@@ -75,10 +75,17 @@ class Transaction(ABC):
     def lock_state(self) -> None:
         """Wait for others who write slots, runs, leases or notes. It comes before any row lock."""
 
+    @abstractmethod
+    def lock_limits(self, handlers: Collection[str]) -> None:
+        """Wait for others who claim under these handlers' limits. Call it at most once."""
+
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
+
+    def set_arguments(self, job_id: int, arguments: str) -> None:
+        self.run("UPDATE jobs SET arguments = ? WHERE id = ?", arguments, job_id)
 
     def hold_member(self, member: int) -> bool:
         """Whether the member is still registered. If so, it stays so until this commits."""

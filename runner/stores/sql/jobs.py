@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from runner.errors import UsageError
 from runner.stores.records import (
     FRAGILE,
     ORDINARY,
     Activity,
+    AtLimit,
     Batch,
     Demand,
     DueJobs,
     JobCount,
+    JobFilter,
     JobRecord,
     JobState,
     NewJob,
     Outcome,
     Retention,
     Snapshot,
+    Wait,
 )
-from runner.stores.sql import activity, adding, listing
+from runner.stores.sql import activity, adding, finding, keys, listing, waiting
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
@@ -32,6 +36,12 @@ from runner.stores.sql.spool import Spool
 from runner.stores.sql.text import pack
 
 _RECEIPTS = "imported"
+_STEP = 1000  # jobs in each commit of a bulk change
+_RETRY = f"""
+    UPDATE jobs SET state = 'queued', attempts = 0, crashes = 0, result = NULL, error = NULL, due_at = ?,
+        started_at = NULL, finished_at = NULL, cancelling = 0,
+        risk = CASE WHEN max_attempts > 1 THEN {ORDINARY} ELSE {FRAGILE} END"""
+_CANCEL = "UPDATE jobs SET state = 'cancelled', delayed = 0, behind = NULL, finished_at = ?"
 
 
 class SqlJobs:
@@ -84,35 +94,65 @@ class SqlJobs:
                 release_all_but(tx, member, holding)
             for chunk in adding.chunks(following):
                 adding.add_chunk(tx, chunk)
-            return self._claiming.claim(tx, member, demand) if demand and demand.limit > 0 else Batch([])
+            if demand and demand.limit > 0:
+                return self._claiming.claim(tx, member, demand)
+            keys.wake_for_successors(tx)
+            return Batch([])
 
     def retry(self, job_id: int) -> bool:
+        return bool(self._retry([bounded(job_id)], "state IN ('failed', 'cancelled')", []))
+
+    def retry_all(self, which: JobFilter) -> int:
+        if which.state not in (None, "failed", "cancelled"):
+            return 0
+        return self._in_steps(self._retry, which._replace(state=which.state or "failed"))
+
+    def _retry(self, ids: list[int], condition: str, parameters: list[object]) -> int:
         try:
             with self._database.write() as tx:
                 retried = tx.run(
-                    f"""UPDATE jobs SET state = 'queued', attempts = 0, crashes = 0, result = NULL,
-                           error = NULL, due_at = ?, started_at = NULL, finished_at = NULL,
-                           risk = CASE WHEN max_attempts > 1 THEN {ORDINARY} ELSE {FRAGILE} END
-                       WHERE id = ? AND state IN ('failed', 'cancelled')""",
-                    tx.now,
-                    bounded(job_id),
+                    f"{_RETRY} WHERE id = ANY(?) AND ({condition}) IS TRUE AND {keys.IS_FREE}",
+                    *(tx.now, tx.array(ids), *parameters),
                 )
                 if retried:
                     tx.topics.add("jobs")
-                return bool(retried)
-        except Conflict:  # its key is in use
-            return False
+                return retried
+        except Conflict:  # two of them have one key, which the newer gets; or it has just been taken
+            if len(ids) == 1:
+                return 0
+            halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
+            return sum(self._retry(half, condition, parameters) for half in halves)
 
     def cancel(self, job_id: int) -> bool:
+        return bool(self._cancel([bounded(job_id)], "true", []))
+
+    def cancel_all(self, which: JobFilter) -> int:
+        return self._in_steps(self._cancel, which, "state IN ('queued', 'running')")
+
+    def _cancel(self, ids: list[int], condition: str, parameters: list[object]) -> int:
         with self._database.write() as tx:
-            state = tx.value("SELECT state FROM jobs WHERE id = ? FOR UPDATE", bounded(job_id))
-            if state == "queued":
-                sql = "UPDATE jobs SET state = 'cancelled', delayed = 0, finished_at = ? WHERE id = ?"
-                tx.run(sql, tx.now, job_id)
-            elif state == "running":
-                tx.run("UPDATE jobs SET cancelling = 1 WHERE id = ?", job_id)
+            sql = f"SELECT id, state FROM jobs WHERE id = ANY(?) AND ({condition}) IS TRUE"
+            found = tx.rows(f"{sql} FOR UPDATE", tx.array(ids), *parameters)
+            if queued := [job_id for job_id, state in found if state == "queued"]:
+                tx.run(f"{_CANCEL} WHERE id = ANY(?)", tx.now, tx.array(queued))
+                tx.topics.add("jobs")  # others may have waited for their keys or places
+            if running := [job_id for job_id, state in found if state == "running"]:
+                tx.run("UPDATE jobs SET cancelling = 1 WHERE id = ANY(?)", tx.array(running))
                 tx.topics.add("control")
-            return state in ("queued", "running")
+            return len(queued) + len(running)
+
+    def _in_steps(
+        self, change: Callable[[list[int], str, list[object]], int], which: JobFilter, also: str = "true"
+    ) -> int:
+        """Change the jobs that match now, and still do when their turn comes."""
+        database, changed = self._database, 0
+        with database.read() as tx:
+            condition, parameters = finding.matching(tx, which)
+        query = f"SELECT id FROM jobs WHERE {condition} AND {also}"
+        for page in database.snapshot(query, *parameters, size=_STEP):
+            changed += change(sorted(job_id for (job_id,) in page), condition, parameters)
+            database.give_way()
+        return changed
 
     def purge(
         self,
@@ -163,13 +203,26 @@ class SqlJobs:
         handler: str | None = None,
         queue: str | None = None,
         limit: int = 100,
+        **more: Any,
     ) -> list[JobRecord]:
         with self._database.read() as tx:
-            return listing.find(tx, state, handler, queue, bounded(limit))
+            return finding.find(tx, JobFilter(state, handler, queue, **more), bounded(limit))
 
-    def counts(self) -> list[JobCount]:
+    def count(self, which: JobFilter) -> int:
         with self._database.read() as tx:
-            return listing.count(tx)
+            return finding.count(tx, which)
+
+    def counts(self, most: int | None = None) -> list[JobCount]:
+        with self._database.read() as tx:
+            return listing.count(tx, most)
+
+    def why_waiting(self, ids: Collection[int]) -> dict[int, Wait]:
+        with self._database.read() as tx:
+            return waiting.why(tx, [bounded(job_id) for job_id in ids])
+
+    def at_limits(self, most: int = 20) -> list[AtLimit]:
+        with self._database.read() as tx:
+            return waiting.at_limits(tx, bounded(most))
 
     def due(self) -> list[DueJobs]:
         with self._database.read() as tx:

@@ -22,8 +22,8 @@ _LATEST = 253_402_300_799.0  # the end of the year 9999
 _AT_ONCE = 5000  # jobs in one statement, so that none meets a timeout
 # `coalesce` keeps the database from searching among all that the member holds.
 _HELD_BY = "coalesce(member, 0) = ?"
-_LET_GO = "member = NULL, cancelling = 0"
-# It leaves `cancelling` as it is, which spares an index: a job that has succeeded never runs again.
+# `cancelling` stays as it is: a job that has it is not queued again, except by `retry`.
+_LET_GO = "member = NULL"
 _SUCCEED = "UPDATE jobs SET state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
 _SUCCEED_ALIKE = f"{_SUCCEED}, result = ? WHERE id = ANY(?) AND {_HELD_BY} AND attempts = ?"
 _SUCCEED_EACH = f"""{_SUCCEED}, result = results.value FROM json_each_text(?) AS results
@@ -108,7 +108,7 @@ def _end_each(
         crashes += crashed
         if state == "interrupted":
             error = error or CUT_OFF
-        counted = attempt - (state == "interrupted" and max_attempts > 1)
+        counted = attempt - (state == "later" or (state == "interrupted" and max_attempts > 1))
         change: Row
         recorded: RunState | None = None
         if state == "succeeded":
@@ -122,7 +122,8 @@ def _end_each(
         else:
             due_at, next_risk = due_time(now, delay), risk(crashes, counted + 1, max_attempts)
             change = (_REQUEUE, pack(error), due_at, int(due_at > now), counted, crashes, next_risk)
-            recorded = "retried" if state == "retry" and not crashed else "interrupted"
+            if state != "later":
+                recorded = "retried" if state == "retry" and not crashed else "interrupted"
         changes[change].append(job_id)
         if recorded or state == "succeeded":
             ended[recorded or state].append(job_id)
@@ -131,7 +132,7 @@ def _end_each(
             ended_at = max(now, run.started_at)
             attempts.append(run._replace(finished_at=ended_at, attempts=attempt, error=error, job_id=job_id))
         if not cancelled:
-            following += next_jobs
+            following += [job._replace(parent=job_id) for job in next_jobs]
     for how, ids in ended.items():
         activity.count(tx, member, how, ids)
     _save(tx, changes)

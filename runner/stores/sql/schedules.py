@@ -39,7 +39,7 @@ class SqlSchedules:
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}
             moved: dict[str, float] = {}
-            for run, key, overlap, rivals, stepped_back in slots:
+            for run, key, overlap, rivals, stepped_back, _ in slots:
                 if run.id in before:
                     skipped = before[run.id] == "skipped" and run.state == "running"
                     verdicts.append("skipped" if skipped else "recorded")

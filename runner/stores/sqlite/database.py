@@ -132,7 +132,8 @@ class SqliteDatabase(Database):
         try:
             connection = line.enter(depth, timeout)
             assert connection is not None
-            job_id = patiently(timeout, connection.execute, INSERT_JOB, job_row(job, now)).lastrowid
+            row = job_row(job, now)
+            job_id = patiently(timeout, connection.execute, INSERT_JOB[len(row)], row).lastrowid
             if connection.files and connection.files.is_database_gone():
                 raise Replaced.at(self.location)
             line.leave(depth)

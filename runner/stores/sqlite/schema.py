@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runner.stores.sql import format_1
+from runner.stores.sql.listing import FREED
 
 APPLICATION_ID = int.from_bytes(b"rnnr")
 #: The state of a row that stands in for a deleted newest job, so that its id is not used again.
@@ -118,11 +119,28 @@ MIGRATIONS = [
         label TEXT,
         arguments TEXT NOT NULL,
         result TEXT,
-        error TEXT);
+        error TEXT,
+        attempts_given INTEGER NOT NULL DEFAULT 1,
+        place INTEGER NOT NULL DEFAULT 0,
+        lane INTEGER,
+        behind INTEGER,
+        parent INTEGER,
+        scheduled_at REAL,
+        since REAL,
+        zone TEXT,
+        series TEXT,
+        meta TEXT);
+    CREATE TABLE starts (
+        handler TEXT NOT NULL, lane INTEGER NOT NULL, member INTEGER NOT NULL, jobs INTEGER NOT NULL,
+        until REAL NOT NULL);
+    CREATE TABLE schedules (
+        name TEXT PRIMARY KEY, handler TEXT NOT NULL, job TEXT NOT NULL, rules TEXT NOT NULL,
+        paused INTEGER NOT NULL, revision INTEGER NOT NULL, since REAL NOT NULL, slot REAL, due_at REAL);
     CREATE TABLE members (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         seen_at REAL NOT NULL,
         heartbeat TEXT NOT NULL DEFAULT '',
+        limits TEXT NOT NULL DEFAULT '',
         profile TEXT NOT NULL DEFAULT '');
     CREATE TABLE leases (name TEXT PRIMARY KEY, member INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE active_runs (id TEXT PRIMARY KEY, member INTEGER NOT NULL, {_ATTEMPT}, {_RUN}) WITHOUT ROWID;
@@ -145,7 +163,18 @@ MIGRATIONS = [
     CREATE INDEX jobs_held ON jobs (member, risk, queue, handler) WHERE member IS NOT NULL;
     CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
-    CREATE UNIQUE INDEX jobs_key ON jobs (handler, key) WHERE key IS NOT NULL AND finished_at IS NULL;
+    CREATE UNIQUE INDEX jobs_key ON jobs (handler, key, behind IS NULL)
+        WHERE key IS NOT NULL AND finished_at IS NULL;
+    CREATE INDEX jobs_by_key ON jobs (key) WHERE key IS NOT NULL;
+    CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
+    CREATE INDEX jobs_blocked ON jobs (queue, handler, delayed, lane, priority DESC) WHERE delayed > 1;
+    CREATE INDEX jobs_placed ON jobs (lane) WHERE place > 0;
+    CREATE INDEX jobs_freed ON jobs (queue, handler) WHERE {FREED.condition};
+    CREATE INDEX jobs_series ON jobs (series) WHERE series IS NOT NULL AND finished_at IS NULL;
+    CREATE INDEX jobs_slots ON jobs (handler, scheduled_at) WHERE scheduled_at IS NOT NULL;
+    CREATE INDEX starts_by_lane ON starts (lane);
+    CREATE INDEX starts_by_end ON starts (handler, until);
+    CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX runs_by_state ON runs (state, started_at);
     CREATE INDEX runs_by_handler ON runs (handler, state, started_at);
     CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;

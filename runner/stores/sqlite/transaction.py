@@ -27,7 +27,7 @@ def _dialect(sql: str) -> str:
     sql = re.sub(r"(?:digest|name_hash)\(([\w.?]+)\)", r"\1", sql.replace("digests(?)", "?"))
     sql = sql.replace("= ANY(?)", "IN (SELECT value FROM json_each(?))")
     sql = sql.replace("json_each_text(", "json_each(").replace("/* whole */ arguments", _WHOLE_ARGUMENTS)
-    return sql.replace("/* by id */", "NOT INDEXED")
+    return sql.replace("/* by id */", "NOT INDEXED").replace("strpos(", "instr(")
 
 
 class SqliteTransaction(Transaction):
@@ -92,6 +92,13 @@ class SqliteTransaction(Transaction):
     def insert_one(self, sql: str, row: Row) -> int | None:
         return self._insert_job(sql, row, ARGUMENTS_AT)
 
+    def set_arguments(self, job_id: int, arguments: str) -> None:
+        self.run("DELETE FROM large_arguments WHERE job_id = ?", job_id)
+        if len(arguments) > LARGE_ARGUMENTS:
+            self.run("INSERT INTO large_arguments VALUES (?, ?)", job_id, arguments)
+            arguments = ""
+        super().set_arguments(job_id, arguments)
+
     def _insert_job(self, sql: str, row: Row, at: int) -> int | None:
         is_large = len(row[at]) > LARGE_ARGUMENTS
         cursor = self._connection.execute(sql, (*row[:at], "", *row[at + 1 :]) if is_large else row)
@@ -104,6 +111,9 @@ class SqliteTransaction(Transaction):
         return json.dumps(list(values), ensure_ascii=False)
 
     def lock_state(self) -> None:
+        """The write lock covers it."""
+
+    def lock_limits(self, handlers: Collection[str]) -> None:
         """The write lock covers it."""
 
 

@@ -1,0 +1,41 @@
+"""A lane is what one limit counts: a handler's jobs, or those with one value of its `per` argument."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import blake2b
+
+import msgspec
+
+from runner.stores.records import JobLimit
+
+_decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def value_of(limit: JobLimit, arguments: str) -> str:
+    """The JSON of a job's `per` argument. A job that cannot be read has the default, and fails later."""
+    try:
+        raw = _decode(arguments).get(limit.per or "")
+        if raw is None:
+            return limit.default
+        text = str(raw, "utf-8")
+        return json.dumps(json.loads(text), sort_keys=True) if text[0] in "[{" else text
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return limit.default
+
+
+def lane_of(handler: str, value: str = "") -> int:
+    """A 64-bit hash, so that a value of any length makes a small index entry."""
+    digest = blake2b(f"{handler}\0{value}".encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def dump_limits(limits: Mapping[str, JobLimit]) -> str:
+    return json.dumps(dict(limits)) if limits else ""
+
+
+@lru_cache(maxsize=64)
+def load_limits(text: str) -> Mapping[str, JobLimit]:
+    return msgspec.json.decode(text or "{}", type=dict[str, JobLimit])
