@@ -49,6 +49,11 @@ class _Commands(click.Group):
     def main(  # type: ignore[override]
         self, args: Sequence[str] | None = None, prog_name: str | None = None, **extra: Any
     ) -> NoReturn:
+        words = sys.argv[1:] if args is None else args
+        if any(word.startswith(("--notify", "--heartbeat")) for word in words):
+            from runner.cli.secret_flags import move_to_environment
+
+            move_to_environment(words)
         if os.getpid() == 1:
             from runner.supervisor.process_one import leave_an_init_behind
 
@@ -61,7 +66,10 @@ class _Commands(click.Group):
             code = error.exit_code
         except click.ClickException as error:
             context = getattr(error, "ctx", None)
-            _complain(error.format_message(), context and f"Try '{context.command_path} --help'.")
+            _complain(
+                _without_stray_urls(error.format_message()),
+                context and f"Try '{context.command_path} --help'.",
+            )
             code = error.exit_code
         except RunnerError as error:
             _complain(str(error))
@@ -79,6 +87,12 @@ def tolerate_any_text() -> None:
 def exit_code_of(error: RunnerError) -> int:
     """2 if the user must change something, and 1 if trying again may work."""
     return 1 if isinstance(error, StoreUnavailable) else 2
+
+
+def _without_stray_urls(message: str) -> str:
+    """A URL that has lost its flag, or was not quoted, may hold a secret."""
+    start, slashes, _ = message.partition("://")
+    return f"{start}://...)" if slashes and "unexpected extra argument" in start else message
 
 
 def _complain(message: str, hint: str | None = None) -> None:

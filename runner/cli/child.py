@@ -24,6 +24,7 @@ from runner.cli.text import without_passwords
 from runner.cli.work import Work
 from runner.errors import LoadError, RunnerError
 from runner.execution import tracebacks
+from runner.execution.commands import guardian
 from runner.runtime.handover import Succession
 from runner.supervisor import memory, signals
 from runner.supervisor.channel import Channel
@@ -40,6 +41,7 @@ def main() -> None:
     channel = Channel.inherited(*sys.argv[1:])
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=channel.close)
+    guardian.held_by_guardians.add(channel.writing)  # so it closes only when our commands have been killed
     if message := channel.receive():
         _Child(channel, message[1]).run()
 
@@ -49,6 +51,8 @@ class _Child:
         self._channel = channel
         self._start = start
         self._work = Work(**start["work"])
+        if not start["is_first_place"]:
+            self._work = self._work._replace(heartbeat=None)
         #: Signals' numbers, and None when it is time to exit.
         self._inbox: SimpleQueue[int | None] = SimpleQueue()
         self._lock = threading.Lock()

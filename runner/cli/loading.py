@@ -68,6 +68,10 @@ def load(
     for error in broken:
         logs.log.error("Going on without a broken file. %s", error)
     scheduler = _prepare(caller, work, succession)
+    if work.notify or work.heartbeat:
+        from runner.alerts.watch import Watch
+
+        scheduler.sources.append(Watch(scheduler.context, work.notify, work.heartbeat))
     for error in broken:
         scheduler.report_broken_file(error)
     facts = {

@@ -43,12 +43,15 @@ SETTINGS: dict[str, tuple[str, tuple[type, ...]]] = {
     "fail-fast": _FLAG,
     "keep-going": _FLAG,
     "grace": ("a duration", (str, int, float)),
+    "notify": _TEXTS,
+    "heartbeat": _TEXT,
     "log-format": _TEXT,
     "log-level": _TEXT,
     "host": _TEXT,
     "port": _COUNT,
     "token": _TEXT,
 }
+_SECRETS = ("notify", "heartbeat", "token")
 _PATHS = ("dir", "store", "args-file")
 # Every way in which TOML can spell the table. Most projects have none, and are spared the parser's import.
 _MAY_HAVE_TABLE = r"""(?im)tool["']?\s*\.\s*["']?runner|^[ \t]*\[?[ \t]*["']?tool["']?[ \t]*[]=]"""
@@ -75,6 +78,8 @@ class Setting(click.Option):
     def value_from_envvar(self, ctx: click.Context) -> Any:
         if self.key in ("queue", "tag") and (text := self.resolve_envvar_value(ctx)):
             return [name.strip() for name in text.split(",")]
+        if self.key == "notify" and (text := self.resolve_envvar_value(ctx)):
+            return [text]  # a URL may hold spaces
         return super().value_from_envvar(ctx)
 
     def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> tuple[Any, ParameterSource]:
@@ -104,6 +109,12 @@ def table() -> Table:
         meta["runner.table"] = Table(file, _read(file) if file else {})
     found: Table = meta["runner.table"]
     return found
+
+
+def texts(key: str) -> list[str]:
+    """A setting of text, for a command that has no option for it."""
+    value = os.environ.get(variable_of(key)) or table().values.get(key, [])
+    return [value] if isinstance(value, str) else list(value)
 
 
 def _nearest_pyproject() -> str:
@@ -151,6 +162,8 @@ def _read(file: str) -> dict[str, Any]:
 def _checked(key: str, value: Any, file: str) -> Any:
     wanted, kinds = SETTINGS[key]
     if type(value) not in kinds or (type(value) is list and not all(type(each) is str for each in value)):
+        if key in _SECRETS:
+            raise UsageError(f"{file}, [tool.runner], {key}: expected {wanted}.")
         raise expected(f"{file}, [tool.runner], {key}", wanted, value)
     if key not in _PATHS:
         return value

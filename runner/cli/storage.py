@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 import click
 
@@ -58,6 +58,18 @@ def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) 
             "Start `runner periodic`, or give the --app, --dir or --store that it uses."
         )
     return _closed_afterwards(opened)
+
+
+def if_present(store: str | None, dirs: Sequence[str]) -> Store | None:
+    """That store, or the default one of those folders, if it has been created. The caller closes it."""
+    if store == _MEMORY:
+        return None
+    with ExitStack() as cleanup:
+        opened = cleanup.enter_context(closing(open_store(_default_path(dirs) if store is None else store)))
+        if is_absent(opened):
+            return None
+        cleanup.pop_all()
+        return opened
 
 
 def is_absent(store: Store) -> bool:

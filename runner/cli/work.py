@@ -22,6 +22,8 @@ class Work(NamedTuple):
     fail_fast: bool
     log_format: str
     log_level: str
+    notify: Sequence[str] = ()
+    heartbeat: str | None = None
     #: The fields of an `App`, which takes the place of `dirs`.
     app: tuple[str, str] | None = None
     #: A file that stands in for an app's own store, if that is in memory.

@@ -23,6 +23,7 @@ from runner.supervisor.launcher import Launcher
 PATIENCE, HURRIED_PATIENCE = 3.0, 0.5
 #: How long a child gets to exit when it has no run to wait for.
 _EXIT_SECONDS = 1.0
+_GUARDIAN_SECONDS = 5.0
 #: Even with no grace, an idle child gets the moment that it needs to leave the store.
 _LEAST_GRACE = 0.1
 
@@ -133,5 +134,7 @@ class Child:
     def _wait(self) -> None:
         self._process.wait()
         self._outbox.put(None)
-        self._reader.join(_EXIT_SECONDS)  # not for ever: a process that C code forked may hold the pipe
+        # The guardians of its commands hold the pipe until they have killed them, so nothing is started again
+        # before that. Not for ever, though: a process that C code forked may hold it too.
+        self._reader.join(_GUARDIAN_SECONDS)
         self._hear(self, ("exited", {}))

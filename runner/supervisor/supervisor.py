@@ -42,6 +42,10 @@ class Policy(NamedTuple):
     fail_fast: bool
     #: Under --drain: hears each child's counts of jobs. A child that ends has then finished its part.
     on_progress: Callable[[Child, Mapping[str, int]], object] | None
+    #: Hears that the code is not running as it should: a phrase such as "cannot start", and why.
+    on_trouble: Callable[[str, str], object]
+    #: Hears that a start, a restart or a reload has worked.
+    on_running: Callable[[], object]
 
 
 class Supervisor:
@@ -142,6 +146,7 @@ class Supervisor:
             message = "Started: %s from %s, as process %d. The store is %s"
             log.info(message, ready["handlers"], ready["origin"], os.getpid(), ready["store"])
             self._systemd.ready(ready["handlers"])
+            self._policy.on_running()
         if self._is_reloading and not any(place.is_stale or place.coming for place in places):
             self._is_reloading = False
             if not self._has_failed:
@@ -206,6 +211,8 @@ class Supervisor:
                 child.memory_limit = memory.limit_for(details["memory"], self._policy.max_memory)
                 self._is_proven = True
                 place.promote()
+                if self._has_started and not any(each.is_stale or each.coming for each in self._places):
+                    self._policy.on_running()
             case "heartbeat", details:
                 self._note_heartbeat(place, child, **details)
             case "signalled", {"number": signals.HANGUP}:
@@ -275,6 +282,8 @@ class Supervisor:
             self._fail(failure)
             return
         self._has_failed = True
+        what = "failed to reload, and runs its last good code" if place.firing else "cannot start a process"
+        self._policy.on_trouble(what, failure.traceback or failure.reason)
         if place.firing is None:
             self._restart(place, f"A new process did not come up. {failure.reason}", lived=0.0)
             return
@@ -293,6 +302,8 @@ class Supervisor:
 
     def _fail(self, failure: Failure) -> None:
         failure.log("Stopped by an error")
+        what = "was stopped by an error" if self._has_started else "cannot start"
+        self._policy.on_trouble(what, failure.traceback or failure.reason)
         self._code = self._code or (1 if self._has_started else failure.exit_code)
         self._stop()
 

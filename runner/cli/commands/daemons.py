@@ -5,21 +5,25 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from runner.cli import app, arguments, flags, logs
+from runner.cli import app, arguments, flags, logs, secret_flags, text
 from runner.cli.draining import Drain
 from runner.cli.work import Work
 from runner.declaring.options import MOST_COROUTINES, MOST_WORKERS
-from runner.errors import StoreError
-from runner.supervisor import memory, signals
+from runner.errors import RunnerError, StoreError
+from runner.supervisor import links, memory, signals
 from runner.supervisor.launcher import Launcher
 from runner.supervisor.supervisor import Policy, Supervisor
 from runner.supervisor.systemd import Notifier
+
+if TYPE_CHECKING:
+    from runner.alerts.troubles import Troubles
 
 MOST_PROCESSES = 256
 
@@ -65,6 +69,15 @@ def _shared_options(command: flags.Command) -> flags.Command:
             show_default=True,
             help="How long running handlers get to end when it stops.",
         ),
+        flags.setting(
+            "--notify",
+            multiple=True,
+            metavar="URL",
+            help="Tell of failures and recoveries there: an Apprise URL, such as mailto://... May repeat.",
+        ),
+        flags.setting(
+            "--heartbeat", metavar="URL", help="Fetch it each minute while `runner health` passes."
+        ),
         flags.folders,
         flags.store,
         flags.logging,
@@ -80,6 +93,7 @@ def _shared_options(command: flags.Command) -> flags.Command:
 Examples:
   runner periodic --reload
   runner periodic --tz Europe/Paris --arg region=eu
+  runner periodic --notify 'mailto://USER:PASSWORD@SERVER?to=ops@example.org'
   runner periodic --store /var/lib/shop/state.db --log-format json --grace 2m
 """,
 )
@@ -100,8 +114,10 @@ def periodic_command(
     Logs errors and carries on. SIGINT or SIGTERM lets running handlers end and then exits; a second
     acts at once. SIGHUP reloads: a new process takes over, with the code as it is now.
     """
-    given = {name: tuple(each) for name, each in arguments.gather(pairs, args_file).items()}
-    return _supervise(None, arguments=given, tz=tz, queues=() if no_jobs else queues or None, **shared)
+    with _alerts(shared) as troubles:
+        given = {name: tuple(each) for name, each in arguments.gather(pairs, args_file).items()}
+        taken = () if no_jobs else queues or None
+        return _supervise(None, troubles, arguments=given, tz=tz, queues=taken, **shared)
 
 
 @click.command(
@@ -125,16 +141,46 @@ def worker_command(drain: bool, queues: Sequence[str], **shared: Any) -> int:
     It takes signals as `runner periodic` does.
     """
     if not drain:
-        return _supervise(None, queues=queues or None, **shared)
+        with _alerts(shared) as troubles:
+            return _supervise(None, troubles, queues=queues or None, **shared)
     tally = Drain()
     has_bar = shared["log_format"] == "text" and sys.stderr.isatty()
-    with tally.shown(may_draw=has_bar):
-        code = _supervise(tally, queues=queues or None, drain=True, has_bar=has_bar, **shared)
+    with _alerts(shared) as troubles, tally.shown(may_draw=has_bar):
+        code = _supervise(tally, troubles, queues=queues or None, drain=True, has_bar=has_bar, **shared)
     return code or int(tally.had_failures)
+
+
+@contextmanager
+def _alerts(options: dict[str, Any]) -> Iterator[Troubles | None]:
+    """Check the URLs among the options, and give what tells of the daemon's own troubles."""
+    secret_flags.remove_from_environment()
+    if not options["notify"] and options["heartbeat"] is None:
+        yield None
+        return
+    from runner.alerts.destinations import refuse_bad_urls, split_urls
+    from runner.alerts.troubles import Troubles
+    from runner.cli import storage
+
+    options["notify"] = split_urls(options["notify"])
+    refuse_bad_urls(options["notify"], options["heartbeat"])
+    named, store = app.chosen(), options["store"]
+    origin = f"{named.spec} in {named.home}" if named else ", ".join(map(links.absolute, options["dirs"]))
+    name = f"runner {click.get_current_context().info_name} on {origin}"
+    # Only the app knows its own store, and a supervisor runs none of its code.
+    opener = (
+        (lambda: None) if named and store is None else partial(storage.if_present, store, options["dirs"])
+    )
+    with closing(Troubles(options["notify"], name, opener)) as troubles:
+        try:
+            yield troubles
+        except RunnerError as error:
+            troubles.report("cannot start", text.without_passwords(str(error)))
+            raise
 
 
 def _supervise(
     tally: Drain | None,
+    troubles: Troubles | None,
     *,
     store: str | None,
     processes: int,
@@ -159,13 +205,25 @@ def _supervise(
             temporary_store=temporary_store,
             **options,
         )
-        policy = Policy(processes, grace, max_memory, work.fail_fast, tally.hear if tally else None)
+        policy = Policy(
+            processes,
+            grace,
+            max_memory,
+            work.fail_fast,
+            tally.hear if tally else None,
+            troubles.report if troubles else _ignore,
+            troubles.report_running if troubles else _ignore,
+        )
         supervisor = Supervisor(launcher, systemd, policy, work._asdict())
         if reload:
             from runner.supervisor.edits import Edits
 
             cleanup.enter_context(closing(Edits(folders, supervisor.reload)))
         return supervisor.run()
+
+
+def _ignore(*details: object) -> None:
+    pass
 
 
 def _resolved(path: str) -> str:
