@@ -17,11 +17,13 @@ if TYPE_CHECKING:
         priority,
         process,
         queued,
+        resource,
         retry,
         then,
         thread,
         timeout,
     )
+    from runner.declaring.entry_points import load_entry_points
     from runner.declaring.handler import Handler
     from runner.declaring.loading import load_dir
     from runner.declaring.signatures import injected
@@ -62,7 +64,7 @@ _NAMES = {
     "declaring.base": "Runner",
     "caller": "Caller",
     "declaring.decorators": "first_run limit max_failures named on on_failure priority process "
-    "queued retry then thread timeout",
+    "queued resource retry then thread timeout",
     "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed KeyInUse Later LoadError "
     "MissedRun MissingArgumentError ProcessError ResultNotStored RunnerError Stop StoreError "
     "StoreUnavailable UsageError WaitTimeout",
@@ -72,6 +74,7 @@ _NAMES = {
     "jobs.job": "Job",
     "declaring.loading": "load_dir",
     "declaring.signatures": "injected",
+    "declaring.entry_points": "load_entry_points",
     "periodic_caller": "PeriodicCaller",
     "sources.files": "watch",
     "sources.item_runs": "Item",
@@ -117,6 +120,7 @@ __all__ = [
     "injected",
     "limit",
     "load_dir",
+    "load_entry_points",
     "max_failures",
     "named",
     "on",
@@ -127,6 +131,7 @@ __all__ = [
     "process",
     "queued",
     "repeat",
+    "resource",
     "retry",
     "then",
     "thread",

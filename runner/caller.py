@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from runner.clock import Clock
 from runner.declaring import options
 from runner.declaring.base import Runner
 from runner.declaring.handler import Handler, Which
 from runner.declaring.registry import Registry
-from runner.declaring.signatures import is_plain_function_of
 from runner.errors import UsageError, expected
-from runner.execution import shutdown
+from runner.execution import shutdown, tracebacks
+from runner.execution.dispatch import Dispatch
 from runner.execution.engine import Engine
 from runner.execution.environment import Environment
 from runner.execution.executors.bundle import Executors
-from runner.execution.run import Middleware
 from runner.execution.state import HandlerStatus
 from runner.execution.waiting import running_loop
 from runner.producer import Producer
@@ -33,15 +32,26 @@ if TYPE_CHECKING:
     from runner.stores.protocol import Store
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
+Kind = TypeVar("Kind", bound="Scheduler")
 
 _USUAL_WORKERS, _USUAL_COROUTINES = 10, 100
 _NO_TAG: Any = object()
+
+
+class Reply(NamedTuple):
+    """What one handler did under `each`."""
+
+    handler: Handler
+    result: Any
+    error: BaseException | None
 
 
 class Caller(Producer):
     """Takes `Runner` classes and instances. It is safe to call from many threads, and from its handlers."""
 
     _new_executors: Callable[[Clock, int, int], Executors] = Executors
+    #: How `work(inline=True)` awaits a coroutine, for a framework that has its own way.
+    _await_inline: Callable[[Any], Any] | None = None
 
     def __init__(
         self,
@@ -159,6 +169,17 @@ class Caller(Producer):
         dispatch = isinstance(name, str) and self._plans.by_name.get(name)
         return (dispatch or self._plans.for_name(name))(kwargs)[0]
 
+    def first(self, tag: Which, /, *more_tags: Which, **kwargs: Any) -> Any:
+        """Run the handlers in turn until one gives something other than None, and give that."""
+        for _, dispatch in self._plans.one_at_a_time((tag, *more_tags)):
+            if (result := dispatch(kwargs)[0]) is not None:
+                return result
+        return None
+
+    def each(self, tag: Which, /, *more_tags: Which, **kwargs: Any) -> Iterator[Reply]:
+        """Run one handler at each step of the iterator. One's error stops no other."""
+        return (_reply(*each, kwargs) for each in self._plans.one_at_a_time((tag, *more_tags)))
+
     def run_where(self, predicate: Callable[[Handler], object], /, **kwargs: Any) -> list[Any]:
         """Run each handler for which `predicate` holds."""
         if not callable(predicate):
@@ -184,12 +205,11 @@ class Caller(Producer):
         return callback
 
     def use(self, middleware: Callback) -> Callback:
-        """Wrap every attempt in `middleware(ctx, call)`. The first added is outermost."""
-        if not is_plain_function_of(middleware, count=2):
-            fix = "`call()` returns the result of a coroutine handler too."
-            raise expected("use(middleware)", "a plain function of (ctx, call)", middleware, fix)
-        layer: Middleware = middleware
-        self._env.middleware = (*self._env.middleware, layer)
+        """Wrap every attempt in a generator of `ctx`, or `middleware(ctx, call)`. The first is outermost."""
+        from runner.execution.middleware import add
+
+        with self.registry.lock:
+            add(self._env, middleware)
         self._plans.forget()
         return middleware
 
@@ -213,29 +233,71 @@ class Caller(Producer):
             return False
         return handler.may_await and self._env.executors.coroutines.is_serving(loop)
 
-    def work(self, queues: str | Collection[str] | None = None, drain: bool = False) -> dict[str, int]:
-        """Work jobs until stopped, or with `drain` until none is due or running; count the outcomes."""
+    def work(
+        self, queues: str | Collection[str] | None = None, drain: bool = False, *, inline: bool = False
+    ) -> dict[str, int]:
+        """Work jobs until stopped, or with `drain` until none is due or running; count the outcomes.
+
+        `inline` drains them one at a time on this thread, whatever their kind.
+        """
+        if options.flag(inline, "work(inline)"):
+            return self._work_inline(queues)
         scheduler = self.prepare_work(queues, drain)
         scheduler.run()
+        return scheduler.summary
+
+    async def awork(self, queues: str | Collection[str] | None = None, drain: bool = False) -> dict[str, int]:
+        """`work`, with coroutine jobs on this loop. Cancelling it lets the running jobs end first."""
+        from runner.runtime.serving import serve
+
+        scheduler = self.prepare_work(queues, drain)
+        await serve(scheduler, self._env.executors.coroutines)
+        return scheduler.summary
+
+    def _work_inline(self, queues: str | Collection[str] | None) -> dict[str, int]:
+        from runner.runtime.inline import InlineScheduler
+
+        if running_loop():
+            raise UsageError("work(inline=True) would block this event loop. Use `await awork(drain=True)`.")
+        scheduler = self._prepared_worker(InlineScheduler, queues, drain=True)
+        scheduler.drain(self._await_inline)
         return scheduler.summary
 
     def prepare_work(
         self, queues: str | Collection[str] | None, drain: bool, succession: Succession | None = None
     ) -> Scheduler:
         """All of `work` but the running, for a program that watches over it."""
-        from runner.runtime.assembly import Options
         from runner.runtime.scheduler import Scheduler
+
+        return self._prepared_worker(Scheduler, queues, drain, succession)
+
+    def _prepared_worker(
+        self,
+        kind: type[Kind],
+        queues: str | Collection[str] | None,
+        drain: bool,
+        succession: Succession | None = None,
+    ) -> Kind:
+        from runner.runtime.assembly import Options
 
         names = options.queue_names(queues)
         if not self.registry.by_name or names == frozenset():
             raise UsageError("work() needs at least one handler and one queue.")
         self.registry.reachable(self.handlers)
         self._refuse_second_start()
-        scheduler = Scheduler(
-            self._engine, Options("worker", self.store, self._pauses, {}, names, succession)
-        )
+        scheduler = kind(self._engine, Options("worker", self.store, self._pauses, {}, names, succession))
         self._add_worker(scheduler, names, drain)
-        return self._claim(scheduler)
+        self._claim(scheduler)
+        return scheduler
+
+    def prepare_run(self, arguments: dict[str, Any]) -> Scheduler:
+        """A scheduler with no source of its own and no jobs, for one run that the store is to know of."""
+        from runner.runtime.assembly import Options
+        from runner.runtime.scheduler import Scheduler
+
+        self._refuse_second_start()
+        chosen = Options("run", self.store, self._pauses, arguments, frozenset())
+        return self._claim(Scheduler(self._engine, chosen))
 
     def pause(self, which: Which | None = None) -> None:
         """Hold the sources, items and jobs of some handlers, or of all. A chain waits at a paused step."""
@@ -308,6 +370,14 @@ class Caller(Producer):
         if self._scheduler is not None and self._latest() is None:
             self._pauses.after_fork()
         self._pauses.change(names, paused)
+
+
+def _reply(handler: Handler, dispatch: Dispatch, arguments: dict[str, Any]) -> Reply:
+    try:
+        return Reply(handler, dispatch(arguments)[0], None)
+    except (Exception, SystemExit) as error:
+        tracebacks.trim(error)
+        return Reply(handler, None, error)
 
 
 def _workers(count: int) -> int:

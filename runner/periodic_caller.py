@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from runner.caller import Caller
+from runner.caller import Caller, Kind
 from runner.declaring import options
 from runner.declaring.base import Runner
 from runner.errors import UsageError, expected
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from runner.stores.protocol import Store
 
 MOST_UPCOMING = 100_000
-
-Kind = TypeVar("Kind", bound="Scheduler")
 
 
 class PeriodicCaller(Caller):

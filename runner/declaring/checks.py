@@ -63,3 +63,28 @@ def warnings(registry: Registry) -> Iterator[str]:
         if handler.method in ("on_error", "on_failure") and not handler.marks.on_failure:
             tag = handler.method.removeprefix("on_")
             yield f"{handler.name} only answers the tag {tag!r}. To get errors, mark it @on_failure."
+    yield from _set_up_that_workers_skip(handlers)
+
+
+def _set_up_that_workers_skip(handlers: Collection[Handler]) -> Iterator[str]:
+    from runner.declaring.attributes import attributes_read_by, attributes_set_only_by
+
+    for set_up in handlers:
+        for attribute in sorted(attributes_set_only_by(set_up)) if set_up.marks.first_run else ():
+            users = [
+                each.name
+                for each in handlers
+                if each.runner is set_up.runner
+                and _can_be_a_job(each)
+                and attribute in attributes_read_by(each)
+            ]
+            if users:
+                yield (
+                    f"{some(users, 5)} can run as a job, and `self.{attribute}` is set by {set_up.name}, "
+                    "a @first_run, which `runner worker` skips. Make it a @resource."
+                )
+
+
+def _can_be_a_job(handler: Handler) -> bool:
+    marks = handler.marks
+    return bool(marks.queued or marks.tags) and not marks.first_run

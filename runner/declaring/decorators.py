@@ -73,6 +73,23 @@ def queued(queue: Any = "default") -> Any:
     return setting("@queued", "queued", None if queue is False else options.text(queue, "@queued(queue)"))
 
 
+@overload
+def resource(*, scope: Literal["process", "run"] = "process") -> Decorator: ...
+@overload
+def resource(method: Method, /) -> Method: ...
+def resource(method: Any = None, /, *, scope: str = "process") -> Any:
+    """Give what this generator yields to each handler or resource that has a parameter of its name.
+
+    It is opened on first need and closed at shutdown, or with `scope="run"` for each attempt.
+    """
+    if scope not in ("process", "run"):
+        raise expected("@resource(scope)", '"process" or "run"', scope)
+    if isinstance(method, str):
+        raise expected("@resource", "a method", method, f"Write @resource(scope={method!r}).")
+    decorator = setting("@resource", "resource", scope)
+    return decorator if method is None else decorator(method)
+
+
 def retry(
     times: int,
     *,

@@ -25,6 +25,7 @@ class Handler:
     """One marked method of one runner."""
 
     __slots__ = (
+        "_resources",
         "_signature",
         "function",
         "is_async",
@@ -60,6 +61,7 @@ class Handler:
         self.is_generator = yields_async or inspect.isgeneratorfunction(body)
         self.may_await = self.wrapped or self.is_async or yields_async
         self._signature: Signature | None = None
+        self._resources: Container[str] = ()
         if not self.wrapped and type(self.function) is MethodType:
             self._require_self(inner)
         if marks.sources or marks.on_failure or marks.first_run:
@@ -100,8 +102,20 @@ class Handler:
     @property
     def signature(self) -> Signature:
         if self._signature is None:
-            self._signature = read_signature(self.function)
+            signature = read_signature(self.function)
+            self._signature = signature.with_resources(self._resources) if self._resources else signature
         return self._signature
+
+    @property
+    def awaits(self) -> bool:
+        """Whether its body is an `async def`, perhaps a generator or under a plain decorator."""
+        if self.is_async or not self.may_await:
+            return self.is_async
+        body = inspect.unwrap(_body_of(self.function))
+        return inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
+
+    def know_resources(self, names: Container[str]) -> None:
+        self._resources, self._signature = names, None
 
     def require(self, given: Container[str], fix: str = "Pass it by name, or give it a default.") -> None:
         """Refuse a call that lacks an argument which the handler needs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import FunctionType, ModuleType
@@ -58,7 +59,7 @@ class Folder:
         for package, file in _files(self.path, self._package, recursive):
             try:
                 module = _import(package, file)
-                modules.append((module, file, _runners(module)))
+                modules.append((module, file, runners_in(module)))
             except (Exception, SystemExit) as error:
                 problem = load_error(error, file, self.path)
                 problem.__cause__ = error
@@ -118,7 +119,7 @@ def _import(package: str, file: str) -> ModuleType:
     return module
 
 
-def _runners(module: ModuleType) -> list[type[Runner]]:
+def runners_in(module: ModuleType) -> list[type[Runner]]:
     own = [each for each in vars(module).values() if is_loadable(each) and each.__module__ == module.__name__]
     return list(dict.fromkeys([*own, *_exported(module)]))
 
@@ -187,13 +188,29 @@ def load_error(error: BaseException, file: str, folder: str) -> LoadError:
         entry = entry.tb_next
     if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
         file, line, what = error.filename, error.lineno, f"{type(error).__name__}: {error.msg}"
-    elif isinstance(error, SystemExit):
-        what = f"calls sys.exit({'' if error.code is None else repr(error.code)}) while it is being loaded"
-    elif isinstance(error, RunnerError):
-        what = str(error)
     else:
-        what = f"{type(error).__name__}: {error}"
+        what = describe(error)
     return LoadError(f"{shown(file)}{f':{line}' if line else ''}: {what}")
+
+
+def describe(error: BaseException) -> str:
+    """Why an import failed."""
+    if isinstance(error, SystemExit):
+        return f"calls sys.exit({'' if error.code is None else repr(error.code)}) while it is being loaded"
+    return (
+        str(error)
+        if isinstance(error, RunnerError)
+        else f"{type(error).__name__}: {error}{_pipx_hint(error)}"
+    )
+
+
+def _pipx_hint(error: BaseException) -> str:
+    """pipx gives the command an environment of its own, which `pip install` does not reach."""
+    name = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
+    if not name or "." in name or not os.path.isfile(os.path.join(sys.prefix, "pipx_metadata.json")):
+        return ""
+    command = f"pipx inject {os.path.basename(sys.prefix)} PACKAGE"
+    return f". This command was installed by pipx, so add the package that has {name!r} with `{command}`."
 
 
 def shown(file: str) -> str:

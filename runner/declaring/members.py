@@ -32,7 +32,7 @@ def marked_methods(runner_class: type) -> Iterator[tuple[str, Marks]]:
                 found.setdefault(name, UNMARKED)
     defaults = class_defaults(runner_class)
     for name, marks in found.items():
-        if defaults:
+        if defaults and not marks.resource:
             marks = with_defaults(marks, defaults)
         if _names_a_tag(name):
             marks = marks._replace(tags=(name[3:], *marks.tags))

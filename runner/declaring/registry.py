@@ -10,6 +10,7 @@ from runner.declaring import options
 from runner.declaring.base import Runner, declared_name
 from runner.declaring.handler import Handler, Which
 from runner.declaring.members import marked_methods
+from runner.declaring.resources import Needs, Resource, Resources
 from runner.errors import UsageError, expected, unknown
 
 by_rank = attrgetter("rank")
@@ -27,6 +28,8 @@ class Registry:
         self.uses_processes = False
         self.by_name: dict[str, Handler] = {}
         self.by_tag: dict[str, list[Handler]] = {}
+        self.resources = Resources()
+        self._needs: dict[Handler, Needs | None] = {}
         self.failure_handlers: tuple[Handler, ...] = ()
         self._by_method: dict[object, tuple[Handler, ...]] = {}
         self._followers: dict[Handler, tuple[Handler, ...]] = {}
@@ -42,8 +45,12 @@ class Registry:
                 return
             name = self._free_name(runner, name)
             handlers: dict[str, Handler] = {}
-            for position, (method, marks) in enumerate(marked_methods(type(runner)), len(self.by_name)):
-                handler = Handler(runner, name, method, marks, position)
+            resources = []
+            for method, marks in marked_methods(type(runner)):
+                if marks.resource:
+                    resources.append(Resource(runner, name, method, marks))
+                    continue
+                handler = Handler(runner, name, method, marks, len(self.by_name) + len(handlers))
                 if handler.name in handlers or handler.name in self.by_name:
                     raise UsageError(f"Two handlers are named {handler.name}. Change one's @named.")
                 handlers[handler.name] = handler
@@ -57,7 +64,12 @@ class Registry:
                 self.uses_processes |= handler.marks.process
                 if handler.marks.on_failure:
                     self.failure_handlers = tuple(sorted((*self.failure_handlers, handler), key=by_rank))
-            self._followers, self._by_method = {}, {}
+            for resource in resources:
+                self.resources.add(resource)
+            if self.resources:
+                for handler in (self.by_name if resources else handlers).values():
+                    handler.know_resources(self.resources)
+            self._followers, self._by_method, self._needs = {}, {}, {}
 
     def _instance(self, given: Runner | type[Runner]) -> Runner:
         if isinstance(given, Runner):
@@ -148,6 +160,32 @@ class Registry:
             raise unknown("tag or handler", which, [*self.by_tag, *self.by_name])
         return self.tagged([which])
 
+    def needs(self, handler: Handler) -> Needs | None:
+        """Its resources, if it takes any. Refuses one that it cannot have."""
+        known = self._needs
+        if handler not in known:
+            if not known:
+                self.resources.refuse_faults()
+            self.resources.refuse_unknown(handler.name, handler.signature)
+            known[handler] = self._find_needs(handler) if handler.signature.resources else None
+        return known[handler]
+
+    def _find_needs(self, handler: Handler) -> Needs:
+        handler.refuse_unknown_limit_key()
+        needs = self.resources.needs(handler.name, handler.runner, handler.signature.resources)
+        for step in needs.steps:
+            if step.bound_by is not None and not handler.awaits:
+                raise UsageError(
+                    f"{handler.name} is a plain method, and cannot use the async resource "
+                    f"{step.bound_by.name}. Make the handler `async def`, or the resource plain."
+                )
+            if step.resource.per_run and handler.is_generator and not handler.process:
+                raise UsageError(
+                    f"{handler.name} yields, so its body would outlive {step.resource.name}, which lasts for "
+                    "one attempt. Return a list instead."
+                )
+        return needs
+
     def followers(self, handler: Handler) -> tuple[Handler, ...]:
         """The handlers that its `@then` runs."""
         known = self._followers
@@ -170,7 +208,7 @@ class Registry:
         return [head, *sorted(self.reachable([head]) - {head}, key=by_rank)]
 
     def reachable(self, heads: Iterable[Handler]) -> set[Handler]:
-        """The handlers and all that their chains lead to. Refuses an unknown target or a cycle."""
+        """The handlers and all that their chains lead to. Refuses a bad target, cycle or resource."""
         done: set[Handler] = set()
         path: dict[Handler, None] = {}
         unvisited: list[Iterator[Handler]] = [iter(heads)]
@@ -190,6 +228,8 @@ class Registry:
             elif handler not in done:
                 path[handler] = None
                 unvisited.append(iter(self.followers(handler)))
+        for handler in sorted(done, key=by_rank):
+            self.needs(handler)
         return done
 
     def refuse_untaken(self, names: Iterable[str], heads: Iterable[Handler], where: str = "") -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
@@ -46,6 +46,7 @@ class Signature:
         "names",
         "parameters",
         "required",
+        "resources",
         "supplied",
         "takes_any",
     )
@@ -59,6 +60,8 @@ class Signature:
     ) -> None:
         self.parameters = parameters
         self.instance_name: str | None = None  # an argument that `**kwargs` cannot take
+        #: The parameters that resources fill. `call` needs them, but they are no arguments.
+        self.resources: tuple[str, ...] = ()
         self.takes_any = takes_any  # it has **kwargs
         self.function = function  # in whose scope annotations are evaluated
         self.names = frozenset(parameter.name for parameter in parameters)
@@ -72,7 +75,20 @@ class Signature:
         self._by_keyword = [parameter.name for parameter in parameters if parameter.kind not in kinds]
 
     def takes(self, name: str) -> bool:
-        return self.takes_any or name in self.names
+        return name in self.names or (self.takes_any and name not in self.resources)
+
+    def with_resources(self, known: Container[str]) -> Signature:
+        """The same, with those of its parameters that name a resource set apart."""
+        resources = tuple(each.name for each in self.parameters if each.name in known)
+        if not resources:
+            return self
+        from copy import copy
+
+        rest = copy(self)
+        rest.resources, rest.names = resources, self.names.difference(resources)
+        rest.parameters = tuple(each for each in self.parameters if each.name in rest.names)
+        rest.required = tuple(name for name in self.required if name in rest.names)
+        return rest
 
     def default_of(self, name: str, otherwise: Any) -> Any:
         default = next(parameter.default for parameter in self.parameters if parameter.name == name)

@@ -25,20 +25,27 @@ def attempt(env: Environment, run: Run) -> Any:
     """The handler's result, or a `Body` that will have it."""
     state = run.state
     if state.is_bare and not env.middleware:  # as most scheduled handlers are
+        run.context = None
         result = run.handler.function()
         return result if result is None else _awaited_if_need_be(env, run, _digested(run, result))
     marks = state.marks
-    since = _cut_period_short(env, run) if state.period is not None else None
-    run.context = None
-    if state.supplied or env.middleware or marks.timeout or marks.process:
+    if state.wants_context or env.middleware or marks.timeout or marks.process:
         is_called_here = not (state.handler.is_async or marks.timeout)
-        env.context(run, running_loop() if is_called_here else None, since)
+        renew_context(env, run, running_loop() if is_called_here else None)
+    else:
+        run.context = None
     if marks.timeout and not marks.process and not state.handler.is_async:
-        body = _timed(env, Body(run))
-        return _on_helper(env, body, partial(_with_middleware, env, run, partial(_call_in_time, env, body)))
+        body = timed(env, Body(run))
+        return on_helper(env, body, partial(with_middleware, env, run, partial(call_in_time, env, body)))
     if env.middleware:
-        return _with_middleware(env, run, lambda: collected(env, _start(env, run)))
-    return _start(env, run)
+        return with_middleware(env, run, lambda: collected(env, start(env, run)))
+    return start(env, run)
+
+
+def renew_context(env: Environment, run: Run, blocked_loop: Any) -> None:
+    since = _cut_period_short(env, run) if run.state.period is not None else None
+    run.context = None
+    env.context(run, blocked_loop, since)
 
 
 def collected(env: Environment, result: Any) -> Any:
@@ -97,7 +104,7 @@ def await_here(
     request.loop = loop if loop is not None and loop.is_running() else None
     run = Run(about.state, {}, request)
     run.outer, run.context = about, context
-    body = _on_loop(env, Body(run), awaitable)
+    body = on_loop(env, Body(run), awaitable)
     try:
         body.wait(env.clock)
     except BaseException:
@@ -123,39 +130,39 @@ def _cut_period_short(env: Environment, run: Run) -> float | None:
     return None if state.period is None else state.period.take(env.clock.now(), at_slot=False)[0]
 
 
-def _with_middleware(env: Environment, run: Run, call: Callable[[], Any]) -> Any:
+def with_middleware(env: Environment, run: Run, inner: Callable[[], Any]) -> Any:
     context = run.context
     assert context is not None
     for layer in reversed(env.middleware):
-        call = partial(layer, context, call)
-    return call()
+        inner = partial(layer, context, inner)
+    return inner()
 
 
-def _start(env: Environment, run: Run) -> Any:
+def start(env: Environment, run: Run, resources: Mapping[str, Any] | None = None) -> Any:
     marks = run.state.marks
     if not marks.timeout:
-        result = _call(env, run)
+        result = call(env, run, resources)
         return result if result is None else _awaited_if_need_be(env, run, result)
     body = Body(run)
     if marks.process:  # whose wait for a child is not the handler's doing
-        return _on_helper(env, body, partial(_call, env, run, partial(_timed, env, body)))
-    return _on_loop(env, _timed(env, body), _call(env, run))
+        return on_helper(env, body, partial(call, env, run, None, partial(timed, env, body)))
+    return on_loop(env, timed(env, body), call(env, run))
 
 
-def _timed(env: Environment, body: Body) -> Body:
+def timed(env: Environment, body: Body) -> Body:
     body.deadline = env.monotonic() + (body.run.state.marks.timeout or 0)
     return body
 
 
-def _call_in_time(env: Environment, body: Body) -> Any:
+def call_in_time(env: Environment, body: Body, resources: Mapping[str, Any] | None = None) -> Any:
     """On a helper thread, inside the middleware, which must see a late return as the failure that it is."""
     run = body.run
     try:
-        result = _call(env, run)
-        if _is_to_await(run, result):
-            if not env.middleware:
+        result = call(env, run, resources)
+        if is_to_await(run, result):
+            if not env.middleware and resources is None:
                 return result
-            inner = _on_loop(env, Body(run), result)
+            inner = on_loop(env, Body(run), result)
             inner.wait(env.clock)
             result = inner.outcome()
     except BaseException as error:
@@ -166,12 +173,12 @@ def _call_in_time(env: Environment, body: Body) -> Any:
     return result
 
 
-def _on_helper(env: Environment, body: Body, work: Callable[[], Any]) -> Body:
+def on_helper(env: Environment, body: Body, work: Callable[[], Any]) -> Body:
     def finish() -> None:
         try:
             result = work()
-            if _is_to_await(body.run, result):
-                _on_loop(env, body, result)
+            if is_to_await(body.run, result):
+                on_loop(env, body, result)
                 return
         except BaseException as error:
             body.finish(error=error)
@@ -182,22 +189,29 @@ def _on_helper(env: Environment, body: Body, work: Callable[[], Any]) -> Body:
     return body
 
 
-def _is_to_await(run: Run, result: Any) -> bool:
+def is_to_await(run: Run, result: Any) -> bool:
     return type(result) is CoroutineType or (run.handler.may_await and isinstance(result, Awaitable))
 
 
 def _awaited_if_need_be(env: Environment, run: Run, result: Any) -> Any:
-    return _on_loop(env, Body(run), result) if _is_to_await(run, result) else result
+    return on_loop(env, Body(run), result) if is_to_await(run, result) else result
 
 
-def _on_loop(env: Environment, body: Body, awaitable: Awaitable[Any]) -> Body:
+def on_loop(env: Environment, body: Body, awaitable: Awaitable[Any]) -> Body:
     env.executors.coroutines.start(body, awaitable)
     if env.changes.subscribers:
         env.changes.notify()  # a `join` on that loop must give up
     return body
 
 
-def _call(env: Environment, run: Run, child_is_ready: Callable[[], object] | None = None) -> Any:
+def call(
+    env: Environment,
+    run: Run,
+    resources: Mapping[str, Any] | None = None,
+    child_is_ready: Callable[[], object] | None = None,
+    is_here: bool = False,
+) -> Any:
+    """Call the method. `is_here` keeps even a `@process` handler in this process."""
     state = run.state
     signature, arguments = state.signature, run.arguments
     for name in signature.required:
@@ -205,9 +219,11 @@ def _call(env: Environment, run: Run, child_is_ready: Callable[[], object] | Non
             state.handler.require(arguments, "Have it passed in, as a mapping's key, or give it a default.")
     if state.supplied:
         arguments = _with_supplied(run)
-    if state.marks.process:
+    if resources:
+        arguments = {**arguments, **resources}
+    if state.marks.process and not is_here:
         context = env.context(run)
-        return env.executors.processes.call(run.handler, arguments, context, child_is_ready)
+        return env.executors.processes.call(run.handler, arguments, context, child_is_ready, state.needs)
     result = signature.call(state.handler.function, arguments)
     return result if result is None else _digested(run, result)
 

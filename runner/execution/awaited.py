@@ -37,7 +37,7 @@ def awaited_dispatch(
     def way_of(state: HandlerState) -> Any:
         if state.marks.thread:
             return in_background
-        return generate if is_inline(state, env.middleware, awaited=True) else in_turn
+        return generate if is_inline(state, env, awaited=True) else in_turn
 
     # Neighbours that need a thread go to it together: the crossing costs far more than a run.
     stages: list[AwaitedDispatch] = [

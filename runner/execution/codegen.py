@@ -20,7 +20,8 @@ from textwrap import indent
 from typing import Any
 
 from runner.declaring.signatures import Parameter
-from runner.execution.run import Middleware
+from runner.execution.context import asks_for_current
+from runner.execution.environment import Environment
 from runner.execution.state import HandlerState
 
 # A call notes only how far it has got: counting for each handler would halve the speed.
@@ -55,6 +56,11 @@ _CONTEXT = """\
 {ctx}.facts = facts_{index}
 {ctx}.shutdown = shutdown
 {ctx}.blocked_loop = loop
+{ctx}.given = arguments
+"""
+_LATER = """\
+except Later as later:
+    r{index} = {wait}retry({index}, arguments, later, {ctx})
 """
 _RETRY = """\
 except BaseException as error:
@@ -65,14 +71,14 @@ if failure is not None:
 """
 
 
-def is_inline(state: HandlerState, middleware: Sequence[Middleware], awaited: bool) -> bool:
+def is_inline(state: HandlerState, env: Environment, awaited: bool) -> bool:
     """Whether a first attempt is only a call of the method, with nothing to wait for before or after."""
     marks = state.marks
-    if marks.thread or marks.process or marks.then or marks.timeout or marks.limit:
+    if marks.thread or marks.process or marks.then or marks.timeout or marks.limit or env.generators:
         return False
-    if "partial" in state.supplied:
+    if "partial" in state.supplied or state.needs or asks_for_current(type(state.handler.runner)):
         return False
-    return state.handler.is_async and not middleware if awaited else not state.is_coroutine
+    return state.handler.is_async and not env.middleware if awaited else not state.is_coroutine
 
 
 class Source:
@@ -82,13 +88,11 @@ class Source:
     arguments. `entry_N` is always the first thing that handler N calls.
     """
 
-    def __init__(
-        self, states: Sequence[HandlerState], middleware: Sequence[Middleware], awaited: bool
-    ) -> None:
-        self._middleware = middleware
+    def __init__(self, states: Sequence[HandlerState], env: Environment, awaited: bool) -> None:
+        self._middleware = env.middleware
         self._wait = "await " * awaited
         self.names: dict[str, Any] = {}
-        self.inline = [is_inline(state, middleware, awaited) for state in states]
+        self.inline = [is_inline(state, env, awaited) for state in states]
         required = dict.fromkeys(name for state in states for name in state.signature.required)
         self._values = {name: f"value_{number}" for number, name in enumerate(required)}
         #: Arguments that would clash with the way in which a handler is called here.
@@ -139,6 +143,8 @@ class Source:
             self._has_retries = True
             text += "except Cancelled:\n    raise\n" if self._wait else ""
             text += _RETRY.format(index=index, wait=self._wait, ctx=ctx)
+        else:
+            text += _LATER.format(index=index, wait=self._wait, ctx=ctx)
         return text
 
     def _attempt(self, index: int, state: HandlerState, ctx: str) -> str:

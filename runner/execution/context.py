@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
-from types import MappingProxyType
+from contextvars import ContextVar
+from inspect import CORO_CREATED, getcoroutinestate, unwrap
+from types import CodeType, FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from runner.clock import Clock
+from runner.declaring.members import under_partials
 from runner.durations import seconds
 from runner.errors import UsageError
 from runner.execution.cancellation import CancelScope, hooked
@@ -20,6 +24,14 @@ if TYPE_CHECKING:
     from datetime import datetime, tzinfo
 
     from runner.durations import Duration
+
+
+#: The run on whose behalf this code is executing. `run.current` is its typed name.
+current_run: ContextVar[Any] = ContextVar("runner.current", default=None)
+#: In the child of a `@process` handler, which has no run of its own.
+current_in_child: ContextVar[Context | None] = ContextVar("runner.child", default=None)
+
+_asking = WeakKeyDictionary[type, bool]()
 
 
 class Facts(NamedTuple):
@@ -53,6 +65,18 @@ class Context(CancelScope):
 
     #: The latest results of `sleep` and `sh` that the handler has to await.
     unawaited: tuple[tuple[Coroutine[Any, Any, Any], str], ...] = ()
+
+    @staticmethod
+    def current() -> Context:
+        """The `ctx` of the attempt that this code is part of."""
+        run = current_run.get()
+        context: Context | None = current_in_child.get() if run is None else run.env.context(run)
+        if context is None:
+            raise UsageError(
+                "Context.current() found no run. It works in a handler and in what that calls, but not on a "
+                "thread of your own. In a direct call, one of the runner's own methods must mention it."
+            )
+        return context
 
     @property
     def handler(self) -> str:
@@ -208,7 +232,22 @@ def new_context(facts: Facts, shutdown: CancelScope, blocked_loop: Any = None) -
     return context
 
 
-def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:
-    from inspect import CORO_CREATED, getcoroutinestate
+def asks_for_current(runner_class: type) -> bool:
+    """Whether a method mentions `Context.current`. If so, direct calls have to note their run."""
+    if runner_class not in _asking:
+        members = (under_partials(each) for owner in runner_class.__mro__ for each in vars(owner).values())
+        functions = (unwrap(each) for each in members if type(each) is FunctionType)
+        _asking[runner_class] = any(
+            _mentions(each.__code__) for each in functions if type(each) is FunctionType
+        )
+    return _asking[runner_class]
 
+
+def _mentions(code: CodeType) -> bool:
+    if "current" in code.co_names and "Context" in (*code.co_names, *code.co_freevars):
+        return True
+    return any(_mentions(each) for each in code.co_consts if type(each) is CodeType)
+
+
+def _is_unstarted(coroutine: Coroutine[Any, Any, Any]) -> bool:
     return getcoroutinestate(coroutine) == CORO_CREATED

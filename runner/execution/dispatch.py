@@ -9,7 +9,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from runner.errors import Stop
+from runner.errors import Later, Stop
 from runner.execution import shutdown, tracebacks
 from runner.execution.attempt import await_here
 from runner.execution.codegen import Source
@@ -68,7 +68,7 @@ class Plan:
         in_turn: Callable[..., Awaitable[list[Any]]] | None = None,
     ) -> None:
         self._env, self._calls, self._states, self._in_turn = env, calls, states, in_turn
-        source = Source(states, env.middleware, awaited=in_turn is not None)
+        source = Source(states, env, awaited=in_turn is not None)
         self._inline = source.inline
         self._records: list[CallRecord] = []
         idle: list[CallRecord] = []
@@ -92,6 +92,7 @@ class Plan:
             "Cancelled": sys.modules["asyncio"].CancelledError if in_turn else None,
             "Context": Context,
             "Coroutine": CoroutineType,
+            "Later": Later,
             "Stop": Stop,
         }
         for index, state in enumerate(states):

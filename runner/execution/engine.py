@@ -32,6 +32,7 @@ class Engine:
                     "The child of a @process handler imports the main script, and must not run it again. "
                     'Put what the script does under `if __name__ == "__main__":`.'
                 )
+        self.env.states.refresh()
         if self.env.registry.uses_processes:
             import runner.execution.executors.processes  # noqa: F401  # too late once the exit has begun
         if self.graceful:
@@ -80,8 +81,9 @@ class Engine:
         return table
 
     def close(self) -> None:
-        """Let go of threads, the loop and children. Whatever is needed later starts again."""
+        """Let go of resources, threads, the loop and children. Whatever is needed later starts again."""
         env = self.env
+        env.let_go()
         env.executors.close(lambda: not env.background and all(run.lingering for run in env.running.copy()))
 
     def after_fork(self) -> None:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from datetime import tzinfo
     from random import Random
 
+    from runner.execution.resources import ResourcePool
+
 
 class Environment:
     def __init__(
@@ -31,8 +33,10 @@ class Environment:
         self.monotonic: Callable[[], float] = time.monotonic if type(clock) is Clock else clock.monotonic
         self.executors = executors
         self.logger = logger
-        self.states = States()
+        self.states = States(registry)
+        #: Middleware of the form `(ctx, call)`, which holds a thread, and inside that the generators.
         self.middleware: tuple[Middleware, ...] = ()
+        self.generators: tuple[Callable[..., Any], ...] = ()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -47,6 +51,9 @@ class Environment:
         self.held_back: set[Run] = set()
         #: Notified when `join` has to look again.
         self.changes = Changes(self.clock)
+        #: During `work(inline=True)`: its thread, and how that awaits a coroutine.
+        self.inline: tuple[int, Callable[[Any], Any]] | None = None
+        self._pools: dict[None, ResourcePool] = {}  # `setdefault` makes the one pool safely on any thread
 
     def after_fork(self) -> None:
         """Only the forking thread came along, so nothing is running here and no lock can be trusted."""
@@ -58,6 +65,24 @@ class Environment:
     def carry_on(self) -> None:
         """A shutdown is over, and later runs are not cancelled."""
         self.shutdown = CancelScope()
+
+    @property
+    def resources(self) -> ResourcePool:
+        if not self._pools:
+            from runner.execution.resources import ResourcePool
+
+            self._pools.setdefault(None, ResourcePool(self.clock, self.executors.helpers.submit, self.logger))
+        return self._pools[None]
+
+    @property
+    def has_open_resources(self) -> bool:
+        return bool(self._pools) and self.resources.is_open
+
+    def let_go(self) -> None:
+        """End the `@process` children and close the resources: each now, or when no run needs it."""
+        self.executors.end_children()
+        if self._pools:
+            self.resources.close()
 
     @property
     def log(self) -> logging.Logger:
@@ -99,8 +124,8 @@ class Environment:
                 request.scheduled_at,
                 since,
                 zone,
-                getattr(request, "meta", None),
-                getattr(request, "queue", None),
+                request.meta,
+                request.queue,
             )
             run.context = new_context(facts, self.shutdown, blocked_loop)
             run.context.given = run.arguments

@@ -30,6 +30,7 @@ class Plans:
         self.by_tags: dict[tuple[object, ...], Dispatch] = {}
         self.by_name: dict[str, Dispatch] = {}
         self.awaited: dict[tuple[object, ...], AwaitedDispatch] = {}
+        self._in_turns: dict[tuple[object, ...], list[tuple[Handler, Dispatch]]] = {}
         # Never dropped, since they hold the counts.
         self._plans: dict[tuple[object, ...], Plan] = {}
 
@@ -38,7 +39,7 @@ class Plans:
 
     def forget(self) -> None:
         with self._env.registry.lock:
-            for known in (self.by_tag, self.by_tags, self.by_name, self.awaited):
+            for known in (self.by_tag, self.by_tags, self.by_name, self.awaited, self._in_turns):
                 known.clear()
 
     def after_fork(self) -> None:
@@ -53,6 +54,21 @@ class Plans:
 
     def awaited_for_tags(self, tags: tuple[object, ...]) -> AwaitedDispatch:
         return self._kept(tags, self.awaited, tags, self._awaited)
+
+    def one_at_a_time(self, tags: tuple[object, ...]) -> list[tuple[Handler, Dispatch]]:
+        """Each handler, and a plan that runs it alone on the asker's thread, even with `@thread`."""
+        try:
+            return self._in_turns[tags]
+        except (KeyError, TypeError):
+            return self._kept(
+                tags, self._in_turns, tags, lambda found: [(each, self._alone(each)) for each in found]
+            )
+
+    def _alone(self, handler: Handler) -> Dispatch:
+        if not handler.thread:
+            return self.for_handlers((handler,))
+        (state,) = self._checked((handler,))
+        return lambda arguments: [self._calls.call(state, arguments)]
 
     def _kept(
         self,
@@ -96,7 +112,7 @@ class Plans:
 
     def _generated(self, states: Sequence[HandlerState], in_turn: Any = None) -> Any:
         env = self._env
-        key = *states, len(env.middleware), in_turn is None
+        key = *states, len(env.middleware), len(env.generators), env.registry.resources.count, in_turn is None
         if key not in self._plans:
             if len(states) > 1 and len(self._plans) >= _SPARE_PLANS + 2 * len(env.registry.by_name):
                 each = [self._generated([state], in_turn) for state in states]

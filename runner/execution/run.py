@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from runner.declaring.marks import Retry
 from runner.declaring.signatures import SUPPLIED
 from runner.execution.cancellation import CancelScope
-from runner.execution.context import Context
+from runner.execution.context import Context, current_run
 from runner.execution.ids import new_id
 from runner.execution.limiter import Limiter
 from runner.execution.state import HandlerState
@@ -20,13 +20,13 @@ from runner.execution.waiting import Callback, Latch, Waitable, call_on_loop
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-#: "stopped" is a success that raised `Stop`. "retried" is an attempt that another follows. "skipped" never
-#: began.
+#: "stopped" is a success that raised `Stop`. "retried" is an attempt that another follows: with `Later`
+#: as its error, one that does not count. "skipped" never began.
 Outcome = Literal["succeeded", "stopped", "failed", "interrupted", "retried", "skipped"]
 Steps = Generator[Waitable, None, None]
 
 #: The run on whose behalf this code is executing.
-current: ContextVar[Run | None] = ContextVar("runner.current", default=None)
+current: ContextVar[Run | None] = current_run
 
 
 class Executor(Protocol):
@@ -67,6 +67,8 @@ class Request(CancelScope):
     #: None: true for a scheduled handler, since this call is off its schedule.
     partial: bool | None = None
     job_id: int | None = None
+    queue: str | None = None
+    meta: Mapping[str, str] | None = None
 
     #: Instead of the handler's own `@retry`.
     retry: Retry | None = None
@@ -99,6 +101,7 @@ class Run:
         "blocking",
         "context",
         "cut_short",
+        "env",
         "executor",
         "future",
         "goes_on_in_task",
@@ -120,6 +123,8 @@ class Run:
         "variables",
     )
 
+    #: Its `Environment`, once it has started.
+    env: Any
     executor: Executor
     steps: Steps
     variables: Variables

@@ -189,7 +189,8 @@ def _drain(number: int) -> None:
 
 def _is_busy(engine: Engine) -> bool:
     env = engine.env
-    return bool(engine.scheduler or env.background or engine.calls_under_way() or env.executors.has_children)
+    has_to_close = env.executors.has_children or env.has_open_resources
+    return bool(engine.scheduler or env.background or engine.calls_under_way() or has_to_close)
 
 
 def _wait_for_handlers() -> None:
@@ -205,7 +206,7 @@ def _wait_for_handlers() -> None:
         calls &= under_way()
     if signal.SIGTERM in signals:
         for engine in engines:
-            engine.env.executors.end_children()  # or multiprocessing would warn of leaked semaphores
+            engine.env.let_go()  # or multiprocessing would warn of leaked semaphores
 
 
 def _depth(frame: FrameType | None) -> int:
@@ -262,7 +263,7 @@ def _at_exit(last_chance: bool = False) -> None:
         while not was_forced() and (busy := [engine for engine in engines if engine.env.background]):
             busy[0].join()
         for engine in engines:
-            engine.env.executors.end_children()
+            engine.env.executors.end_children() if was_forced() else engine.env.let_go()
     finally:
         if was_forced() or last_chance:
             _kill_children()

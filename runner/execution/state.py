@@ -6,7 +6,10 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring.handler import Handler
+from runner.declaring.registry import Registry
+from runner.declaring.resources import Needs
 from runner.execution import tracebacks
+from runner.execution.context import asks_for_current
 from runner.execution.limiter import Limiter
 
 if TYPE_CHECKING:
@@ -58,25 +61,35 @@ class HandlerState:
         "last_error",
         "limiter",
         "marks",
+        "needs",
         "period",
         "signature",
         "skipped",
         "supplied",
+        "wants_context",
     )
 
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Handler, needs: Needs | None) -> None:
         self.handler = handler
         marks = self.marks = handler.marks
-        signature = self.signature = handler.signature
-        #: Which of `ctx` and `partial` it declares.
-        self.supplied = signature.supplied
-        #: Whether an attempt is just `function()`, on this thread.
-        self.is_bare = not (signature.parameters or signature.takes_any or marks.timeout or marks.process)
+        self.read_signature(needs)
         #: Whether it is an `async def` that runs in this process, perhaps under a plain decorator.
         self.is_coroutine = not marks.process and (handler.is_async or _wraps_coroutine(handler))
         self.executed = self.failed = self.skipped = 0
         self.last_error: str | None = None
         self.reset()
+
+    def read_signature(self, needs: Needs | None) -> None:
+        """Again whenever a runner that is added brings resources."""
+        marks = self.marks
+        signature = self.signature = self.handler.signature
+        self.needs = needs
+        #: Which of `ctx` and `partial` it declares.
+        self.supplied = signature.supplied
+        self.wants_context = bool(self.supplied) or asks_for_current(type(self.handler.runner))
+        has_parameters = signature.parameters or signature.takes_any or signature.resources
+        #: Whether an attempt is just `function()`, on this thread.
+        self.is_bare = not (has_parameters or self.wants_context or marks.timeout or marks.process)
 
     def reset(self) -> None:
         limit = self.marks.limit
@@ -96,12 +109,21 @@ def _wraps_coroutine(handler: Handler) -> bool:
 class States(dict[Handler, HandlerState]):
     """The one counter of outcomes, for direct calls, sources and jobs alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._resources_known = 0
         # Reentrant, since a signal handler may make a call while the main thread is counting.
         self.lock = threading.RLock()
 
     def __missing__(self, handler: Handler) -> HandlerState:
-        return self.setdefault(handler, HandlerState(handler))
+        return self.setdefault(handler, HandlerState(handler, self._registry.needs(handler)))
+
+    def refresh(self) -> None:
+        """A runner that was added since may have brought resources."""
+        if (count := self._registry.resources.count) != self._resources_known:
+            for state in self.copy().values():
+                state.read_signature(self._registry.needs(state.handler))
+            self._resources_known = count
 
     def count(self, state: HandlerState, executed: int = 0, failed: int = 0, skipped: int = 0) -> None:
         with self.lock:

@@ -6,15 +6,15 @@ never yields, and holds no thread under a source, where an executor takes it up 
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextvars import Context as Variables
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from runner.backoff import backoff
-from runner.durations import in_words
-from runner.errors import Fail, InterruptedRun, MissingArgumentError, Stop
+from runner.durations import in_words, seconds
+from runner.errors import Fail, InterruptedRun, Later, MissingArgumentError, Stop, UsageError
 from runner.execution import attempt as attempts
 from runner.execution import tracebacks, waits
 from runner.execution.body import Body, exit_forked_child
@@ -51,6 +51,7 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
     """With `error`, `dispatch` has made the first attempt, and keeps the count."""
     state, request = run.state, run.request
     listener, is_counted = request.listener, error is None
+    run.env = env
     outcome: Outcome = "skipped"
     result: Any = None
     delay: float | None = None
@@ -72,7 +73,10 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
                 run.attempt += 1
                 error = delay = None
                 try:
-                    result = attempts.attempt(env, run)
+                    if state.needs or env.generators or env.inline:
+                        result = _layered_attempt()(env, run)
+                    else:
+                        result = attempts.attempt(env, run)
                     if type(result) is Body:
                         body, result = result, None
                         if run.keeps_thread:
@@ -111,14 +115,18 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             raised,
             None,
         )
+        if request.defers_retries and run.began is None and outcome == "failed":
+            delay = _delay_for_other_code(env, run, raised)
 
     try:
+        if isinstance(error, Later) and not request.defers_retries:
+            outcome, error = "interrupted", _never_resumed_error(run, error)
         if error is not None:
             outcome = _outcome_of_error(env, run, error, outcome, delay)
             if not run.keeps_thread and outcome != "retried" and run.executor is not env.executors.threads:
                 run.executor = env.executors.threads  # whoever hears of the error may block
                 yield _NOW
-            if is_counted:
+            if is_counted and not isinstance(error, Later):
                 env.states.note_error(state, error)
                 if outcome == "failed" or (outcome == "interrupted" and not request.resumes):
                     env.states.count(state, executed=1, failed=1)
@@ -138,6 +146,14 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
         env.background.discard(run)
         if env.changes.subscribers and (env.joining or not env.background):
             env.changes.notify()
+
+
+@cache
+def _layered_attempt() -> Callable[[Environment, Run], Any]:
+    """Imported on first need, since most programs have none."""
+    from runner.execution.layered_attempt import attempt
+
+    return attempt
 
 
 def _release(env: Environment, run: Run) -> None:
@@ -179,6 +195,8 @@ def _outcome_of_error(
     request = run.request
     if outcome == "interrupted":
         return outcome
+    if isinstance(error, Later):
+        return "retried"
     if (
         request.resumes
         and run.began is not None
@@ -192,6 +210,8 @@ def _outcome_of_error(
 def _retry_delay(env: Environment, run: Run, error: BaseException) -> float | None:
     """None if there is to be no other attempt."""
     tracebacks.trim(error)
+    if isinstance(error, Later):
+        return _later_delay(run, error)
     policy = run.request.retry or run.state.marks.retry
     if policy is None or run.attempt > policy.times or env.is_cancelled(run.request):
         return None
@@ -200,15 +220,48 @@ def _retry_delay(env: Environment, run: Run, error: BaseException) -> float | No
     return backoff(run.attempt, policy.delay, policy.max_delay, policy.backoff, env.random)
 
 
-def _wait_to_retry(env: Environment, run: Run, error: BaseException, delay: float) -> Answer:
-    """Say whether to make the next attempt here."""
+def _later_delay(run: Run, later: Later) -> float:
+    try:
+        delay = seconds(later.duration, f"{run.handler.name}, Later(duration)")
+    except UsageError as error:
+        raise error from later
+    if not run.request.defers_retries:
+        run.attempt -= 1
+    return delay
+
+
+def _never_resumed_error(run: Run, later: Later) -> InterruptedRun:
+    error = InterruptedRun(f"{run.handler.name} asked to run again later, and was cancelled before then.")
+    error.__cause__ = later
+    return error
+
+
+def _delay_for_other_code(env: Environment, run: Run, error: BaseException) -> float | None:
+    """A job that could not begin may fit the next worker's code, whatever `@retry(on=)` says."""
+    policy = run.request.retry
+    if policy is None or run.attempt >= policy.times:
+        return None
+    run.attempt += 1
+    delay = backoff(run.attempt, policy.delay, policy.max_delay, policy.backoff, env.random)
+    _log_retry(env, run, error, delay)
+    return delay
+
+
+def _log_retry(env: Environment, run: Run, error: BaseException, delay: float) -> None:
     details = (run.handler.name, run.attempt, tracebacks.summary(error), in_words(delay))
     env.log.warning("%s failed attempt %d (%s); the next is in %s", *details, extra=log_fields(run))
-    request = run.request
+
+
+def _wait_to_retry(env: Environment, run: Run, error: BaseException, delay: float) -> Answer:
+    """Say whether to make the next attempt here."""
+    request, has_failed = run.request, not isinstance(error, Later)
+    if has_failed:
+        _log_retry(env, run, error, delay)
     if request.defers_retries:
         return False
-    run.state.last_error = tracebacks.summary(error)
-    request.listener.ended(run, "retried", delay, error)
+    if has_failed:
+        run.state.last_error = tracebacks.summary(error)
+        request.listener.ended(run, "retried", delay, error)
     if run.lingering is not None:  # no retry starts beside it
         yield from waits.wait(env, run, until=run.lingering)
     yield from waits.wait(env, run, delay)

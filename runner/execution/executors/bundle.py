@@ -17,6 +17,9 @@ from runner.execution.timer import Timer
 from runner.execution.waiting import Latch
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from runner.execution.executors.child import Around
     from runner.execution.executors.coroutines import Coroutines
     from runner.execution.executors.processes import Processes
 
@@ -32,6 +35,10 @@ class Executors:
 
     def __init__(self, clock: Clock, workers: int, coroutines: int) -> None:
         self.clock = clock
+        #: The user's own, which runs `@process` handlers in place of our children.
+        self.external: Executor | None = None
+        #: Entered in a child around all that it does. It must be picklable.
+        self.around_child: Around | None = None
         self._start_afresh(workers, coroutines)
 
     def _start_afresh(self, workers: int, coroutines: int) -> None:
@@ -78,7 +85,7 @@ class Executors:
     def processes(self) -> Processes:
         from runner.execution.executors.processes import Processes
 
-        processes: Processes = self._start("processes", Processes)
+        processes: Processes = self._start("processes", lambda: Processes(self.around_child))
         return processes
 
     @property

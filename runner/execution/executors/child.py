@@ -9,46 +9,34 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from multiprocessing.context import SpawnProcess
 from multiprocessing.spawn import import_main_path
-from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.clock import Clock
 from runner.declaring import folder_imports
-from runner.declaring.base import Runner
-from runner.declaring.signatures import read_signature
 from runner.errors import ProcessError
 from runner.execution import tracebacks
 from runner.execution.cancellation import CancelScope
 from runner.execution.commands.groups import kill_group
 from runner.execution.context import Context, Facts, new_context
+from runner.execution.executors.child_call import Request, call, resources
 from runner.execution.executors.child_logs import Sender
 
 if TYPE_CHECKING:
-    import asyncio
+    from logging import Logger
     from multiprocessing.connection import Connection
 
-_FACTS = ("handler", "run_id", "attempt", "job_id", "slot", "period_start", "zone")
+_FACTS = ("handler", "run_id", "attempt", "job_id", "slot", "period_start", "zone", "queue")
+
+#: Gives a context manager that a child enters around all that it does.
+Around = Callable[[], AbstractContextManager[object]]
 
 
 class RunnerChild(SpawnProcess):
     """Its class's name is how a child that is importing the main script knows not to run it."""
-
-
-class Request(NamedTuple):
-    runner_id: int
-    runner_class: type[Runner]
-    built_with: tuple[tuple[Any, ...], dict[str, Any]]
-    method: str
-    arguments: dict[str, Any]
-    facts: dict[str, Any]
-    is_cancelled: bool
-    wants_context: bool
-    log_level: int
 
 
 class Reply(NamedTuple):
@@ -62,14 +50,13 @@ class ChildTraceback(Exception):
     """Stands as the cause of an error that was raised in a child, to show where."""
 
 
-_runners: dict[int, Runner] = {}
 #: That of the run under way, or else of the next.
 _scope = CancelScope()
 _logs: Sender
 
 
 def facts_of(context: Context) -> dict[str, Any]:
-    return {name: getattr(context.facts, name) for name in _FACTS}
+    return {name: getattr(context.facts, name) for name in _FACTS} | {"meta": dict(context.meta)}
 
 
 def connect(log_pipe: Connection) -> None:
@@ -103,28 +90,54 @@ def _die_with_parent() -> None:
     kill_group(os.getpid())
 
 
-def learn(packages: dict[str, folder_imports.Package], runner_class: bytes) -> None:
+def learn(packages: dict[str, folder_imports.Package], runner_class: bytes, around: Around | None) -> None:
     """Import a runner's module ahead of its first run."""
     for name, package in packages.items():
         folder_imports.adopt(name, package)
-    with suppress(Exception, SystemExit):  # `work` meets the same error, and reports it
+    with suppress(Exception, SystemExit), (around or nullcontext)():  # `work` meets the same error
         pickle.loads(runner_class)
 
 
 def work(handler: str, request: bytes) -> Reply:
     global _scope
+    try:
+        return answer(handler, request, _scope, _logs.logger)
+    finally:
+        _scope = CancelScope()
+        _end_run()
+
+
+def finish(around: Around | None) -> None:
+    """The child is about to be ended."""
+    try:
+        with (around or nullcontext)():
+            resources.close()
+    finally:
+        _end_run()
+
+
+def _end_run() -> None:
+    _logs.end_run()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+
+
+def answer(handler: str, request: bytes, scope: CancelScope, logger_for: Callable[[int], Logger]) -> Reply:
+    """Make one attempt. Several threads may do so at once."""
     cut_short = threading.Event()
     try:
-        result = _call(_received(handler, request), cut_short.set)
-        return Reply(_pickled(handler, result), None, cut_short.is_set())
+        around, rest = pickle.loads(request)
+        with (around or nullcontext)():
+            received = _received(handler, rest)
+            logger = logger_for(received.log_level)
+            facts = Facts(clock=Clock(), logger=logger, on_cut_short=cut_short.set, **received.facts)
+            if received.is_cancelled:
+                scope.cancel()
+            result = call(received, new_context(facts, scope))
+            return Reply(_pickled(handler, result), None, cut_short.is_set())
     except BaseException as error:
         tracebacks.trim(error)
         return Reply(_portable(error), tracebacks.full_text(error))
-    finally:
-        _scope = CancelScope()
-        _logs.end_run()
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
 
 
 def _received(handler: str, request: bytes) -> Request:
@@ -163,34 +176,3 @@ def _portable(error: BaseException) -> bytes:
     except Exception:
         return pickle.dumps(ProcessError(tracebacks.summary(error)))
     return pickled
-
-
-def _call(request: Request, on_cut_short: Callable[[], object]) -> Any:
-    logger = _logs.logger(request.log_level)
-    context = new_context(
-        Facts(clock=Clock(), logger=logger, on_cut_short=on_cut_short, **request.facts), _scope
-    )
-    if request.is_cancelled:
-        _scope.cancel()
-    if request.runner_id not in _runners:
-        args, kwargs = request.built_with
-        _runners[request.runner_id] = request.runner_class(*args, **kwargs)
-    method = getattr(_runners[request.runner_id], request.method)
-    supplied = {"ctx": context} if request.wants_context else {}
-    result = read_signature(method).call(method, request.arguments | supplied)
-    if isinstance(result, Awaitable | AsyncIterator):
-        return _event_loop().run(_awaited(result, context))
-    return list(result) if isinstance(result, GeneratorType) else result
-
-
-@cache
-def _event_loop() -> asyncio.Runner:
-    import asyncio
-
-    return asyncio.Runner()
-
-
-async def _awaited(result: Awaitable[Any] | AsyncIterator[Any], context: Context) -> Any:
-    value = await result if isinstance(result, Awaitable) else [item async for item in result]
-    await context.refuse_unawaited()
-    return value

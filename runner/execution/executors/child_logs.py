@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+import time
 from contextlib import suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
@@ -39,10 +41,11 @@ class Sender(QueueHandler):
             self.release()
 
 
-def relay(pipe: Connection, child_ended: int, own: logging.Logger) -> None:
+def relay(pipe: Connection, child_ended: int, own: logging.Logger, seconds: float = math.inf) -> None:
     """In the parent: log what the child sends, until its run is over or it has died."""
+    deadline = time.monotonic() + seconds
     with suppress(EOFError, OSError):
-        while True:
+        while time.monotonic() < deadline:
             ready = wait([pipe, child_ended], SIGNAL_CHECK_SECONDS)
             if pipe in ready:
                 if (fields := pipe.recv()) is None:

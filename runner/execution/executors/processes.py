@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing.process
 import os
 import pickle
@@ -17,15 +18,21 @@ from runner.clock import SIGNAL_CHECK_SECONDS
 from runner.declaring import folder_imports
 from runner.declaring.base import built_with
 from runner.declaring.handler import Handler
+from runner.declaring.resources import Needs, Resource
 from runner.errors import ProcessError, UsageError
 from runner.execution import exit_hook
 from runner.execution.commands.groups import describe_exit, kill_group
 from runner.execution.context import Context
 from runner.execution.executors import child, child_logs
+from runner.execution.executors.child import Around
+from runner.execution.executors.child_call import Blueprint, Request
+from runner.execution.ids import new_id
 
 Answer = TypeVar("Answer")
 
 _IMPORT_SECONDS = 300
+#: How long a child gets to close its resources.
+_CLOSING_SECONDS = 10
 
 exit_hook.register()  # again, so that it comes before the executor's own hook, which waits for children
 
@@ -47,7 +54,10 @@ class _Spawner(SpawnContext):
 class _Child:
     """An executor of one, so that a kill or a crash takes no other run with it."""
 
-    def __init__(self, handler: str) -> None:
+    def __init__(self, handler: str, around: Around | None) -> None:
+        self._around = around
+        #: Set once it may have resources to close.
+        self.closing_log: logging.Logger | None = None
         spawner = _Spawner()
         self._logs, theirs = spawner.Pipe(duplex=False)
         self.executor = ProcessPoolExecutor(1, spawner, child.connect, (theirs,))
@@ -86,7 +96,7 @@ class _Child:
         }
         if packages or runner_class not in self._known:
             copies = {name: each.copy() for name, each in packages.items()}
-            imported = self.executor.submit(child.learn, copies, pickle.dumps(runner_class))
+            imported = self.executor.submit(child.learn, copies, pickle.dumps(runner_class), self._around)
             if not wait([imported], _IMPORT_SECONDS).done:
                 raise ProcessError(
                     f"{handler}: its child process was still importing after {_IMPORT_SECONDS} s."
@@ -105,6 +115,16 @@ class _Child:
         if self.process.pid:
             kill_group(self.process.pid)
 
+    def finish(self) -> None:
+        """Have it close its resources, and end it."""
+        try:
+            if self.closing_log is not None and not self.killed:
+                with suppress(RuntimeError):  # it has died, or the interpreter's exit has ended its executor
+                    self.executor.submit(child.finish, self._around)
+                    child_logs.relay(self._logs, self.process.sentinel, self.closing_log, _CLOSING_SECONDS)
+        finally:
+            self.end()
+
     def end(self) -> None:
         self.kill()  # a thread that the handler left would hold up a polite exit
         self.executor.shutdown()
@@ -113,7 +133,8 @@ class _Child:
 class Processes:
     """As many children as there are runs at once, which a limiter bounds."""
 
-    def __init__(self) -> None:
+    def __init__(self, around: Around | None) -> None:
+        self._around = around
         self._idle: list[_Child] = []
         self._closed = False
 
@@ -123,11 +144,14 @@ class Processes:
         arguments: Mapping[str, Any],
         context: Context,
         is_ready: Callable[[], object] | None,
+        needs: Needs | None,
     ) -> Any:
-        request = _request(handler, arguments, context)
+        sent = request(handler, arguments, context, needs, self._around)
         worker = self._take(handler.name)
+        if needs is not None:
+            worker.closing_log = context.log.logger
         try:
-            reply = worker.work(context, type(handler.runner), request, is_ready)
+            reply = worker.work(context, type(handler.runner), sent, is_ready)
         except BaseException as error:
             worker.end()
             if not isinstance(error, BrokenExecutor):
@@ -143,7 +167,7 @@ class Processes:
         self._closed = True
         with suppress(IndexError):
             while True:
-                self._idle.pop().end()
+                self._idle.pop().finish()
 
     @staticmethod
     def disown() -> None:
@@ -161,7 +185,7 @@ class Processes:
             try:
                 worker = self._idle.pop()
             except IndexError:
-                return _Child(handler)
+                return _Child(handler, self._around)
             if not worker.killed and worker.process.is_alive():
                 return worker
             worker.executor.shutdown()
@@ -173,27 +197,41 @@ def _result(future: Future[Answer]) -> Answer:
     return future.result()
 
 
-def _request(handler: Handler, arguments: Mapping[str, Any], context: Context) -> bytes:
+def request(
+    handler: Handler,
+    arguments: Mapping[str, Any],
+    context: Context,
+    needs: Needs | None,
+    around: Around | None,
+) -> bytes:
+    """All that `child.answer` has to know."""
     taken = {name: value for name, value in arguments.items() if handler.signature.takes(name)}
     wants_context = taken.get("ctx") is context
     if wants_context:
         del taken["ctx"]
-    runner = handler.runner
-    request = child.Request(
-        id(runner),
-        type(runner),
-        built_with(runner),
+    owners: list[Handler | Resource] = [handler, *(step.resource for step in (needs.steps if needs else ()))]
+    blueprints = {id(each.runner): _blueprint(each) for each in owners}
+    details = Request(
+        tuple(blueprints.values()),
         handler.method,
         taken,
+        handler.signature.resources,
         child.facts_of(context),
         any(scope.is_cancelled for scope in context.scopes),
         wants_context,
         context.log.getEffectiveLevel(),
     )
     try:
-        return pickle.dumps(request)
+        return pickle.dumps((around, pickle.dumps(details)))  # `around` may have to come before any import
     except Exception as error:
         raise ProcessError(
             f"{handler.name} cannot be sent to a child process: {error}. Its arguments, and those that its "
             "runner was built with, must be picklable, and the class must stand at the top of a module."
         ) from None
+
+
+def _blueprint(member: Handler | Resource) -> Blueprint:
+    runner = member.runner
+    # An executor's worker may outlive this runner, and a copy of a runner has the same attributes.
+    unique = f"{vars(runner).setdefault('__runner_id__', new_id())} {id(runner)}"
+    return Blueprint(unique, member.name.rpartition(".")[0], type(runner), built_with(runner))
