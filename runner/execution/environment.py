@@ -71,7 +71,7 @@ class Environment:
         if not self._pools:
             from runner.execution.resources import ResourcePool
 
-            self._pools.setdefault(None, ResourcePool(self.clock, self.executors.helpers.submit, self.logger))
+            self._pools.setdefault(None, ResourcePool(self.clock, self.logger))
         return self._pools[None]
 
     @property

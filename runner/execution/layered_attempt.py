@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
 from functools import partial
 from types import GeneratorType
 from typing import Any
@@ -16,6 +15,7 @@ from runner.execution import middleware
 from runner.execution.body import Body
 from runner.execution.environment import Environment
 from runner.execution.layering import Call, await_inside, call_inside
+from runner.execution.layers import Ending, unwrap
 from runner.execution.run import Run
 from runner.execution.waiting import call_on_loop, running_loop
 
@@ -60,7 +60,7 @@ def _start_task(env: Environment, run: Run) -> Body:
     async def call(own: Values) -> Any:
         if run.handler.is_async:
             return await attempts.call(env, run, own)
-        result = await _off_the_loop(env, run, partial(attempts.call, env, run, own))
+        result = await _off_the_loop(partial(attempts.call, env, run, own))
         return await result if attempts.is_to_await(run, result) else result
 
     return attempts.on_loop(env, body, _in_task(env, body, call))
@@ -91,21 +91,17 @@ def _is_late(env: Environment, body: Body) -> bool:
     return body.deadline is not None and env.monotonic() >= body.deadline
 
 
-async def _off_the_loop(env: Environment, run: Run, work: Callable[[], Any]) -> Any:
+async def _off_the_loop(work: Callable[[], Any]) -> Any:
     """A plain decorator may block."""
-    from runner.execution.keepers import opened
+    import asyncio
 
-    body = Body(run)
-
-    def finish() -> None:
+    def ending() -> Ending:  # a Future cannot carry every error
         try:
-            body.finish(work())
+            return work(), None
         except BaseException as error:
-            body.finish(error=error)
+            return None, error
 
-    env.executors.helpers.submit(partial(copy_context().run, finish))
-    await opened(body)
-    return body.outcome()
+    return unwrap(await asyncio.to_thread(ending))
 
 
 def _inline(env: Environment, run: Run, await_here: Callable[[Any], Any]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context as Variables
 from functools import partial
@@ -30,6 +29,10 @@ def layer_of(resource: Resource, arguments: dict[str, Any]) -> Layer:
 def name_resource(error: BaseException, resource: Resource) -> None:
     with suppress(AttributeError, TypeError):  # a frozen exception takes no note
         error.add_note(f"while opening the resource {resource.name}")
+
+
+def _in_thread(task: Callback) -> None:
+    threading.Thread(target=task, name="runner-resource", daemon=True).start()
 
 
 class _Shared:
@@ -101,7 +104,7 @@ class Generation:
         elif loop is None:
             self._open_here(key, shared, arguments)
         else:  # it may block
-            self._pool.in_thread(partial(self._open_here, key, shared, arguments))
+            _in_thread(partial(self._open_here, key, shared, arguments))
 
     def _open_here(self, key: object, shared: _Shared, arguments: dict[str, Any]) -> None:
         shared.opening_thread = threading.get_ident()
@@ -157,13 +160,8 @@ class Generation:
 
 
 class ResourcePool:
-    def __init__(
-        self,
-        clock: Clock,
-        in_thread: Callable[[Callback], object],
-        logger: logging.Logger | None,
-    ) -> None:
-        self.clock, self.in_thread, self.logger = clock, in_thread, logger
+    def __init__(self, clock: Clock, logger: logging.Logger | None) -> None:
+        self.clock, self.logger = clock, logger
         self._lock = threading.RLock()
         #: Held while closing, so that a second `close` returns only when the first is done.
         self._closing = threading.RLock()
@@ -201,7 +199,7 @@ class ResourcePool:
         if running_loop() is None:
             self._close(generation)
         elif any(shared.loop for shared in generation.opened.copy()):  # it cannot be waited for here
-            self.in_thread(partial(self._close, generation))
+            _in_thread(partial(self._close, generation))
         else:
             generation.close()
 

@@ -40,7 +40,7 @@ class Request(NamedTuple):
     log_level: int
 
 
-resources = ResourcePool(Clock(), lambda task: threading.Thread(target=task, daemon=True).start(), None)
+resources = ResourcePool(Clock(), None)
 atexit.register(resources.close)  # for a process of the user's own executor
 
 _runners: dict[str, Runner] = {}
