@@ -53,6 +53,8 @@ def _notify(url: str, message: dict[str, str] | None) -> str | None:
     service = apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="runner"))
     if service is None:
         return "Apprise knows no such service, or a part of it is wrong or missing"
+    if url.lower().startswith("mailto") and not getattr(service, "targets", True):
+        return "it names no whole mail address to send to"
     if message is None:
         return None
     sender = apprise.Apprise(service)

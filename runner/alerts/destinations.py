@@ -89,7 +89,7 @@ def refuse_bad_urls(notify: Sequence[str], heartbeat: str | None) -> None:
         if fault := destination.fault():
             raise UsageError(
                 f"Cannot use {destination.name}: {fault}. It is not shown, as it may hold a secret. "
-                "For mail, write 'mailto://USER:PASSWORD@SERVER?to=ops@example.org'."
+                "For mail, write 'mailtos://USER:PASSWORD@SERVER?to=ops@example.org'."
             )
 
 

@@ -90,9 +90,10 @@ def exit_code_of(error: RunnerError) -> int:
 
 
 def _without_stray_urls(message: str) -> str:
-    """A URL that has lost its flag, or was not quoted, may hold a secret."""
+    """A URL that has lost its flag, or was not quoted, may hold a secret anywhere, unlike a store's."""
     start, slashes, _ = message.partition("://")
-    return f"{start}://...)" if slashes and "unexpected extra argument" in start else message
+    is_stray = slashes and "unexpected extra argument" in start and not start.endswith("postgresql")
+    return f"{start}://...)" if is_stray else message
 
 
 def _complain(message: str, hint: str | None = None) -> None:

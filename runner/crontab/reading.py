@@ -112,7 +112,7 @@ class _Reader:
             to = quote(value.replace(" ", ""), "@,", errors="replace") if "@" in value else "ADDRESS"
             self._remarks.append(
                 "MAILTO sends nothing here. To be mailed each failure with its output, start the daemon with "
-                f"--notify 'mailto://USER:PASSWORD@SERVER?to={to}'."
+                f"--notify 'mailtos://USER:PASSWORD@SERVER?to={to}'."
             )
         elif name == "CRON_TZ" and value:
             resolve_zone(value, name)

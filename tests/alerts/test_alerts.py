@@ -160,6 +160,16 @@ def test_a_run_that_a_kill_cut_off_is_told(cli, hook):
     assert hook.titles()[0].startswith("Shop.backup was interrupted")
 
 
+def test_alerts_go_on_after_a_reload_and_under_fail_fast(cli, hook):
+    cli.save("class Shop(Runner):\n    @cron('0 2 29 2 *')\n    def backup(self): raise OSError('full')")
+    daemon = cli.daemon("--notify", hook.url, "--fail-fast")
+    daemon.signal(signal.SIGHUP)
+    daemon.expect("Reloaded")
+    cli.start("poke")
+    assert daemon.wait() == 1
+    assert hook.titles() == ["Shop.backup failed: OSError: full"]
+
+
 def test_a_daemon_that_cannot_start_says_so_once_and_then_that_it_runs(cli, hook):
     write(cli.folder / "pyproject.toml", f'[tool.runner]\nnotify = "{hook.url}"')
     cli.save("1 / 0")
@@ -220,6 +230,7 @@ def test_check_sends_a_test_message_only_when_asked(cli, hook):
     ("words", "cause"),
     [
         (["--notify", f"nosuch://{SECRET}"], "Cannot use the --notify URL"),
+        (["--notify", f"mailto://me:{SECRET}@127.0.0.1?from=a@example.org&to=root"], "no whole mail address"),
         (["--notify", ""], "Cannot use the --notify URL"),
         (["--heartbeat", f"ftp://127.0.0.1/{SECRET}"], "must start https://"),
         ([f"json://127.0.0.1/{SECRET}"], "unexpected extra argument"),

@@ -71,7 +71,7 @@ def test_a_variable_holds_for_the_lines_below_it(line, variables):
         ("CRON_TZ=Asia/Tokyo\n@daily x", "tz='Asia/Tokyo'", "Debian"),
         ("TZ=Asia/Tokyo\n@daily x", "'@daily', overlap", "does not move"),
         ("RANDOM_DELAY=30\n@daily x", "jitter='30m'", "jitter"),
-        ("MAILTO=a@x.org, b@x.org\n@daily x", "catch_up=False", "--notify 'mailto://"),
+        ("MAILTO=a@x.org, b@x.org\n@daily x", "catch_up=False", "--notify 'mailtos://"),
         ("@daily tar cf $(date +%F).tar .", "'@daily'", r"write \%"),
     ],
 )

@@ -73,7 +73,7 @@ def _shared_options(command: flags.Command) -> flags.Command:
             "--notify",
             multiple=True,
             metavar="URL",
-            help="Tell of failures and recoveries there: an Apprise URL, such as mailto://... May repeat.",
+            help="Tell of failures and recoveries there: an Apprise URL, such as mailtos://... May repeat.",
         ),
         flags.setting(
             "--heartbeat", metavar="URL", help="Fetch it each minute while `runner health` passes."
@@ -93,7 +93,7 @@ def _shared_options(command: flags.Command) -> flags.Command:
 Examples:
   runner periodic --reload
   runner periodic --tz Europe/Paris --arg region=eu
-  runner periodic --notify 'mailto://USER:PASSWORD@SERVER?to=ops@example.org'
+  runner periodic --notify 'mailtos://USER:PASSWORD@SERVER?to=ops@example.org'
   runner periodic --store /var/lib/shop/state.db --log-format json --grace 2m
 """,
 )

@@ -90,7 +90,7 @@ def _from_crontab(path: str, system: bool, folder: str, option: str) -> int:
     text.say(f"  runner next{option}")
     text.say("Then take their lines out of cron, so that none runs twice, and start the daemon:")
     text.say(f"  runner periodic{option}")
-    text.say("It mails no output. To be told of failures, give it --notify mailto://...")
+    text.say("It mails no output. To be told of failures, give it --notify mailtos://...")
     return int(bool(left_out))
 
 
