@@ -19,6 +19,7 @@ from runner.supervisor import links
 
 if TYPE_CHECKING:
     from runner.caller import Caller
+    from runner.stores import Store
 
 _WANTED = "a Caller, or a function that gives one"
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
@@ -67,9 +68,16 @@ def chosen_caller() -> Caller | None:
     meta = click.get_current_context().meta
     if "runner.caller" not in meta:
         with redirect_stdout(sys.stderr):
-            meta["runner.caller"] = (app := chosen()) and load(app)
+            built = meta["runner.caller"] = (app := chosen()) and load(app)
+        meta["runner.has_own_store"] = built is not None and built.has_store
     caller: Caller | None = meta["runner.caller"]
     return caller
+
+
+def own_store() -> Store | None:
+    """The store that the application gave its caller, as opposed to one that the command supplies."""
+    caller = chosen_caller()
+    return caller.store if caller and click.get_current_context().meta["runner.has_own_store"] else None
 
 
 def load(app: App) -> Caller:

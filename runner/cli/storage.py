@@ -60,6 +60,15 @@ def existing(store: str | None, dirs: Sequence[str], may_be_away: bool = False) 
     return _closed_afterwards(opened)
 
 
+def is_present(store: str | None, dirs: Sequence[str]) -> bool:
+    """Whether the command's store has been created, and is one that other processes can see."""
+    if store is None and (own := app.own_store()) is not None:
+        return own.location != _MEMORY and not is_absent(own)
+    if opened := if_present(store, _homes(dirs)):
+        opened.close()
+    return opened is not None
+
+
 def if_present(store: str | None, dirs: Sequence[str]) -> Store | None:
     """That store, or the default one of those folders, if it has been created. The caller closes it."""
     if store == _MEMORY:
@@ -88,12 +97,10 @@ def is_absent(store: Store) -> bool:
 
 def _of_app(store: str | None) -> Store | None:
     """The app's own store. With --store, the app is not even imported."""
-    if store is not None or (caller := app.chosen_caller()) is None:
+    if store is not None or (own := app.own_store()) is None:
         return None
-    if not caller.has_store:
-        return None
-    _refuse_memory(caller.store.location)
-    return caller.store
+    _refuse_memory(own.location)
+    return own
 
 
 def _homes(dirs: Sequence[str]) -> Sequence[str]:

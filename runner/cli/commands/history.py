@@ -12,7 +12,7 @@ from typing import get_args
 
 import click
 
-from runner.cli import flags, moments, records, storage, text
+from runner.cli import flags, moments, records, slot_rows, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
 from runner.monitor import Absence, Absences, steering
@@ -26,6 +26,7 @@ from runner.wording import headline
 Examples:
   runner history Backup.nightly --since 2d
   runner history --state failed --verbose
+  runner history Etl.nightly --slots
   runner history --job 12
 """,
 )
@@ -34,6 +35,7 @@ Examples:
 @click.option("--since", metavar="TIME", help='A time, or an age such as "12h".')
 @click.option("--run", "run_id", type=flags.NAME, metavar="ID", help="That run's chain, with tracebacks.")
 @click.option("--job", "job_id", type=click.IntRange(0, 2**63 - 1), metavar="ID", help="Only its attempts.")
+@click.option("--slots", "by_slot", is_flag=True, help="One line for each slot, with the steps of its chain.")
 @click.option("-v", "--verbose", is_flag=True, help="Show whole tracebacks.")
 @flags.limit
 @flags.zone
@@ -45,6 +47,7 @@ def history_command(
     since: str | None,
     run_id: str | None,
     job_id: int | None,
+    by_slot: bool,
     verbose: bool,
     limit: int,
     tz: tzinfo | None,
@@ -62,8 +65,14 @@ def history_command(
         raise click.UsageError(
             "--run names one chain, so it cannot go with WHICH, --state, --since or --job."
         )
+    if by_slot and (run_id is not None or job_id is not None):
+        raise click.UsageError("--slots cannot go with --run or --job.")
     start = None if since is None else _start(since, tz)
     opened = storage.existing(store, dirs)
+    if by_slot:
+        slots = slot_rows.find(opened, None if which is None else steering.select(opened, which), start)
+        _write_slots([slot for slot in slots if state in (None, slot.outcome)], limit, tz, verbose, as_json)
+        return
     if run_id is not None:
         if not (runs := opened.history.chain(run_id)):
             raise UsageError(f"There is no run {run_id!r} in {opened.location}. It may have been pruned.")
@@ -85,6 +94,19 @@ def history_command(
     else:
         text.say("No runs match." if is_narrowed else "No runs are recorded.")
     if has_more:
+        text.note(f"These are the newest {limit:,}. For more, give --limit.")
+
+
+def _write_slots(
+    slots: Sequence[slot_rows.SlotRuns], limit: int, zone: tzinfo | None, verbose: bool, as_json: bool
+) -> None:
+    if as_json:
+        text.write_json([slot_rows.as_json(slot, zone) for slot in slots[:limit]])
+    elif slots:
+        text.write_table(slot_rows.HEADINGS, slot_rows.rows(slots[:limit], zone, verbose))
+    else:
+        text.say("No slots match.")
+    if len(slots) > limit:
         text.note(f"These are the newest {limit:,}. For more, give --limit.")
 
 

@@ -15,7 +15,7 @@ from runner.caller import Caller
 from runner.cli import arguments, flags, project
 from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry, by_rank
-from runner.errors import UsageError, suggestion, unknown
+from runner.errors import StoreError, UsageError, suggestion, unknown
 from runner.execution import tracebacks
 from runner.execution.context import Context
 
@@ -48,7 +48,8 @@ def run_command(
 ) -> int:
     """Run handlers once, by tag or by name.
 
-    Waits for those in the background too, and exits 1 if any failed.
+    Waits for those in the background too, and exits 1 if any failed. Where a store exists, the run of a
+    scheduled handler is recorded there, and obeys its overlap rule.
     """
     gc.freeze()  # all that is imported so far lives to the end, so no collection need look at it
     report = _Report(log_format, log_level)
@@ -67,8 +68,9 @@ def run_command(
                 handler.refuse_yielding()
         if "logging" in sys.modules or any(map(_may_log, caller.handlers)):
             report.logs()
+        recorded = _to_be_recorded(handlers, store, dirs)
         for handler, values in calls.items():
-            if not report.run(caller, handler, values):
+            if not (report.run_recorded if handler in recorded else report.run)(caller, handler, values):
                 break
         try:
             caller.join()
@@ -92,6 +94,19 @@ def select(registry: Registry, tags: Sequence[str], names: Sequence[str]) -> lis
     return sorted({*registry.tagged(tags), *map(registry.named, names)}, key=by_rank)
 
 
+def _to_be_recorded(handlers: Sequence[Handler], store: str | None, dirs: Sequence[str]) -> list[Handler]:
+    """The scheduled ones, if a store exists. One that takes `partial` works on its own process's state."""
+    scheduled = [each for each in handlers if each.scheduled and "partial" not in each.signature.supplied]
+    if not scheduled:
+        return []
+    from runner.cli import storage
+
+    try:
+        return scheduled if storage.is_present(store, dirs) else []
+    except StoreError as error:
+        raise type(error)(f"{error} To run it unrecorded, give --store :memory:.") from None
+
+
 def _may_log(handler: Handler) -> bool:
     marks = handler.marks
     has_policy = marks.retry or marks.timeout or marks.thread or marks.process
@@ -104,6 +119,7 @@ class _Report:
     def __init__(self, log_format: str, log_level: str) -> None:
         self._log_options = log_format, log_level
         self.failed = False
+        self._is_recording = False
 
     def logs(self) -> ModuleType:
         from runner.cli import logs
@@ -112,8 +128,27 @@ class _Report:
         return logs
 
     def background_error(self, error: BaseException, ctx: Context) -> None:
-        self.failed = True
-        self.logs().log_error(error, ctx)
+        logs = self.logs()
+        # On joining a store, this process may be the one to report what others left behind.
+        if not (self._is_recording and logs.is_about_the_past(error)):
+            self.failed = True
+        logs.log_error(error, ctx)
+
+    def run_recorded(self, caller: Caller, handler: Handler, values: dict[str, Any]) -> bool:
+        """As `run`, through the store."""
+        from runner.cli import manual
+
+        logs, self._is_recording = self.logs(), True
+        failures = sum(row["failed"] for row in caller.status().values())
+        try:
+            has_run = manual.run(caller, handler, values)
+        finally:
+            self._is_recording = False
+        if not has_run:
+            logs.log.error("%s was not run. To run it beside the other, give --store :memory:", handler.name)
+        went_well = has_run and failures == sum(row["failed"] for row in caller.status().values())
+        self.failed |= not went_well
+        return went_well
 
     def run(self, caller: Caller, handler: Handler, values: dict[str, Any]) -> bool:
         """Run the handler, and say whether to go on to the next."""

@@ -1,0 +1,98 @@
+"""`runner run` beside a daemon, and history by slot."""
+
+import signal
+
+from support import wait_until
+
+BACKUP = """
+    import os, time
+    class Backup(Runner):
+        @cron("0 2 29 2 *", overlap="{overlap}")
+        @then("copied")
+        def nightly(self, hold: bool = False):
+            print("began", flush=True)
+            while hold and not os.path.exists("go"):
+                time.sleep(0.01)
+
+        def on_copied(self):
+            if os.path.exists("broken"):
+                raise OSError("no space")
+
+        @first_run
+        def set_up(self): print("set up", flush=True)
+"""
+RUN = ("run", "--handler", "Backup.nightly")
+
+
+def outcomes(cli):
+    runs = reversed(cli.json("history"))
+    return [(run["handler"], run["source"], run["state"]) for run in runs if run["source"] != "first_run"]
+
+
+def test_it_is_recorded_with_its_chain_only_where_a_store_exists(cli):
+    cli.save(BACKUP.format(overlap="skip"))
+    cli(*RUN)
+    assert not (cli.folder / "runners" / ".runner").exists()
+    cli("migrate")
+    done = cli(*RUN)
+    assert (done.out, done.err) == ("began\n", "")
+    (cli.folder / "broken").touch()
+    assert cli(*RUN, code=1).err.count("OSError: no space") == 1
+    head = ("Backup.nightly", "manual", "succeeded")
+    step = ("Backup.on_copied", "chain")
+    assert outcomes(cli) == [head, (*step, "succeeded"), head, (*step, "failed")]
+
+
+def test_it_is_skipped_while_a_daemon_runs_it_and_the_reverse(cli):
+    cli.save(BACKUP.format(overlap="skip"))
+    daemon = cli.daemon("--arg", "hold=true")
+    manual = cli.start(*RUN, "--arg", "hold=true")
+    manual.expect("began")
+    cli("poke")
+    daemon.expect("was skipped")
+    manual.kill()
+    daemon.expect("was cut off")
+    cli("poke")
+    daemon.expect("began")
+    refused = cli(*RUN, code=1)
+    assert (refused.out, "still going" in refused.err) == ("", True)
+    assert cli(*RUN, "--store", ":memory:").out == "began\n"
+    (cli.folder / "go").touch()
+    cli.stop(daemon)
+
+
+def test_under_queue_it_waits_its_turn_and_a_signal_ends_the_wait(cli):
+    cli.save(BACKUP.format(overlap="queue"))
+    cli("migrate")
+    first = cli.start(*RUN, "--arg", "hold=true")
+    first.expect("began")
+    second, third = cli.start(*RUN), cli.start(*RUN)
+    wait_until(lambda: len(cli.json("status")["processes"]) == 3)
+    third.signal(signal.SIGTERM)
+    assert third.wait() in (143, -signal.SIGTERM)
+    assert second.out == third.out == ""
+    (cli.folder / "go").touch()
+    assert (first.wait(), second.wait(), second.out) == (0, 0, "began\n")
+
+
+def test_history_shows_a_line_for_each_slot(cli):
+    cli.save("""
+        class Etl(Runner):
+            turns = 0
+            @periodic("200ms")
+            @then("load")
+            def nightly(self): self.turns += 1
+
+            def on_load(self):
+                if self.turns == 2:
+                    self.caller.stop()
+                    raise OSError("bad file")
+    """)
+    cli("periodic")
+    failed, fine = [slot for slot in cli.json("history", "--slots") if slot["state"] != "skipped"][:2]
+    assert [step["state"] for step in failed["steps"]] == ["succeeded", "failed"]
+    assert (failed["state"], fine["state"], fine["handler"]) == ("failed", "succeeded", "Etl.nightly")
+    _, line, cause = cli("history", "load", "--slots", "--state", "failed").out.splitlines()
+    assert "nightly succeeded" in line
+    assert "on_load failed" in line
+    assert cause.endswith("OSError: bad file")
