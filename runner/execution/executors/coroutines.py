@@ -143,10 +143,8 @@ class Coroutines:
         with self._lock:
             if self._own is None:
                 own = _Inbox(Context().run(asyncio.new_event_loop))  # it would keep this run's variables
-                thread = threading.Thread(
-                    target=Context().run, args=(self._serve, own), name="runner-loop", daemon=True
-                )
-                thread.start()
+                thread = threading.Thread(target=self._serve, args=(own,), name="runner-loop", daemon=True)
+                Context().run(thread.start)
                 self._own, self._thread = own, thread
             return self._own
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from contextvars import Context
 
 from runner.execution import exit_hook
 from runner.execution.waiting import Callback
@@ -89,7 +90,7 @@ class ThreadPool:
             self._threads.add(thread)
         try:
             exit_hook.come_before_executors()
-            thread.start()
+            Context().run(thread.start)  # on the free-threaded build it would keep this run's variables
         except RuntimeError:  # no more threads, or the interpreter is exiting
             with self._lock:
                 self._threads.remove(thread)
