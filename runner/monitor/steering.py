@@ -50,12 +50,14 @@ def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Proces
     return names, daemons
 
 
-def pause(store: Store, which: str | None = None) -> tuple[list[str] | None, list[Process]]:
-    """Hold these handlers, or with None all, until `resume`. It outlasts a restart."""
+def pause(store: Store, which: str | Collection[str] | None = None) -> tuple[list[str] | None, list[Process]]:
+    """Hold a tag, a handler, a collection of handlers, or with None all. It outlasts a restart."""
     return _hold(store, which, "pause")
 
 
-def resume(store: Store, which: str | None = None) -> tuple[list[str] | None, list[Process]]:
+def resume(
+    store: Store, which: str | Collection[str] | None = None
+) -> tuple[list[str] | None, list[Process]]:
     return _hold(store, which, "resume")
 
 
@@ -109,13 +111,27 @@ def _with_records(store: Store) -> set[str]:
     }
 
 
-def _hold(store: Store, which: str | None, word: str) -> tuple[list[str] | None, list[Process]]:
-    names = None if which is None else select(store, which)
+def _named(store: Store, names: Collection[str]) -> list[str]:
+    known = set(listings(store))
+    if not known.issuperset(names) and (strangers := set(names) - known - _with_records(store)):
+        raise unknown("handler", min(strangers), known)
+    return sorted(set(names))
+
+
+def _hold(
+    store: Store, which: str | Collection[str] | None, word: str
+) -> tuple[list[str] | None, list[Process]]:
+    names = (
+        select(store, which) if isinstance(which, str) else None if which is None else _named(store, which)
+    )
     changes: dict[str, str | None] = {}
     if names is None:
         changes = {key: None for key in store.notes.get(messages.CONTROL) if key.startswith(messages.HOLD)}
     changes.update(
-        {messages.HOLD + name: f"{word} {time.time()!r}" for name in names or [messages.EVERYTHING]}
+        {
+            messages.HOLD + name: f"{word} {time.time()!r}"
+            for name in ([messages.EVERYTHING] if names is None else names)
+        }
     )
     store.notes.set(messages.CONTROL, changes)
     return names, _reached(store, names)

@@ -40,7 +40,7 @@ class SelfReport:
             queues=None if queues is None else sorted(queues),
             family=family,
         )
-        self.broken_sources: Callable[[], list[str]] = list
+        self.broken_sources: Callable[[], dict[str, str]] = dict
         #: Why the last attempt to replace this process failed.
         self.reload_error: str | None = None
         #: Problems that last as long as the process.

@@ -30,9 +30,9 @@ class History:
         elif outcome != "skipped":
             self._journal.count(run.handler.name, origin, _source_of(run))
         elif in_full:
-            self._record(
-                run, origin, "skipped", "At shutdown it was still waiting for its turn or its @limit."
-            )
+            was_paused = getattr(run.request, "was_paused", False)
+            reason = "At shutdown it was still waiting for its turn or its @limit."
+            self._record(run, origin, "skipped", "It was paused." if was_paused else reason)
 
     def _record(self, run: Run, origin: str, state: RunState, error: str | None = None) -> None:
         now = self._env.clock.now()

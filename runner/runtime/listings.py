@@ -105,6 +105,7 @@ class Listings:
             zone=self.zones.get(handler.name),
             needs=lacking(handler, self._arguments),
             timeout=handler.marks.timeout,
+            queued=handler.marks.queued,
             home=_home_of(handler),
         )
 

@@ -32,6 +32,7 @@ class Listing(TypedDict):
     zone: str | None  # of its first schedule
     needs: list[str]  # arguments without which it cannot be poked
     timeout: float | None
+    queued: NotRequired[str | None]  # the queue in which its sources store jobs
     #: The folder that it was loaded from, or else its runner's name. None once that has been loaded
     #: without it. Absent in a listing that an older version wrote.
     home: NotRequired[str | None]
@@ -63,7 +64,7 @@ class Heartbeat(TypedDict):
     running: list[Running]  # the oldest run of each handler
     paused: list[str]
     given_up: list[str]
-    broken: list[str]  # handlers with a source that raised and ended
+    broken: dict[str, str]  # handlers with a source that raised and ended, and its traceback
     reload_error: str | None  # why the last reload failed, until one succeeds
     problems: NotRequired[list[str]]  # whatever else keeps due work from being done, in sentences
     #: If every worker thread is held by a job that has lasted far too long: their handlers.

@@ -112,6 +112,9 @@ class OverlapGuard:
         if fire.source == "schedule" and self._was_held(fire):
             self._pass_over(fire)
         elif not self._going and not self._claiming:
+            if self._queued:  # behind a job, or another process's run
+                self._displace(fire)
+                self._queued = tuple(each for each in self._queued if each.stream != fire.stream)
             self._go(fire)
         elif self._claiming:
             self._merged_away += any(each.stream == fire.stream for each in self._queued)
@@ -123,6 +126,7 @@ class OverlapGuard:
         elif fire.overlap == "queue":
             if self._queued:
                 self._note_loss(fire)
+            self._displace(fire)
             self._queue(fire)
         else:
             reason = "its last run was still going"
@@ -188,6 +192,11 @@ class OverlapGuard:
     def _note_loss(self, fire: FireRequest) -> None:
         if fire.source == "schedule":
             self._around.losing[self] = self._around.losing.get(self, 0) + 1
+
+    def _displace(self, by: FireRequest) -> None:
+        for fire in (each for each in self._queued if each.stream == by.stream and each.source == "schedule"):
+            reason = "a later slot took its place while its last run was still going"
+            self.write_off(fire, "skipped", f"{reason.capitalize()}.", partial(self._count_skip, reason))
 
     def _queue(self, fire: FireRequest) -> None:
         self._queued = (*(each for each in self._queued if each.stream != fire.stream), fire)

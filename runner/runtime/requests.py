@@ -33,11 +33,16 @@ class SourceRequest(Request):
     #: The id under which the store already has its first run, and the attempts that this has had.
     run_id: str | None = None
     attempts = 0
+    #: If it is stored as a job: that job's series, and whether it is a loop's turn, which waits for that.
+    series: str | None = None
+    is_turn = False
 
     submitted_at = 0.0
     begun = False
     #: Whether its steps run though they are paused, as those of a poke do.
     ignores_pauses = False
+    #: Whether its slot was dropped, since a pause came before its turn.
+    was_paused = False
     #: Of the first step: its result, and whether it raised `Stop`.
     result: Any = None
     was_stopped = False

@@ -6,9 +6,11 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
-from typing import Any
+from typing import Any, cast
 
+from runner.declaring.base import Runner
 from runner.declaring.handler import Handler
+from runner.declaring.marks import UNMARKED
 from runner.errors import InterruptedRun
 from runner.execution import steps, tracebacks
 from runner.execution.direct import DirectCalls
@@ -95,6 +97,10 @@ class Runs:
         self.open.add(run)
         self._placement.errand(deliver)
 
+    def report_own(self, name: str, error: BaseException) -> None:
+        """Callbacks are told of a handler, so one stands for the scheduler itself."""
+        self.report(Handler(_Itself(), "runner", name, UNMARKED, 0), error)
+
     def run_late(self, handler: Handler, arguments: Mapping[str, Any]) -> None:
         state = self._env.states[handler]
         try:
@@ -111,10 +117,10 @@ class Runs:
             if self._is_paused(run) and not self._lifecycle.is_ending:
                 self._park(run)
             else:
-                self._start(run, run.request)
+                self._start(run, _request_of(run))
 
     def begin(self, run: Run) -> bool:
-        request: Any = run.request
+        request = _request_of(run)
         if request.begun:
             if not self._is_paused(run):
                 return True
@@ -126,6 +132,10 @@ class Runs:
         # A stop drops a turn that has yet to come, unless it is a slot that no other process could now get.
         if self._lifecycle.is_ending and request.run_id is None and self._is_dropped_at_stop(run):
             return False
+        # So does a pause, for a slot. A value or a file that was taken would be lost, and so still runs.
+        if request.source == "schedule" and self._pauses.is_paused(run.handler.name):
+            request.was_paused = True
+            return False
         arguments = request.take()
         if arguments is None:
             return False
@@ -136,14 +146,14 @@ class Runs:
         return True
 
     def follow(self, run: Run, result: Any) -> None:
-        request: Any = run.request
+        request = _request_of(run)
         if not request.store_steps(result):
             self._add_steps(run, request, self._env.followers(run, result), request.pooled)
 
     def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
-        request: Any = run.request
+        request = _request_of(run)
         if outcome == "skipped" and request.begun:
-            self._add_steps(run, request, [], in_line=False, again=True)
+            self._wait_for_resume(run, request)
             return
         if self.observer is not None:
             self.observer(run, outcome, result, error)
@@ -165,7 +175,7 @@ class Runs:
             self._forget(run)  # shutdown does not wait for what has been given up
 
     def released(self, run: Run) -> None:
-        request: Any = run.request
+        request = _request_of(run)
         try:
             if request.open_steps:
                 with self._lock:
@@ -183,7 +193,7 @@ class Runs:
         if self.is_awaited and not self.open:
             self._timer.service.wake()
 
-    def _start(self, run: Run, request: Any) -> None:
+    def _start(self, run: Run, request: SourceRequest) -> None:
         env, placement = self._env, self._placement
         self._place(run, request)
         if run.executor is placement.serial:
@@ -192,7 +202,7 @@ class Runs:
             env.background.add(run)
             steps.submit(env, run, placement.variables.copy() if run.parent is None else copy_context())
 
-    def _place(self, run: Run, request: Any) -> None:
+    def _place(self, run: Run, request: SourceRequest) -> None:
         if request.pooled and not (run.parent and run.state.marks.thread):
             self._placement.on_workers(run)
             run.priority = request.begun or request.is_urgent  # what has begun ends before more begins
@@ -201,25 +211,22 @@ class Runs:
         else:
             run.executor = self._placement.serial
 
-    def _add_steps(
-        self, run: Run, request: Any, added: list[Run], in_line: bool, again: bool = False
-    ) -> None:
-        """With `again`, the run found itself paused, and a copy of it waits for the resume."""
-        if again:
-            added = [Run(run.state, run.arguments, request)]
-            added[0].id, added[0].parent, added[0].in_line, run.in_line = (
-                run.id,
-                run.parent,
-                run.in_line,
-                None,
-            )
+    def _wait_for_resume(self, run: Run, request: SourceRequest) -> None:
+        """The run found itself paused, so a copy of it takes its place."""
+        copy = Run(run.state, run.arguments, request)
+        copy.id, copy.parent, copy.attempt = run.id, run.parent, run.attempt
+        copy.in_line, run.in_line = run.in_line, None
+        self._open_steps(request, [copy])
+        self._park(copy)
+        self._timer.call_soon(self.refresh)  # the resume may have come already
+
+    def _open_steps(self, request: SourceRequest, added: list[Run]) -> None:
         with self._lock:
             request.open_steps = (request.open_steps or 1) + len(added)
         self.open.update(added)
-        if again:
-            self._park(added[0])
-            self._timer.call_soon(self.refresh)  # the resume may have come already
-            return
+
+    def _add_steps(self, run: Run, request: SourceRequest, added: list[Run], in_line: bool) -> None:
+        self._open_steps(request, added)
         line = []
         for step in added:
             if self._history is not None and request.is_recorded:
@@ -241,7 +248,7 @@ class Runs:
         return is_in_turn and run.request.expendable and self._lifecycle.has_reached(Phase.STOPPING)
 
     def _is_paused(self, run: Run) -> bool:
-        request: Any = run.request
+        request = _request_of(run)
         return self._pauses.is_paused(run.handler.name) and not request.ignores_pauses
 
     def _note_success(self, run: Run) -> None:
@@ -250,7 +257,9 @@ class Runs:
         if (took := self._env.monotonic() - (run.began or 0)) >= _NOTABLE_SECONDS:
             self.usual_seconds[run.handler] = max(took, 0.9 * self.usual_seconds.get(run.handler, 0))
 
-    def _note_failure(self, run: Run, request: Any, outcome: Outcome, error: BaseException | None) -> None:
+    def _note_failure(
+        self, run: Run, request: SourceRequest, outcome: Outcome, error: BaseException | None
+    ) -> None:
         request.failed = True
         if error is None:
             if request.is_recorded:
@@ -270,6 +279,18 @@ class Runs:
         """An alert cannot tell of its own failure, so history must."""
         if self._history is not None:
             self._history.ended(run, run.handler.name, "succeeded" if error is None else "failed", error)
+
+
+def _request_of(run: Run) -> SourceRequest:
+    return cast(SourceRequest, run.request)
+
+
+class _Itself(Runner):
+    def reload(self) -> None: ...
+
+    def load(self) -> None: ...
+
+    def schedules(self) -> None: ...
 
 
 def _log_success(env: Environment) -> Observer:

@@ -13,9 +13,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 
-from runner.declaring.base import Runner
 from runner.declaring.handler import Handler
-from runner.declaring.marks import UNMARKED
 from runner.errors import LoadError, StoreError, StoreUnavailable, UsageError
 from runner.execution import shutdown
 from runner.execution.engine import Engine
@@ -54,6 +52,8 @@ class Scheduler:
         self.is_owned = False
         #: Opens when all is over.
         self.finished = Latch()
+        #: Opens when the user's code calls `stop`, even during a retirement.
+        self.stop_called = Latch()
         #: How the jobs that it worked have ended.
         self.count_jobs: Callable[[], dict[str, int]] = dict
         #: The thread that is taking the plain handlers' turns.
@@ -136,6 +136,7 @@ class Scheduler:
         self._lifecycle.move_to(Phase.RETIRING)
 
     def stop(self, timeout: float | None = None) -> bool:
+        self.stop_called.open()
         self.request_stop()
         if self._would_wait_for_itself() or shutdown.in_signal_handler():
             return self.finished.is_open
@@ -168,7 +169,7 @@ class Scheduler:
 
     def report_failed_reload(self, reason: str) -> None:
         self._parts.report.reload_error = reason
-        self._report_own(
+        self._parts.runs.report_own(
             "reload", LoadError(f"The reload failed, so the last good code keeps running. {reason}")
         )
         if self._parts.membership is not None:
@@ -176,14 +177,10 @@ class Scheduler:
 
     def report_broken_file(self, error: LoadError) -> None:
         self._parts.report.lasting_problems.append(f"A runner file is not loaded. {error}")
-        self.on_ready(partial(self._report_own, "load", error))
+        self.on_ready(partial(self._parts.runs.report_own, "load", error))
 
     def raise_failure(self) -> None:
         self._lifecycle.raise_error()
-
-    def _report_own(self, name: str, error: BaseException) -> None:
-        """Callbacks are told of a handler, so one stands for the scheduler itself."""
-        self._parts.runs.report(Handler(_Itself(), "runner", name, UNMARKED, 0), error)
 
     def _open(self) -> None:
         self._is_open = True
@@ -322,9 +319,3 @@ class Scheduler:
         membership.leave()
         if (lasting := self._parts.services.lasting_error) is not None:
             self._lifecycle.fail(lasting)
-
-
-class _Itself(Runner):
-    def reload(self) -> None: ...
-
-    def load(self) -> None: ...

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring.handler import Handler
+from runner.execution import tracebacks
 from runner.execution.attempt import await_here
 from runner.execution.executors.serial import Errand
 from runner.execution.limiter import Limiter
@@ -48,7 +49,7 @@ class SourceContext:
         self._guards, self._placement, self._services = guards, placement, services
         self._leases, self._handover, self._keeps_history = leases, handover, around.journal is not None
         self._each_second: list[Callback] = []
-        self._broken: set[str] = set()
+        self._broken: dict[str, str] = {}
         self.clock, self.monotonic, self.registry = env.clock, env.monotonic, env.registry
         #: They reach every handler by name.
         self.arguments, self.started_at = around.arguments, around.started_at
@@ -95,9 +96,9 @@ class SourceContext:
         return self._handover is None or self._handover.is_first
 
     @property
-    def broken(self) -> list[str]:
-        """The handlers with a source that has raised and ended."""
-        return sorted(self._broken.copy())
+    def broken(self) -> dict[str, str]:
+        """The handlers with a source that has raised and ended, and the end of each traceback."""
+        return dict(sorted(self._broken.copy().items()))
 
     def guard(self, handler: Handler) -> OverlapGuard:
         """For a slot, which runs only if the overlap rule lets it. Use it on the scheduler's thread."""
@@ -189,7 +190,7 @@ class SourceContext:
 
     def report_broken(self, handler: Handler, error: BaseException) -> None:
         """A source has raised, and ended."""
-        self._broken.add(handler.name)
+        self._broken[handler.name] = tracebacks.full_text(error)[-4000:]
         self.report(handler, error)
 
     def run_late(self, handler: Handler, arguments: Mapping[str, Any]) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from runner.declaring.handler import Handler
 from runner.runtime import messages
 from runner.runtime.journal import Journal
@@ -12,9 +10,6 @@ from runner.runtime.membership import JobNews, Membership
 from runner.runtime.messages import Profile
 from runner.runtime.recovery import Recovery
 from runner.stores.protocol import Store
-
-if TYPE_CHECKING:
-    pass
 
 
 class StoreLink:

@@ -4,8 +4,10 @@ import queue
 import threading
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from support import PATIENCE
 
+from runner import PeriodicCaller
 from runner.clock import Clock
 from runner.testing import simulate
 
@@ -68,3 +70,28 @@ class Flag(threading.Event):
 
 def threads_since(before):
     return sorted(thread.name for thread in set(threading.enumerate()) - set(before))
+
+
+@pytest.fixture
+def periodic_caller():
+    """Makes callers in UTC, each with its reported errors in `errors`, and stops them afterwards."""
+    made = []
+
+    def make(*runners, collect=True, **options):
+        caller = PeriodicCaller(*runners, **{"tz": "UTC", "graceful": False, **options})
+        caller.errors = []
+        if collect:
+            caller.on_error(caller.errors.append)
+        made.append(caller)
+        return caller
+
+    yield make
+    for caller in made:
+        assert caller.stop(PATIENCE)
+        caller.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_store(request, tmp_path):
+    """What to give as `store=`."""
+    return tmp_path / "state.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
