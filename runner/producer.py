@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.errors import UsageError
+from runner.jobs.calls import EnqueueCalls
 
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from runner.declaring.handler import Which
     from runner.declaring.registry import Registry
     from runner.durations import Duration
     from runner.execution.environment import Environment
     from runner.jobs.enqueuing import Enqueuer
-    from runner.jobs.job import Job, Jobs
+    from runner.jobs.job import Jobs
+    from runner.jobs.meta import Hook
     from runner.stores.protocol import Store
 
+Callback = TypeVar("Callback", bound=Callable[..., Any])
+R = TypeVar("R")
 
-class Producer(ABC):
+
+class Producer(EnqueueCalls):
     registry: Registry
     _env: Environment
     _max_attempts: int
     _store_given: str | os.PathLike[str] | Store | Callable[[], Store] | None
+    #: A framework's subclass of `Jobs`.
+    _jobs_class: type[Jobs] | None = None
 
     @abstractmethod
     def _blocks_its_workers(self, name: str) -> bool:
@@ -52,11 +60,13 @@ class Producer(ABC):
         from runner.jobs.schemas import JobSchemas
 
         schemas = JobSchemas(self.registry, self._max_attempts, self._env.logger)
-        return Jobs(self.store, self._env.clock, schemas, self._blocks_its_workers)
+        jobs = (self._jobs_class or Jobs)(self.store, self._env.clock, schemas, self._blocks_its_workers)
+        jobs.hooks = self._hooks
+        return jobs
 
     def using(
         self,
-        queue: str = "default",
+        queue: str | None = None,
         priority: int | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
@@ -64,24 +74,37 @@ class Producer(ABC):
         max_attempts: int | None = None,
         label: str | None = None,
         connection: object = None,
+        *,
+        replace: bool | None = None,
+        meta: Mapping[str, str] | None = None,
     ) -> Enqueuer:
-        """Options for `enqueue`. While a job with that `key` is unfinished, it is returned instead."""
+        """Options for `enqueue`. While a job with that `key` is unfinished, `replace` says which one wins."""
         from runner.jobs.enqueuing import Enqueuer
 
-        return Enqueuer(self.jobs, queue, priority, delay, at, key, max_attempts, label, connection)
+        return Enqueuer(
+            self.jobs, queue, priority, delay, at, key, max_attempts, label, connection, replace, meta
+        )
+
+    def on_enqueue(self, callback: Callback) -> Callback:
+        """Let `callback` add to each new job's `meta`. It may also take `handler` and `queue`, by name."""
+        from runner.jobs.meta import Hook
+
+        self._hooks.append(Hook(callback))
+        return callback
+
+    @cached_property
+    def _hooks(self) -> list[Hook]:
+        return []
 
     @cached_property
     def _enqueuer(self) -> Enqueuer:
         return self.using()
 
-    def enqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
-        """Store one job for each handler that `which` selects. Once this returns, none can be lost."""
-        return self._enqueuer.enqueue(which, **kwargs)
+    def _enqueue(self, which: Which, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        return self._enqueuer._enqueue(which, values, named)
 
-    async def aenqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
-        """`enqueue`, without blocking the event loop."""
-        return await self._enqueuer.aenqueue(which, **kwargs)
+    def _enqueue_many(self, which: Which, mappings: Iterable[Mapping[str, Any]]) -> int:
+        return self._enqueuer._enqueue_many(which, mappings)
 
-    def enqueue_many(self, which: str, kwargs_iterable: Iterable[Mapping[str, Any]]) -> int:
-        """Store jobs for each mapping of arguments, all or none, and count them."""
-        return self._enqueuer.enqueue_many(which, kwargs_iterable)
+    async def _off_loop(self, call: Callable[[EnqueueCalls], R]) -> R:
+        return await self._enqueuer._off_loop(call)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from click.core import ParameterSource
@@ -16,6 +16,10 @@ from runner.declaring.registry import Registry
 from runner.declaring.signatures import REQUIRED, annotation_of
 from runner.errors import UsageError, expected
 
+if TYPE_CHECKING:
+    from runner.jobs.published import PublishedHandler
+    from runner.jobs.target import Target
+
 
 class Given(NamedTuple):
     value: Any  # a list of the texts given for the name, or a value from a file
@@ -26,9 +30,11 @@ class Given(NamedTuple):
 
 
 class Declared(NamedTuple):
-    handler: Handler
+    handler: Handler | PublishedHandler
     annotation: Any
     default: Any
+    #: As in `limit: int = None`.
+    allows_none: bool = False
 
 
 def gather(pairs: Sequence[str], file: str | None) -> dict[str, Given]:
@@ -106,8 +112,8 @@ class Converter:
 
     def _value(self, name: str, value: Any, is_text: bool) -> Any:
         if name not in self._declared:
-            self._declared[name] = [each for head in self._heads if (each := self._declaration(head, name))]
-        first: tuple[Handler, Any] | None = None
+            self._declared[name] = self._declarations(name)
+        first: tuple[Handler | PublishedHandler, Any] | None = None
         for declared in self._declared[name]:
             if is_text or declared.annotation is not None:
                 reading = _convert(name, value, is_text, declared)
@@ -120,6 +126,9 @@ class Converter:
                     )
         return first[1] if first else value[-1] if is_text else value
 
+    def _declarations(self, name: str) -> list[Declared]:
+        return [each for head in self._heads if (each := self._declaration(head, name))]
+
     def _declaration(self, head: Handler, name: str) -> Declared | None:
         unread = None
         for step in self._registry.steps(head):
@@ -131,8 +140,46 @@ class Converter:
                     if isinstance(annotation, Unreadable):
                         unread = unread or Declared(step, annotation, default)
                     elif annotation is not None or default is not None:
-                        return Declared(step, annotation, default)
+                        return Declared(step, annotation, default, parameter.default is None)
         return unread
+
+
+class _PublishedConverter(Converter):
+    """Reads text as the published types. Data is left as it is, for `enqueue` to check."""
+
+    def __init__(self, handlers: Sequence[PublishedHandler]) -> None:
+        self._handlers = handlers
+        self._declared = {}
+
+    def _value(self, name: str, value: Any, is_text: bool) -> Any:
+        return super()._value(name, value, is_text) if is_text else value
+
+    def _declarations(self, name: str) -> list[Declared]:
+        return [
+            Declared(handler, each.outline, each.default)
+            for handler in self._handlers
+            for each in handler.parameters
+            if each.name == name and (each.alternatives or each.default is not None)
+        ]
+
+
+def for_jobs(
+    registry: Registry, targets: Sequence[Target], given: Mapping[str, Given]
+) -> tuple[Converter, dict[str, Any]]:
+    """The converter for `caller.jobs.targets(which)`, with or without their code, and the given values."""
+    from runner.jobs.published import PublishedHandler
+    from runner.jobs.target import refuse_untaken
+
+    if not (published := [each for each in targets if isinstance(each, PublishedHandler)]):
+        heads = [registry.named(each.name) for each in targets]
+        converter = Converter(registry, heads)
+        return converter, converter.values(taken_by(registry, heads, given))
+    for name, each in given.items():
+        if not each.is_standing:
+            refuse_untaken(targets, [name], each.origin)
+    converter = _PublishedConverter(published)
+    taken = {name: each for name, each in given.items() if any(target.takes(name) for target in targets)}
+    return converter, converter.values(taken)
 
 
 class _Misfit(UsageError):
@@ -152,7 +199,7 @@ def _convert(name: str, value: Any, is_text: bool, declared: Declared) -> Any:
         kind = None if is_text else type(declared.default)
     if (kind or type(declared.default)) is str and is_text:
         return value[-1]  # the commonest case, spared the imports of all the other types
-    if type(value) is kind and not is_text:
+    if not is_text and (type(value) is kind or (value is None and declared.allows_none)):
         return value
     from runner.cli import conversion
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import abc
 from contextlib import suppress
-from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from enum import Enum
+from functools import lru_cache
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -18,6 +18,7 @@ import click
 from runner.cli import json_input, moments
 from runner.durations import seconds
 from runner.errors import UsageError, brief
+from runner.jobs import fitting, models
 
 _SIMPLE = {bool: click.BOOL, int: click.INT, float: click.FLOAT, UUID: click.UUID}
 _COLLECTIONS: dict[object, type] = {
@@ -27,6 +28,7 @@ _COLLECTIONS: dict[object, type] = {
 }
 _JSON = (Any, object, NoneType, str, int, float, bool, list, dict, Union, UnionType)
 _NOTHING = ("", "none", "null")
+_test_for = lru_cache(1000)(fitting.test_for)
 
 
 def type_of_default(default: object) -> Any:
@@ -69,23 +71,30 @@ def from_text(text: str, kind: Any) -> Any:
 
 
 def from_data(value: Any, kind: Any) -> Any:
-    """A value from a file, for a parameter with that annotation."""
-    if value is None or type(value) is kind or (isinstance(value, str) and str in _members(kind)):
+    """A value from a file, for a parameter with that annotation. JSON has numbers, so "7" is no int."""
+    members = [member for member in _members(kind) if member is not NoneType]
+    if _test_for(kind)(value):
         return value
-    if type(value) is float and {*_members(kind)} - {NoneType} == {int}:
+    if type(value) is float and members == [int]:
         if not value.is_integer():  # 12.0 is how spreadsheets and data frames write 12
             raise ValueError(f"{value} is not a valid integer")
         return int(value)
-    if not _is_json(kind):
-        from runner.jobs import codec
+    if value is None or _is_json(kind):
+        raise ValueError(f"expected {fitting.in_words(kind)}, got {brief(value)}")
+    from runner.jobs import codec
 
-        try:
-            return codec.convert(value, kind)
-        except ValueError:
-            if not isinstance(value, str | int | float):
-                raise
-            return from_text(str(value), kind)
-    return from_text(value, kind) if isinstance(value, str) else value
+    try:
+        return _whole(codec.convert_any(value, kind), value)
+    except ValueError:
+        if not isinstance(value, str | int | float):
+            raise
+        return from_text(str(value), kind)
+
+
+def _whole(converted: Any, given: Any) -> Any:
+    if extra := models.unknown_fields(converted, given):
+        raise ValueError(f"{type(converted).__name__} has no field {brief(extra[0])}")
+    return converted
 
 
 def _members(kind: Any) -> list[Any]:
@@ -119,11 +128,12 @@ def _read(text: str, kind: Any) -> Any:
         return origin(text)
     if origin in _COLLECTIONS and not text.lstrip().startswith("["):
         return _collection([part.strip() for part in text.split(",")] if text.strip() else [], kind)
-    is_record = is_dataclass(origin) or hasattr(origin, "_fields") or hasattr(origin, "__struct_fields__")
+    is_record = models.is_model(origin) or hasattr(origin, "_fields")
     if is_record or origin in _COLLECTIONS or issubclass(origin, abc.Mapping):
         from runner.jobs import codec
 
-        return codec.convert(json_input.decode(text), kind)
+        given = json_input.decode(text)
+        return _whole(codec.convert(given, kind), given)
     return _read_scalar(text, origin)
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from enum import Enum, EnumType
 from pathlib import PurePath
@@ -22,7 +21,7 @@ import msgspec
 
 from runner.declaring.annotations import Unreadable, unreadable
 from runner.errors import UsageError, brief
-from runner.jobs import nesting
+from runner.jobs import models, nesting
 
 LARGEST_BYTES = 1024 * 1024
 _FLAT = (str, bool)
@@ -32,19 +31,32 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Types = Callable[[str], Any]
 
 
-def _encode_other(value: object) -> str:
+class BadValue(UsageError):
+    """One argument is refused. The message names its type, but not its value: those stay out of logs."""
+
+    def __init__(self, message: str, parameter: str = "") -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+def _encode_other(value: object, by_alias: bool = False) -> Any:
     if isinstance(value, PurePath):
         return str(value)
+    if models.is_pydantic(type(value)):
+        return models.to_json_value(value, by_alias)
     raise TypeError(type(value).__name__)
 
 
-def _decode_other(kind: Any, value: object) -> PurePath:
+def _decode_other(kind: Any, value: object) -> Any:
+    if models.is_pydantic(kind):
+        return models.from_json(_encode(value), kind)
     if isinstance(kind, type) and issubclass(kind, PurePath) and isinstance(value, str):
         return kind(value)
     raise TypeError(f"expected {getattr(kind, '__name__', kind)}")
 
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+_encode_by_alias = msgspec.json.Encoder(enc_hook=lambda value: _encode_other(value, True)).encode
 _decode = msgspec.json.Decoder().decode
 _Stored = dict[str, Any] | tuple[dict[str, Any], list[str]]
 _decode_stored: Callable[[str], Any] = msgspec.json.Decoder(_Stored).decode
@@ -57,6 +69,8 @@ class _UnreadableField(ValueError):
 def convert(value: Any, kind: Any) -> Any:
     """A JSON value as the annotated type. Raises `ValueError` if it is not one."""
     try:
+        if models.holds(kind, models.is_pydantic):
+            return models.from_json(_encode(value), kind)
         return msgspec.json.decode(_encode(value), type=kind, dec_hook=_decode_other)
     except NameError as error:
         raise _UnreadableField(f"an annotation inside {kind} {unreadable(error).reason}") from None
@@ -64,16 +78,24 @@ def convert(value: Any, kind: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-def _convert_any(plain: Any, kind: Any) -> Any:
+def convert_any(plain: Any, kind: Any) -> Any:
     """msgspec refuses a union such as `str | Path`. Its `str` values were stored as plain ones."""
     members = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
-    failure = ValueError()
+    failure = None
     for each in (kind, *(member for member in members if member is not str)):
         try:
             return convert(plain, each)
         except ValueError as error:
-            failure = error if isinstance(error, _UnreadableField) else failure
-    raise failure
+            failure = error if failure is None or isinstance(error, _UnreadableField) else failure
+    raise failure or ValueError()
+
+
+def as_json(value: Any) -> Any:
+    """The JSON that spells a value, as a model's published schema has it. Raises `ValueError`."""
+    try:
+        return _decode(_encode_by_alias(value))
+    except Exception as error:
+        raise ValueError(type(error).__name__) from None
 
 
 def holds_enum(kind: Any) -> bool:
@@ -81,8 +103,14 @@ def holds_enum(kind: Any) -> bool:
     return isinstance(kind, Enum | EnumType) or any(map(holds_enum, get_args(kind)))
 
 
-def dump(values: Mapping[str, Any], types: Types, where: str, enums: Collection[str] = ()) -> str:
-    """`enums` names the values whose type `holds_enum`."""
+def dump(
+    values: Mapping[str, Any],
+    types: Types,
+    where: str,
+    enums: Collection[str] = (),
+    spelled: Collection[str] = (),
+) -> str:
+    """`enums` names the values whose type `holds_enum`, and `spelled` those given as their type's JSON."""
     try:
         encoded = _encode(values)
         is_text = len(encoded) > 2 * nesting.DEEPEST and all(type(each) in _FLAT for each in values.values())
@@ -96,8 +124,12 @@ def dump(values: Mapping[str, Any], types: Types, where: str, enums: Collection[
             f"{where}: expected values nested at most {nesting.DEEPEST} deep, got one that is deeper "
             "or contains itself. Flatten it, or pass it as text."
         )
-    if not is_plain:
-        typed = [name for name in values if _needs_type(name, values[name], types, where, name in enums)]
+    if spelled or not is_plain:
+        typed = sorted(
+            name
+            for name, value in values.items()
+            if name in spelled or _needs_type(name, value, types, where, name in enums)
+        )
         encoded = _encode([values, typed] if typed else values)
     if len(encoded) > LARGEST_BYTES:
         raise UsageError(
@@ -119,15 +151,15 @@ def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) 
         elif kind is not None:
             fix = f"It is annotated {kind}"
             try:
-                if _in_utc(_convert_any(plain, kind)) == _in_utc(value):
+                if _in_utc(convert_any(plain, kind)) == _in_utc(value):
                     return True
             except ValueError as error:
                 fix = f"To rebuild it, {error}" if isinstance(error, _UnreadableField) else fix
         if is_equal:
             return False
-    # Only the type is shown: arguments stay out of logs.
-    raise UsageError(
-        f"{where}: {brief(name)}, a {type(value).__name__}, would not come back equal from the store. {fix}."
+    raise BadValue(
+        f"{where}: {brief(name)}, a {type(value).__name__}, would not come back equal from the store. {fix}.",
+        name,
     )
 
 
@@ -143,8 +175,10 @@ def _in_utc(value: Any) -> Any:
         }
     if isinstance(value, set | frozenset):
         return {_in_utc(each) if isinstance(each, datetime) else each for each in value}
-    if is_dataclass(value):
-        return type(value), [_in_utc(getattr(value, field.name)) for field in fields(value)]
+    if (names := models.field_names(type(value))) is not None:
+        return type(value), [_in_utc(getattr(value, name)) for name in names]
+    if models.is_pydantic(type(value)):
+        return type(value), _in_utc(dict(value)), value.__pydantic_private__
     return value
 
 
@@ -199,7 +233,7 @@ def _rebuilt(name: str, plain: Any, kind: Any) -> Any:
     if isinstance(kind, Unreadable):
         raise UsageError(f"The stored {name!r} needs its annotation, which {kind.reason}.")
     try:
-        return _convert_any(plain, kind)
+        return convert_any(plain, kind)
     except _UnreadableField as error:
         raise UsageError(f"The stored {name!r} cannot be rebuilt: {error}.") from None
     except ValueError:

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from runner.declaring import options
 from runner.durations import EARLIEST, LATEST, seconds
 from runner.errors import UsageError, expected
+from runner.execution.run import current
+from runner.jobs import meta as metas
+from runner.jobs.calls import EnqueueCalls
 from runner.jobs.job import Job, Jobs
-from runner.jobs.schemas import JobSchema
+from runner.jobs.target import Target, refuse_untaken
+from runner.stores import borrowing
 from runner.stores.records import NewJob
 
 if TYPE_CHECKING:
+    from runner.declaring.handler import Which
     from runner.durations import Duration
 
+R = TypeVar("R")
 
-class Enqueuer:
+_IF_KEY_IN_USE: dict[bool | None, Literal["refuse", "replace", "keep"]] = {
+    None: "refuse",
+    True: "replace",
+    False: "keep",
+}
+_new: Any = tuple.__new__  # a named tuple's own constructor would be a fifth of the cost in bulk
+
+
+class Enqueuer(EnqueueCalls):
     """What `caller.using(...)` gives: `enqueue` and its kin, with options kept apart from arguments."""
 
     def __init__(
         self,
         jobs: Jobs,
-        queue: str = "default",
+        queue: str | None = None,
         priority: int | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
@@ -31,6 +46,8 @@ class Enqueuer:
         max_attempts: int | None = None,
         label: str | None = None,
         connection: object = None,
+        replace: bool | None = None,
+        meta: Mapping[str, str] | None = None,
     ) -> None:
         if delay is not None and at is not None:
             raise UsageError("using() got both `delay` and `at`. Give one.")
@@ -38,69 +55,140 @@ class Enqueuer:
             raise expected("using(at)", "a datetime with a zone", at, "For local time, add .astimezone().")
         if at is not None and not EARLIEST <= at.timestamp() <= LATEST:
             raise expected("using(at)", "a time from 0001-01-03 to 9999-12-29", at)
-        assert jobs.schemas is not None
-        self._jobs, self._schemas, self._connection = jobs, jobs.schemas, connection
-        self._queue = options.text(queue, "using(queue)")
+        if options.optional_flag(replace, "using(replace)") and key is None:
+            raise UsageError("using(replace=True) needs a `key`, which says what to replace.")
+        self._jobs, self._connection = jobs, connection
+        self._queue = None if queue is None else options.text(queue, "using(queue)")
         self._priority = None if priority is None else options.whole_number(priority, "using(priority)")
         self._delay = 0.0 if delay is None else seconds(delay, "using(delay)")
         self._at = None if at is None else at.timestamp()
         self._key = None if key is None else options.text(key, "using(key)")
+        self._if_key_in_use = _IF_KEY_IN_USE[replace]
         self._label = None if label is None else options.text(label, "using(label)")
         self._max_attempts = (
             None if max_attempts is None else options.whole_number(max_attempts, "using(max_attempts)", 1)
         )
+        self._meta = {} if meta is None else metas.checked(meta, "using(meta)")
+        self._meta_text = None if meta is None else metas.dump(meta, "using(meta)")
+        #: For each target, the fields of its jobs that come after the arguments.
+        self._rests: dict[str, tuple[Target, tuple[Any, ...]]] = {}
 
-    def enqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
-        """Store one job for each handler that `which` selects."""
-        records = self._jobs.store.jobs.add(list(self._new_jobs(which, (kwargs,))), self._connection)
-        return [Job(self._jobs, record) for record in records]
+    def new_jobs(self, which: Which, mappings: Iterable[Mapping[str, Any]]) -> Iterator[NewJob]:
+        """Check and encode jobs for each mapping of arguments, but store nothing and call no hook."""
+        targets = self._jobs.targets(which)
+        return self._each_job(which, targets, mappings, [self._meta_text] * len(targets))
 
-    async def aenqueue(self, which: str, /, **kwargs: Any) -> list[Job]:
-        """`enqueue`, without blocking the event loop."""
-        import asyncio
+    def _enqueue(self, which: Which, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if isinstance(which, str):
+            if values:
+                raise UsageError(f"{which}: give arguments by name, as in enqueue({which!r}, order=7).")
+            try:
+                new_jobs = self._checked(which, self._jobs.targets(which), named)
+            except UsageError:
+                if not self._jobs.has_news_of(which):
+                    raise
+                new_jobs = self._checked(which, self._jobs.targets(which), named)
+            return self._add(new_jobs)
+        schema = self._jobs.schema_of(which)
+        return self._add(self._checked(which, [schema], schema.by_name(values, named) if values else named))[
+            0
+        ]
 
-        return await asyncio.to_thread(self.enqueue, which, **kwargs)
+    def _checked(self, which: Which, targets: Sequence[Target], arguments: dict[str, Any]) -> list[NewJob]:
+        _check_names(which, targets, arguments)
+        new_jobs = [_new(NewJob, (each.name, each.encode(arguments), *self._rest(each))) for each in targets]
+        if self._key is not None and (run := current.get()):
+            return [each._replace(enqueued_by=run.request.job_id) for each in new_jobs]
+        return new_jobs
 
-    def enqueue_many(self, which: str, kwargs_iterable: Iterable[Mapping[str, Any]]) -> int:
-        """Store jobs for each mapping of arguments, all or none, and count them."""
+    def _add(self, new_jobs: list[NewJob]) -> list[Job[Any]]:
+        jobs = self._jobs
+        if not jobs.hooks:
+            return jobs.add(new_jobs, self._connection)
+
+        def store(texts: list[str | None]) -> list[Job[Any]]:
+            each = zip(new_jobs, texts, strict=True)
+            return jobs.add([job._replace(meta=text) for job, text in each], self._connection)
+
+        routes = [(each.handler, each.queue) for each in new_jobs]
+        return metas.around(jobs.hooks, self._meta, routes, store, lambda stored, index: [stored[index]])
+
+    def _enqueue_many(self, which: Which, mappings: Iterable[Mapping[str, Any]]) -> int:
         if self._key is not None:
             raise UsageError("enqueue_many() cannot take a `key`: all but its first job would be dropped.")
-        if isinstance(kwargs_iterable, Mapping | str) or not isinstance(kwargs_iterable, Iterable):
-            raise expected("enqueue_many", "an iterable of mappings", type(kwargs_iterable).__name__)
-        self._schemas.registry.select(which)
-        return self._jobs.store.jobs.add_many(self._new_jobs(which, kwargs_iterable), self._connection)
+        if isinstance(mappings, Mapping | str) or not isinstance(mappings, Iterable):
+            raise expected("enqueue_many", "an iterable of mappings", type(mappings).__name__)
+        jobs = self._jobs
+        if isinstance(which, str):
+            jobs.has_news_of(which)  # the mappings cannot be read a second time
+        targets = jobs.targets(which)
 
-    def _new_jobs(self, which: str, each_call: Iterable[Mapping[str, Any]]) -> Iterator[NewJob]:
-        schemas = [self._schemas[handler.name] for handler in self._schemas.registry.select(which)]
-        blanks = [(schema.dump, schema.handler.name, self._rest_of_job(schema)) for schema in schemas]
+        def store(texts: list[str | None]) -> int:
+            return jobs.add_many(self._each_job(which, targets, mappings, texts), self._connection)
+
+        routes = [(each.name, self._queue or each.queue) for each in targets]
+        return metas.around(jobs.hooks, self._meta, routes, store, lambda count, _: count // len(targets))
+
+    async def _off_loop(self, call: Callable[[EnqueueCalls], R]) -> R:
+        given = self._connection
+        if borrowing.is_asynchronous(given):
+            return await borrowing.lend(given, lambda borrowed: call(self._on(borrowed)))
+        enqueuer = self if given is None else self._on(borrowing.for_this_thread(given))
+        return await self._jobs.off_loop(lambda: call(enqueuer))
+
+    def _on(self, connection: object) -> Enqueuer:
+        twin = copy(self)
+        twin._connection = connection
+        return twin
+
+    def _each_job(
+        self,
+        which: Which,
+        targets: Sequence[Target],
+        mappings: Iterable[Mapping[str, Any]],
+        meta_texts: Sequence[str | None],
+    ) -> Iterator[NewJob]:
+        blanks = [
+            (target.encode, target.name, self._blank(target)._replace(meta=text)[2:])
+            for target, text in zip(targets, meta_texts, strict=True)
+        ]
         checked: Any = None
-        new = tuple.__new__  # a named tuple's own constructor would be a fifth of the whole cost
-        for arguments in each_call:
+        for arguments in mappings:
             if type(arguments) is not dict:
                 if not isinstance(arguments, Mapping):
                     raise expected("enqueue_many", "a mapping of arguments", type(arguments).__name__)
                 arguments = dict(arguments)
             if arguments.keys() != checked:
-                self._check(which, schemas, arguments)
+                _check_names(which, targets, arguments)
                 checked = set(arguments)
-            for dump, name, rest in blanks:
-                yield new(NewJob, (name, dump(arguments), *rest))
+            for encode, name, rest in blanks:
+                yield _new(NewJob, (name, encode(arguments), *rest))
 
-    def _rest_of_job(self, schema: JobSchema) -> tuple[Any, ...]:
-        priority = schema.handler.priority if self._priority is None else self._priority
-        attempts = self._max_attempts or schema.max_attempts
-        rest = (attempts, self._queue, priority, self._delay, self._at, self._key, self._label)
-        return NewJob("", "", *rest, attempts_given=self._max_attempts is not None)[2:]
+    def _rest(self, target: Target) -> tuple[Any, ...]:
+        known = self._rests.get(target.name)
+        if known is None or known[0] is not target:
+            known = self._rests[target.name] = target, self._blank(target)[2:]
+        return known[1]
 
-    def _check(self, which: str, schemas: list[JobSchema], arguments: dict[str, Any]) -> None:
-        for name in arguments:
-            if not isinstance(name, str):
-                raise expected("enqueue_many", "text as an argument's name", name)
-            if name == "ctx":
-                raise UsageError(f"{which}: `ctx` is supplied when the job runs, and cannot be enqueued.")
-        untaken = [name for name in arguments if not any(name in schema.names for schema in schemas)]
-        if untaken:
-            self._schemas.registry.refuse_untaken(untaken, [schema.handler for schema in schemas], which)
-        for schema in schemas:
-            schema.handler.refuse_yielding()
-            schema.handler.require(arguments)
+    def _blank(self, target: Target) -> NewJob:
+        return NewJob(
+            target.name,
+            "",
+            self._max_attempts or target.max_attempts,
+            self._queue or target.queue,
+            target.priority if self._priority is None else self._priority,
+            self._delay,
+            self._at,
+            self._key,
+            self._label,
+            attempts_given=self._max_attempts is not None,
+            meta=self._meta_text,
+            if_key_in_use=self._if_key_in_use,
+        )
+
+
+def _check_names(which: Which, targets: Sequence[Target], arguments: dict[str, Any]) -> None:
+    if not targets[0].names.issuperset(arguments):
+        refuse_untaken(targets, arguments, which if isinstance(which, str) else targets[0].name)
+    for target in targets:
+        target.require(arguments)

@@ -3,89 +3,68 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Collection, Iterable
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, get_args
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
 from runner.clock import Clock
 from runner.declaring import options
-from runner.durations import in_words, seconds, within_calendar
+from runner.durations import in_words, seconds
 from runner.errors import (
     JobFailed,
+    KeyInUse,
     ResultNotStored,
     StoreUnavailable,
     UsageError,
     WaitTimeout,
+    brief,
     expected,
     unknown,
 )
 from runner.execution.run import current
 from runner.execution.waiting import Latch
 from runner.jobs import codec
-from runner.jobs.schemas import JobSchemas
+from runner.jobs.fields import JobFields
+from runner.jobs.filters import STATES as STATES
+from runner.jobs.filters import Filters, checked, job_id, job_state
+from runner.jobs.meta import Hook
+from runner.jobs.published import Published
+from runner.jobs.schemas import JobSchema, JobSchemas
+from runner.jobs.target import Target
+from runner.jobs.waiting import Waiting, why_waiting
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, JobState
+from runner.stores.records import ExistingJob, JobRecord, JobState, KeyTaken, NewJob
 
 if TYPE_CHECKING:
+    import typing_extensions
+
+    from runner.declaring.handler import Which
     from runner.durations import Duration
 
-STATES: tuple[JobState, ...] = get_args(JobState)
+    # With a default, which `typing` has from Python 3.13, a bare `Job` means `Job[Any]`.
+    Result = typing_extensions.TypeVar("Result", default=Any, covariant=True)
+else:
+    Result = TypeVar("Result", covariant=True)
+T = TypeVar("T")
+
 _FINISHED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
 _LONGEST_POLL_SECONDS = 0.1
+#: What workers have published is read again after this long, and before any refusal.
+_PUBLISHED_SECONDS = 1.0
 
 
-class Job:
+class Job(JobFields, Generic[Result]):
     """A stored request for a run, as it was when last read. `refresh` and `wait` read it again."""
 
-    __slots__ = ("_jobs", "record")
+    __slots__ = ("_jobs", "created")
 
-    def __init__(self, jobs: Jobs, record: JobRecord) -> None:
+    def __init__(self, jobs: Jobs, record: JobRecord, created: bool = False) -> None:
         self._jobs = jobs
         self.record = record
+        #: Whether the `enqueue` that gave it made it, rather than finding it under its key.
+        self.created = created
 
     @property
-    def id(self) -> int:
-        return self.record.id
-
-    @property
-    def handler(self) -> str:
-        return self.record.handler
-
-    @property
-    def queue(self) -> str:
-        return self.record.queue
-
-    @property
-    def priority(self) -> int:
-        return self.record.priority
-
-    @property
-    def key(self) -> str | None:
-        return self.record.key
-
-    @property
-    def label(self) -> str | None:
-        return self.record.label
-
-    @property
-    def state(self) -> JobState:
-        return self.record.state
-
-    @property
-    def attempts(self) -> int:
-        return self.record.attempts
-
-    @property
-    def max_attempts(self) -> int:
-        return self.record.max_attempts
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """As the JSON that they are stored as."""
-        return codec.load(self.record.arguments)
-
-    @property
-    def result(self) -> Any:
+    def result(self) -> Result | None:
         """What the handler returned: as its annotated type where this caller has the handler.
 
         Raises `ResultNotStored` if the job succeeded with a result that could not be stored.
@@ -98,34 +77,18 @@ class Job:
         result, refusal = codec.load_result(self.record.result, types)
         if refusal is not None:
             raise ResultNotStored(f"Job {self.id} succeeded, but its result could not be stored. {refusal}")
-        return result
+        return cast("Result", result)
 
     @property
-    def error(self) -> str | None:
-        """The traceback of the latest attempt, if that failed."""
-        return self.record.error
+    def waiting_for(self) -> Waiting | None:
+        """Why it has not started, asked of the store now. None unless more than its turn holds it up."""
+        return why_waiting(self._jobs.store, [self._jobs.get(self.id).record]).get(self.id)
 
-    @property
-    def enqueued_at(self) -> datetime:
-        return datetime.fromtimestamp(within_calendar(self.record.enqueued_at), UTC)
-
-    @property
-    def run_at(self) -> datetime:
-        return datetime.fromtimestamp(within_calendar(self.record.run_at), UTC)
-
-    @property
-    def started_at(self) -> datetime | None:
-        return _moment(self.record.started_at)
-
-    @property
-    def finished_at(self) -> datetime | None:
-        return _moment(self.record.finished_at)
-
-    def refresh(self) -> Job:
+    def refresh(self) -> Self:
         self.record = self._jobs.get(self.id).record
         return self
 
-    def wait(self, timeout: Duration | None = None) -> Any:
+    def wait(self, timeout: Duration | None = None) -> Result:
         """Wait for the result. Raises `JobFailed`, `ResultNotStored` or `WaitTimeout`."""
         if (run := current.get()) and (run.request.job_id, run.handler.name) == (self.id, self.handler):
             raise UsageError(f"Job {self.id} would wait for itself.")
@@ -148,7 +111,7 @@ class Job:
             raise JobFailed(f"Job {self.id} ({self.handler}) was cancelled.")
         if self.state == "failed":
             raise JobFailed(f"Job {self.id} ({self.handler}) failed:\n{self.error}")
-        return self.result
+        return cast("Result", self.result)
 
     def _has_finished(self, patient: bool) -> bool:
         try:
@@ -186,9 +149,71 @@ class Jobs:
         self.schemas = schemas
         #: Whether this thread is the event loop on which this process would run the handler of that name.
         self.blocks_its_workers = blocks_its_workers
+        #: The `on_enqueue` callbacks.
+        self.hooks: Sequence[Hook] = ()
+        self._published: tuple[float, Published] | None = None
+
+    def targets(self, which: Which) -> Sequence[Target]:
+        """The caller's own handlers that `which` selects, or else those that workers have published."""
+        schemas = self.schemas
+        if schemas is not None and schemas.knows(which):
+            return schemas.select(which)
+        if not isinstance(which, str):
+            raise expected("which", "a tag or a handler's name", which)
+        now, known = self.clock.monotonic(), self._published
+        if known is None or now - known[0] > _PUBLISHED_SECONDS:
+            # For a runner that is here, its code is newer news than any worker's.
+            known = self._published = (
+                now,
+                Published(self.store, schemas.registry.runners if schemas is not None else ()),
+            )
+        published = known[1]
+        if which in published.handlers or which in published.tags:
+            return published.select(which)
+        own = [*schemas.registry.by_tag, *schemas.registry.by_name] if schemas is not None else []
+        if not own and not published.handlers:
+            raise UsageError(
+                f"unknown tag or handler {brief(which)}. No runner is here, and no worker has "
+                f"published any in {self.store.location}. Start a worker there once, or add the runner."
+            )
+        raise unknown("tag or handler", which, [*own, *published.tags, *published.handlers])
+
+    def has_news_of(self, which: str) -> bool:
+        """Whether `targets` may answer otherwise than it has, now that it will ask the store again."""
+        if self.schemas is not None and self.schemas.knows(which):
+            return False
+        self._published = None
+        return True
+
+    def schema_of(self, method: Which) -> JobSchema:
+        if self.schemas is None:
+            raise expected("which", "a tag or a handler's name", method)
+        if not callable(method):
+            raise expected("which", "a tag or a handler's name or method", method)
+        return self.schemas[self.schemas.registry.named(method).name]
+
+    def add(self, new_jobs: Sequence[NewJob], connection: object) -> builtins.list[Job]:
+        """Every `enqueue` ends here or in `add_many`, where a framework may step in."""
+        try:
+            records = self.store.jobs.add(new_jobs, connection)
+        except KeyTaken as taken:
+            holder = taken.job
+            raise KeyInUse(
+                f"Job {holder.id} of {holder.handler} is {holder.state} with the key {holder.key!r} and "
+                "other arguments. Say replace=True for the new ones to win, or replace=False to keep the old."
+            ) from None
+        return [Job(self, record, type(record) is not ExistingJob) for record in records]
+
+    def add_many(self, new_jobs: Iterable[NewJob], connection: object) -> int:
+        return self.store.jobs.add_many(new_jobs, connection)
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        import asyncio
+
+        return await asyncio.to_thread(function)
 
     def get(self, id: int) -> Job:
-        record = self.store.jobs.get(options.whole_number(id, "a job's id", 0, 2**63 - 1))
+        record = self.store.jobs.get(job_id(id, "a job's id"))
         if record is None:
             raise UsageError(
                 f"There is no job {id} in {self.store.location}. It may have been pruned or purged."
@@ -196,16 +221,53 @@ class Jobs:
         return Job(self, record)
 
     def list(
-        self, state: str | None = None, handler: str | None = None, queue: str | None = None, limit: int = 100
+        self,
+        state: str | None = None,
+        handler: str | None = None,
+        queue: str | None = None,
+        limit: int = 100,
+        **filters: Unpack[Filters],
     ) -> builtins.list[Job]:
-        """Newest first."""
-        records = self.store.jobs.find(
-            None if state is None else _state(state),
-            _name(handler, "handler"),
-            _name(queue, "queue"),
-            options.whole_number(limit, "limit", 0),
-        )
+        """Newest first. For the next page, give the last one's id as `before`."""
+        fields = checked(state, handler, queue, filters)._asdict()
+        records = self.store.jobs.find(limit=options.whole_number(limit, "limit", 0), **fields)
         return [Job(self, record) for record in records]
+
+    def count(
+        self,
+        state: str | None = None,
+        handler: str | None = None,
+        queue: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """How many jobs match."""
+        return self.store.jobs.count(checked(state, handler, queue, filters))
+
+    def retry_all(
+        self,
+        state: str | None = None,
+        handler: str | None = None,
+        queue: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Retry and count the failed jobs that match, or with `state` the cancelled ones."""
+        which = checked(state, handler, queue, filters)
+        if which.state not in (None, "failed", "cancelled"):
+            raise expected("retry_all(state)", "failed or cancelled", state)
+        return self.store.jobs.retry_all(which)
+
+    def cancel_all(
+        self,
+        state: str | None = None,
+        handler: str | None = None,
+        queue: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Cancel and count the queued and running jobs that match."""
+        which = checked(state, handler, queue, filters)
+        if which.state in _FINISHED:
+            raise expected("cancel_all(state)", "queued or running", state)
+        return self.store.jobs.cancel_all(which)
 
     def counts(self) -> dict[str, int]:
         """How many jobs are in each state."""
@@ -241,23 +303,9 @@ class Jobs:
     ) -> int:
         """Delete finished jobs, and count them. Failed ones go only when `state` says so."""
         several = isinstance(state, Iterable) and not isinstance(state, str)
-        states = list(map(_state, state)) if several else [_state(state)]
+        states = list(map(job_state, state)) if several else [job_state(state)]
         if not set(states) <= set(_FINISHED):
             raise expected("purge(state)", "succeeded, failed or cancelled", state, "Cancel a job to end it.")
         age = seconds(older_than, "purge(older_than)")
-        return self.store.jobs.purge(states, age, _name(handler, "handler"), _name(queue, "queue"))
-
-
-def _state(given: Any) -> JobState:
-    for state in STATES:
-        if state == options.text(given, "state").strip().lower():
-            return state
-    raise unknown("state", given, STATES)
-
-
-def _name(given: str | None, where: str) -> str | None:
-    return None if given is None else options.text(given, where)
-
-
-def _moment(instant: float | None) -> datetime | None:
-    return None if instant is None else datetime.fromtimestamp(within_calendar(instant), UTC)
+        which = checked(None, handler, queue, {})
+        return self.store.jobs.purge(states, age, which.handler, which.queue)

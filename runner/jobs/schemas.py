@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
+from pathlib import Path
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring.annotations import Unreadable, return_type
-from runner.declaring.handler import Handler
+from runner.declaring.handler import Handler, Which
 from runner.declaring.registry import Registry
-from runner.declaring.signatures import annotation_of
-from runner.errors import UsageError
-from runner.jobs import codec
+from runner.declaring.signatures import Parameter, annotation_of
+from runner.errors import UsageError, brief
+from runner.jobs import codec, fitting, models
+from runner.jobs.target import Target
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
-class JobSchema:
+class JobSchema(Target):
     """A job carries the arguments of its whole chain, since each step passes its own on."""
 
     def __init__(
@@ -34,12 +38,37 @@ class JobSchema:
         self._next_warning = float("-inf")
         self._steps = registry.steps(handler)
         self.takes_any = any(step.signature.takes_any for step in self._steps)
-        self.names = frozenset(name for step in self._steps for name in step.signature.names) - {"ctx"}
-        self.required = frozenset(handler.signature.required)
+        #: Each as the first step that takes it has it.
+        self.parameters: dict[str, Parameter] = {}
+        self._takers: dict[str, Handler] = {}
+        supplied = {"ctx"}
+        for step in self._steps:
+            supplied.update(step.signature.resources)
+            for parameter in step.signature.parameters:
+                if parameter.name not in supplied and parameter.name not in self.parameters:
+                    self.parameters[parameter.name], self._takers[parameter.name] = parameter, step
+        self.names = frozenset(self.parameters)
+        self.supplied = frozenset(supplied) - self.names
+        self.required = frozenset(handler.signature.required) - self.supplied
+        self.name, self.priority = handler.name, handler.priority
+        self.queue = handler.marks.queued or "default"
         retry = handler.marks.retry
         self.max_attempts = retry.times + 1 if retry else default_attempts
         self.type_of = lru_cache(1000)(self._type_of)
         self._enums = {name for name in self.names if codec.holds_enum(self.type_of(name))}
+        declared = {name: kind for name in self.names if (kind := self.declared_type(name)) is not None}
+        self._tests = {name: fitting.test_for(kind) for name, kind in declared.items()}
+        self._models = {name for name, kind in declared.items() if models.holds(kind, models.is_model)}
+
+    def declared_type(self, name: str) -> Any:
+        """What a new job's argument must be, or None for anything. Later steps may get another value."""
+        parameter = self.parameters[name]
+        kind = annotation_of(parameter, self._takers[name].signature)
+        if kind is None or isinstance(kind, Unreadable) or parameter.kind == "rest":
+            return None
+        with suppress(TypeError):
+            return kind | NoneType if parameter.default is None else kind
+        return None
 
     def _type_of(self, name: str) -> Any:
         """As this step or a later one annotates it, or else the earlier one that passed it on."""
@@ -52,6 +81,9 @@ class JobSchema:
                 yield _annotation(step, name)
             elif self.handler in self._registry.followers(step):
                 yield return_type(step.function)
+        sources = (source for step in (self.handler, *self._earlier) for source in step.marks.sources)
+        if name == "path" and any(source.kind == "watch" for source in sources):
+            yield Path
 
     @cached_property
     def _earlier(self) -> list[Handler]:
@@ -95,20 +127,62 @@ class JobSchema:
         logger = self._logger or logging.getLogger("runner")
         logger.warning("A job succeeded, but its result is not stored. %s", error)
 
+    def require(self, given: Collection[str], fix: str = "Pass it by name, or give it a default.") -> None:
+        self.handler.refuse_yielding()
+        super().require(given, fix)
+
+    def by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """All the arguments, of which `values` were given by position."""
+        own = self.handler.signature.parameters
+        names = [each.name for each in own if each.kind in ("positional", "either") and self.takes(each.name)]
+        if len(values) > len(names):
+            raise UsageError(f"{self.name} got {len(values)} arguments by position. Give them by name.")
+        placed = dict(zip(names, values, strict=False))
+        if twice := placed.keys() & named.keys():
+            raise UsageError(f"{self.name} got {min(twice)!r} both by position and by name.")
+        return placed | named
+
+    def encode(self, arguments: dict[str, Any]) -> str:
+        if not self.names.issuperset(arguments):
+            arguments = self._taken(arguments)
+        for name, fits in self._tests.items():
+            if name in arguments and not fits(arguments[name]):
+                arguments = arguments | {name: self._as_model(name, arguments[name], is_new=True)}
+        return codec.dump(arguments, self.type_of, self.name, self._enums)
+
+    def _as_model(self, name: str, value: Any, is_new: bool) -> Any:
+        """The model that a mapping spells. Any other value that does not fit is refused."""
+        kind, detail = self.declared_type(name), ""
+        if name in self._models and isinstance(value, Mapping | list | tuple):
+            try:
+                model = codec.convert_any(dict(value) if isinstance(value, Mapping) else value, kind)
+            except ValueError as error:
+                detail = str(error)
+            else:
+                # A stored job may come from newer code, but in a new one an unknown field is a slip.
+                if not is_new or not (extra := models.unknown_fields(model, value)):
+                    return model
+                detail = f"It has no field {brief(extra[0])}"
+        raise self._misfit(name, fitting.in_words(kind), value, detail)
+
     def dump(self, arguments: Mapping[str, Any]) -> str:
         """The text for a job of this handler, holding those of the arguments that its chain takes."""
-        if not self.takes_any and not self.names.issuperset(arguments):
-            arguments = {name: value for name, value in arguments.items() if name in self.names}
+        if not self.names.issuperset(arguments):
+            arguments = self._taken(arguments)
         return codec.dump(arguments, self.type_of, self.handler.name, self._enums)
 
     def load(self, text: str, inherited: Mapping[str, Any]) -> dict[str, Any]:
         """A stored job's own arguments. Refuses a job that the handler, as it is now, does not fit."""
         arguments = codec.load(text, self.type_of)
-        if not self.takes_any and not self.names.issuperset(arguments):
-            name = min(arguments.keys() - self.names)
-            raise UsageError(f"{self.handler.name} no longer takes the stored argument {name!r}.")
+        if not self.names.issuperset(arguments):
+            for name in sorted(arguments):
+                if not self.takes(name):
+                    raise UsageError(f"{self.name} does not take the stored argument {name!r}.")
         if not arguments.keys() >= self.required:
-            self.handler.require({*arguments, *inherited}, "Give it a default.")
+            self.require({*arguments, *inherited}, "Give it a default.")
+        for name in self._models:
+            if isinstance(value := arguments.get(name), dict | list) and not self._tests[name](value):
+                arguments[name] = self._as_model(name, value, is_new=False)
         return arguments
 
 
@@ -133,6 +207,13 @@ class JobSchemas(dict[str, JobSchema]):
         self.registry = registry
         self._default_attempts = default_attempts
         self._logger = logger
+
+    def knows(self, which: Which) -> bool:
+        """Whether it is for this registry to answer. Only a tag or a name can stand for others' code."""
+        return not isinstance(which, str) or which in self.registry.by_name or which in self.registry.by_tag
+
+    def select(self, which: Which) -> list[JobSchema]:
+        return [self[handler.name] for handler in self.registry.select(which)]
 
     def __missing__(self, name: str) -> JobSchema:
         schema = JobSchema(self.registry, self.registry.named(name), self._default_attempts, self._logger)

@@ -102,11 +102,10 @@ def test_repeats_fill_a_list_and_otherwise_the_last_counts():
 @pytest.mark.parametrize(
     ("data", "kind", "value"),
     [
-        ("5", int, 5),
         ("5", int | str, "5"),
         (5, float, 5),
         (12.0, int | None, 12),
-        (None, Path, None),
+        (None, Path | None, None),
         (19.9, Decimal, Decimal("19.9")),
         ([1, 2], tuple[int, int], (1, 2)),
         (["a"], list[Path], [Path("a")]),
@@ -118,6 +117,14 @@ def test_repeats_fill_a_list_and_otherwise_the_last_counts():
 def test_values_from_files(data, kind, value):
     converted = from_data(data, kind)
     assert (converted, type(converted)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("data", "kind"), [("5", int), (None, int), (None, Path), (5, str), (["1"], list[int])]
+)
+def test_values_from_files_that_contradict_their_annotation(data, kind):
+    with pytest.raises(ValueError, match="expected"):
+        from_data(data, kind)
 
 
 @pytest.mark.parametrize(

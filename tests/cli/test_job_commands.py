@@ -38,7 +38,7 @@ def test_a_job_is_enqueued_worked_and_shown(shop):
     assert shop("status", "bill").out.count("\n  └ Jobs: 1 succeeded\n") == 1
     job = shop.json("jobs", "show", "1")
     assert (job["state"], job["result"], job["arguments"]) == ("succeeded", 8, {"n": 4, "due": "2027-03-01"})
-    assert shop("jobs", "list").out.splitlines()[1].endswith(r"[b]\nx")
+    assert shop("jobs", "list").out.splitlines()[1].endswith(r'[b]\nx  n=4 due="2027-03-01"')
 
 
 def test_the_options_of_using(shop):
@@ -58,7 +58,7 @@ def test_the_options_of_using(shop):
     [job] = shop.json(*command)
     wanted = {"queue": "mail", "priority": -3, "max_attempts": 2, "run_at": "2040-01-01T09:00:00+09:00"}
     assert wanted.items() <= job.items()
-    assert shop.json(*command) == [job]
+    assert shop.json(*command) == [job | {"created": False}]
     assert "not both" in shop.refusal(*command, "--delay", "5m")
 
 
@@ -83,11 +83,11 @@ def test_lines_from_standard_input_as_windows_saves_them(shop):
 
 def test_a_file_may_hold_one_array(shop):
     path, command = shop.folder / "jobs.json", ("enqueue", "--tag", "bill", "--from-file", "jobs.json")
-    path.write_bytes(b'\xef\xbb\xbf\r\n [\r\n  {"n": 1},\r\n  {"n": "2"}\r\n]')
+    path.write_bytes(b'\xef\xbb\xbf\r\n [\r\n  {"n": 1},\r\n  {"n": 2}\r\n]')
     assert shop(*command).out == "Queued 2 jobs.\n"
     for content, message in {
         '[{"n": 3}, 4]': "jobs.json, item 2: expected an object",
-        '[{"n": 3}, {"n": "x"}]': "jobs.json, item 2: ",
+        '[{"n": 3}, {"n": "7"}]': "jobs.json, item 2: ",
         '\n[{"n": 3},\n{"n" 4}]': "line 3, column 6). Give one array",
     }.items():
         path.write_text(content)

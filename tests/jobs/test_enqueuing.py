@@ -143,7 +143,9 @@ def test_a_started_caller_wakes_for_a_delayed_job(store, new_caller):
 def test_a_key_gives_the_unfinished_job_back(store, new_caller):
     caller = new_caller(Shop)
     with ThreadPoolExecutor(4) as pool:
-        jobs = set(pool.map(lambda n: caller.using(key="k").enqueue("ship", order=n)[0], range(12)))
+        jobs = set(
+            pool.map(lambda n: caller.using(key="k", replace=False).enqueue("ship", order=n)[0], range(12))
+        )
     assert len(jobs) == 1
     caller.work(drain=True)
     assert caller.using(key="k").enqueue("ship", order=1)[0] not in jobs

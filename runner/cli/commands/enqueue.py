@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import sys
+import os
 from collections.abc import Collection, Sequence
-from contextlib import redirect_stdout
 from datetime import tzinfo
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from runner import monitor
 from runner.caller import Caller
-from runner.cli import arguments, flags, json_input, moments, progress, storage, text
+from runner.cli import app, arguments, flags, json_input, moments, progress, project, storage, text
 from runner.cli.commands.run import select
-from runner.cli.project import Project
 from runner.cli.records import job_as_json
 from runner.declaring import options
-from runner.declaring.handler import Handler
-from runner.declaring.registry import Registry
-from runner.errors import UsageError
+from runner.errors import KeyInUse, UsageError, expected
 from runner.stores import Store
 from runner.wording import counted, some
 
 if TYPE_CHECKING:
     from runner.jobs.enqueuing import Enqueuer
+    from runner.jobs.target import Target
 
 
 @click.command(
@@ -34,6 +31,7 @@ if TYPE_CHECKING:
 Examples:
   runner enqueue --tag invoice --arg number=7 --key invoice-7
   runner enqueue --tag remind --at "2027-03-01 09:00" --queue mail
+  runner enqueue --tag index --arg page=7 --key page-7 --replace --delay 30s
   runner enqueue --tag resize --from-file images.jsonl
 """,
 )
@@ -46,11 +44,19 @@ Examples:
     metavar="FILE",
     help="Arguments as JSON Lines or one JSON array, or - for standard input: all are stored, or none.",
 )
-@flags.setting("--queue", "queues", multiple=True, type=flags.NAME, help='The queue; by default "default".')
+@flags.setting(
+    "--queue", "queues", multiple=True, type=flags.NAME, help='By default @queued\'s, or "default".'
+)
 @click.option("--priority", type=int, help="Higher goes first; by default the handler's own.")
 @click.option("--delay", type=flags.DURATION, help="Not before this long has passed.")
 @click.option("--at", metavar="TIME", help="Not before this time.")
 @click.option("--key", type=flags.NAME, help="Add nothing while an unfinished job has this key.")
+@click.option(
+    "--replace/--no-replace",
+    default=None,
+    help="Whether these arguments or that job's win. With neither, different ones are an error.",
+)
+@click.option("--meta", multiple=True, metavar="NAME=TEXT", help="Text for ctx.meta. May repeat.")
 @flags.setting("--max-attempts", type=click.IntRange(1, options.LARGEST), help="By default @retry's, or 10.")
 @click.option("--label", type=flags.NAME, help="A name for people.")
 @flags.zone
@@ -72,7 +78,10 @@ def enqueue_command(
     as_json: bool,
     **using: Any,
 ) -> None:
-    """Store jobs for a worker or a daemon to run."""
+    """Store jobs for a worker or a daemon to run.
+
+    With --store and no runner folder, they are checked against what workers have published there.
+    """
     if len(queues) > 1:
         raise UsageError(f"A job goes to one queue, not to {some(queues)}. Give --queue once.")
     if at is not None and using["delay"] is not None:
@@ -81,44 +90,82 @@ def enqueue_command(
         raise UsageError("--key cannot go with --from-file: all but the first job would be dropped.")
     if from_file == args_file == "-":
         raise UsageError("Standard input can serve --args-file or --from-file, not both.")
-    using["queue"] = queues[0] if queues else "default"
+    if using["replace"] and using["key"] is None:
+        raise UsageError("--replace needs --key, which says what to replace.")
+    using["queue"] = queues[0] if queues else None
     using["at"] = None if at is None else moments.instant(at, tz, "--at")
+    using["meta"] = dict(map(_meta_entry, using["meta"]))
     given = arguments.gather(pairs, args_file)
-    caller = Caller(graceful=False, store=partial(storage.for_others, store, dirs))
-    with redirect_stdout(sys.stderr):
-        Project(dirs, recursive).load_into(caller)
-    which, handlers = _selected(caller.registry, tags, names)
-    converter = arguments.Converter(caller.registry, handlers)
-    values = converter.values(arguments.taken_by(caller.registry, handlers, given))
+    caller = _caller(dirs, recursive, store)
+    which, targets = _selected(caller, tags, names, may_ask_store=store is not None)
+    converter, values = arguments.for_jobs(caller.registry, targets, given)
     if from_file is None:
-        for handler in handlers:
-            handler.require(values, "Give it with --arg NAME=VALUE.")
-        _enqueue_one(caller.using(**using), which, values, tz, as_json)
+        for target in targets:
+            target.require(values, "Give it with --arg NAME=VALUE.")
+        _enqueue_one(caller.using(**using), which, values, using["replace"], tz, as_json)
     else:
         count = _enqueue_file(caller.using(**using), which, from_file, converter, values)
         text.write_json({"enqueued": count}) if as_json else text.say(f"Queued {counted(count, 'job')}.")
-    warn_if_stranded(caller.store, {(handler.name, using["queue"]) for handler in handlers})
+    warn_if_stranded(caller.store, {(target.name, using["queue"] or target.queue) for target in targets})
 
 
-def _selected(registry: Registry, tags: Sequence[str], names: Sequence[str]) -> tuple[str, list[Handler]]:
-    handlers = select(registry, tags, names)
-    which = (names or tags)[0]
-    if len(names or tags) > 1 or handlers != list(registry.select(which)):
+def _meta_entry(pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not equals or not name.strip():
+        raise expected("--meta", "NAME=TEXT", pair)
+    return name.strip(), value
+
+
+def _caller(dirs: Sequence[str], recursive: bool, store: str | None) -> Caller:
+    """With a store and no code in sight, one that goes by what workers have published there."""
+    is_named = click.get_current_context().get_parameter_source("dirs") is not ParameterSource.DEFAULT
+    if store is None or is_named or app.chosen() or any(map(os.path.exists, dirs)):
+        return project.for_enqueuing(dirs, recursive, store)
+    return Caller(graceful=False, store=storage.existing(store, dirs))
+
+
+def _selected(
+    caller: Caller, tags: Sequence[str], names: Sequence[str], may_ask_store: bool
+) -> tuple[str, Sequence[Target]]:
+    registry = caller.registry
+    if names and click.get_current_context().get_parameter_source("tags") is not ParameterSource.COMMANDLINE:
+        tags = ()  # a tag that is only a setting yields to --handler
+    wanted = [*names, *tags]
+    is_here = not wanted or wanted[0] in registry.by_name or wanted[0] in registry.by_tag
+    if registry.by_name and (is_here or not may_ask_store):
+        handlers = select(registry, tags, names)
+        if len(names or tags) > 1 or handlers != list(registry.select(wanted[0])):
+            raise UsageError("Give one --tag or one --handler.")
+    elif len(wanted) != 1:
         raise UsageError("Give one --tag or one --handler.")
-    return which, handlers
+    return wanted[0], caller.jobs.targets(wanted[0])
 
 
 def _enqueue_one(
-    enqueuer: Enqueuer, which: str, values: dict[str, Any], zone: tzinfo | None, as_json: bool
+    enqueuer: Enqueuer,
+    which: str,
+    values: dict[str, Any],
+    replace: bool | None,
+    zone: tzinfo | None,
+    as_json: bool,
 ) -> None:
-    jobs = enqueuer.enqueue(which, **values)
+    try:
+        jobs = enqueuer.enqueue(which, **values)
+    except KeyInUse as error:
+        words = str(error).replace("replace=True", "--replace").replace("replace=False", "--no-replace")
+        raise UsageError(words) from None
     if as_json:
-        text.write_json([job_as_json(job, zone) for job in jobs])
+        text.write_json([job_as_json(job, zone) | {"created": job.created} for job in jobs])
         return
     for job in jobs:
         due = f", due {moments.shown(job.record.run_at, zone)}" if job.run_at > job.enqueued_at else ""
-        key = f" No other is added while it holds the key {job.key!r}." if job.key else ""
-        text.say(f"Job {job.id} of {job.handler} is {job.state}{due}.{key}")
+        remark = ""
+        if not job.created:
+            outcome = "now has these arguments" if replace else "no other was added"
+            remark = f" It already had the key {job.key!r}, and {outcome}."
+        elif job.record.behind:
+            remark = f" It waits for job {job.record.behind}, which is running with its key."
+        text.say(f"Job {job.id} of {job.handler} is {job.state}{due}.{remark}")
 
 
 def _enqueue_file(

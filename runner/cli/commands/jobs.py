@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
+from typing import Any
 
 import click
 
 from runner import monitor
-from runner.cli import flags, moments, records, storage, text
+from runner.cli import flags, job_table, moments, records, storage, text
 from runner.cli.commands.enqueue import warn_if_stranded
 from runner.cli.commands.transfer import export_command, import_command
 from runner.cli.records import absence_as_json, job_as_json
-from runner.declaring import options
 from runner.errors import UsageError, suggestion
 from runner.jobs.job import STATES, Job, Jobs
 from runner.wording import counted, headline
@@ -33,7 +33,7 @@ Examples:
 """,
 )
 def jobs_command() -> None:
-    """List, show, retry, cancel, purge, export and import jobs."""
+    """List, count, show, retry, cancel, purge, export and import jobs."""
 
 
 def _filters(command: flags.Command) -> flags.Command:
@@ -43,47 +43,67 @@ def _filters(command: flags.Command) -> flags.Command:
     return handler(queue(command))
 
 
-@jobs_command.command("list", epilog="\b\nExample:\n  runner jobs list --state failed --queue mail")
-@click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only jobs in this state.")
-@_filters
+def _searches(command: flags.Command) -> flags.Command:
+    """`_filters`, and the rest of those that `Jobs.list` takes."""
+    for option in (
+        click.option("--before", type=_ID, metavar="ID", help="Only jobs older than this one."),
+        click.option("--error", type=flags.NAME, metavar="TEXT", help="Only jobs with this in their error."),
+        click.option(
+            "--search", type=flags.NAME, metavar="TEXT", help="Only jobs with this in their arguments."
+        ),
+        click.option("--label", type=flags.NAME, help="Only jobs with this label."),
+        click.option("--key", type=flags.NAME, help="Only jobs with this key."),
+    ):
+        command = option(command)
+    return _filters(command)
+
+
+def _state(*states: str) -> Callable[[flags.Command], flags.Command]:
+    return click.option(
+        "--state", type=click.Choice(states, case_sensitive=False), help="Only jobs in this state."
+    )
+
+
+def _narrows(filters: Mapping[str, object]) -> bool:
+    return any(value is not None for value in filters.values())
+
+
+@jobs_command.command(
+    "list",
+    epilog="\b\nExamples:\n  runner jobs list --state failed\n  runner jobs list --search A-1007",
+)
+@_state(*STATES)
+@_searches
 @flags.limit
 @flags.zone
 @flags.stored
 @flags.as_json
 def list_jobs(
-    state: str | None,
-    handler: str | None,
-    queue: str | None,
-    limit: int,
-    tz: tzinfo | None,
-    dirs: Sequence[str],
-    store: str | None,
-    as_json: bool,
+    limit: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool, **filters: Any
 ) -> None:
     """List jobs, newest first."""
     jobs = Jobs(storage.existing(store, dirs))
-    found = jobs.list(state, handler, queue, limit + 1)
-    absences = monitor.Absences(jobs.store)
+    found = jobs.list(limit=limit + 1, **filters)
+    page, absences = found[:limit], monitor.Absences(jobs.store)
     if as_json:
-        text.write_json(
-            [job_as_json(job, tz) | absence_as_json(absences.of(job.record)) for job in found[:limit]]
-        )
+        text.write_json([job_as_json(job, tz) | absence_as_json(absences.of(job.record)) for job in page])
     elif found:
-        rows: list[Sequence[str] | str] = []
-        for job in found[:limit]:
-            record = job.record
-            when = record.run_at if job.state == "queued" else record.finished_at or record.started_at
-            attempts, shown = f"{job.attempts}/{job.max_attempts}", moments.shown(when, tz)
-            outcome = records.state(record, absences.of(record))
-            rows.append([str(job.id), job.handler, outcome, attempts, job.queue, shown, job.label or ""])
-            rows += [headline(job.error)] if job.error else []
-        text.write_table(["ID", "HANDLER", "STATE", "ATTEMPTS", "QUEUE", "WHEN", "LABEL"], rows)
+        job_table.write(page, absences, tz)
     else:
-        text.say("No jobs match." if state or handler or queue else "There are no jobs.")
-    if len(found) > limit:
-        text.note(f"These are the newest {limit:,}. For more, give --limit.")
+        text.say("No jobs match." if _narrows(filters) else "There are no jobs.")
+    if page and len(found) > limit:
+        text.note(f"These are the newest {limit:,}. For more, give --limit, or --before {page[-1].id}.")
     if not found:
-        _point_out_unknown(jobs, handler, queue)
+        _point_out_unknown(jobs, filters["handler"], filters["queue"])
+
+
+@jobs_command.command("count", epilog="\b\nExample:\n  runner jobs count --state failed --error Timeout")
+@_state(*STATES)
+@_searches
+@flags.stored
+def count_jobs(dirs: Sequence[str], store: str | None, **filters: Any) -> None:
+    """Print how many jobs match."""
+    text.say(str(Jobs(storage.existing(store, dirs)).count(**filters)))
 
 
 def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> None:
@@ -100,20 +120,28 @@ def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> No
 @flags.stored
 @flags.as_json
 def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool) -> None:
-    """Show a job's arguments, result, traceback and earlier errors."""
+    """Show a job's arguments, result, traceback and earlier errors, and why it waits."""
     opened = storage.existing(store, dirs)
     job = Jobs(opened).get(id)
     absence, earlier = monitor.Absences(opened).of(job.record), monitor.earlier_attempts(opened, job.record)
-    fields = job_as_json(job, tz)
+    fields, waiting = job_as_json(job, tz) | {"meta": job.meta or None}, job.waiting_for
     if as_json:
         errors = [records.run_as_json(run, tz) for run in earlier]
-        text.write_json(fields | absence_as_json(absence) | {"earlier_errors": errors})
+        text.write_json(
+            fields
+            | absence_as_json(absence)
+            | {"earlier_errors": errors, "waiting_for": waiting and waiting._asdict()}
+        )
         return
-    del fields["error"]
+    del fields["error"], fields["attempts_given"], fields["behind"]
+    fields["cancelling"] = fields["cancelling"] or None
+    fields["waiting_for"] = waiting and waiting.words
     fields["state"] = records.state(job.record, absence)
     for name, value in fields.items():
         if value is not None:
-            shown = json.dumps(value, ensure_ascii=False) if name in ("arguments", "result") else value
+            shown = (
+                json.dumps(value, ensure_ascii=False) if name in ("arguments", "result", "meta") else value
+            )
             text.say(f"{name.replace('_', ' '):13} {shown}")
     if job.error:
         click.echo(f"error\n{text.indented(job.error)}")
@@ -125,47 +153,73 @@ def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None,
 
 
 @jobs_command.command(
-    "retry", epilog="\b\nExamples:\n  runner jobs retry 12 13\n  runner jobs retry --failed"
+    "retry",
+    epilog="\b\nExamples:\n  runner jobs retry 12 13\n  runner jobs retry --failed --error Timeout",
 )
 @click.argument("ids", nargs=-1, type=_ID)
 @click.option("--failed", is_flag=True, help="Every failed job, instead of IDS.")
-@_filters
+@_state("failed", "cancelled")
+@_searches
 @flags.stored
 def retry_jobs(
-    ids: Sequence[int],
-    failed: bool,
-    handler: str | None,
-    queue: str | None,
-    dirs: Sequence[str],
-    store: str | None,
+    ids: Sequence[int], failed: bool, dirs: Sequence[str], store: str | None, **filters: Any
 ) -> int:
-    """Queue failed or cancelled jobs afresh."""
-    if bool(ids) == failed or (ids and (handler or queue)):
-        raise click.UsageError("Give the ids of jobs, or else --failed, which --handler and --queue narrow.")
+    """Queue failed or cancelled jobs afresh: those with IDS, or the failed ones that match."""
+    if bool(ids) == (failed or _narrows(filters)) or (failed and filters["state"] == "cancelled"):
+        raise click.UsageError("Give the ids of jobs, or else --failed or filters such as --handler.")
     jobs = Jobs(storage.existing(store, dirs))
-    if failed:
-        ids = [job.id for job in reversed(jobs.list("failed", handler, queue, options.LARGEST))]
-        if not ids:
-            text.say("No failed jobs match.")
-            _point_out_unknown(jobs, handler, queue)
-    lanes: set[tuple[str, str]] = set()
+    if not ids:
+        return _retry_all(jobs, filters | {"state": filters["state"] or "failed"})
+    routes: set[tuple[str, str]] = set()
 
     def retry(id: int) -> str:
         job = jobs.retry(id)
-        lanes.add((job.handler, job.queue))
+        routes.add((job.handler, job.queue))
         return f"{_named(job)} is queued again."
 
     code = _each(ids, retry)
-    warn_if_stranded(jobs.store, lanes)
+    warn_if_stranded(jobs.store, routes)
     return code
 
 
-@jobs_command.command("cancel", epilog="\b\nExample:\n  runner jobs cancel 12 13")
-@click.argument("ids", nargs=-1, required=True, type=_ID)
+def _retry_all(jobs: Jobs, filters: dict[str, Any]) -> int:
+    if not (newest := jobs.list(**filters)):
+        text.say(f"No {filters['state']} jobs match.")
+        _point_out_unknown(jobs, filters["handler"], filters["queue"])
+        return 0
+    matches, retried = jobs.count(**filters), jobs.retry_all(**filters)
+    text.say(f"Queued {counted(retried, 'job')} again.")
+    warn_if_stranded(jobs.store, {(job.handler, job.queue) for job in newest})
+    if retried < matches:
+        text.note(
+            f"Error: {counted(matches - retried, 'job')} not retried, as an unfinished job has the same key."
+        )
+    return 2 if retried < matches else 0
+
+
+@jobs_command.command(
+    "cancel",
+    epilog="\b\nExamples:\n  runner jobs cancel 12 13\n  runner jobs cancel --label import-7 --state queued",
+)
+@click.argument("ids", nargs=-1, type=_ID)
+@click.option("--all", "everything", is_flag=True, help="Every queued and running job, instead of IDS.")
+@_state("queued", "running")
+@_searches
 @flags.stored
-def cancel_jobs(ids: Sequence[int], dirs: Sequence[str], store: str | None) -> int:
-    """Cancel queued jobs, and ask running ones to end."""
+def cancel_jobs(
+    ids: Sequence[int], everything: bool, dirs: Sequence[str], store: str | None, **filters: Any
+) -> int:
+    """Cancel queued jobs, and ask running ones to end: those with IDS, or those that match."""
+    if bool(ids) == (everything or _narrows(filters)):
+        raise click.UsageError("Give the ids of jobs, or else --all or filters such as --handler.")
     jobs = Jobs(storage.existing(store, dirs))
+    if not ids:
+        if count := jobs.cancel_all(**filters):
+            text.say(f"Cancelled {counted(count, 'job')}. One that is running sees ctx.cancelled.")
+        else:
+            text.say("No queued or running jobs match.")
+            _point_out_unknown(jobs, filters["handler"], filters["queue"])
+        return 0
 
     def cancel(id: int) -> str:
         job = jobs.cancel(id)

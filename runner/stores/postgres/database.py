@@ -6,12 +6,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any
 
 import psycopg
 
 from runner.errors import StoreUnavailable, UsageError
 from runner.stores.postgres import migration
+from runner.stores.postgres.joining import Joined, join
 from runner.stores.postgres.schema import FORMAT, SCHEMA
 from runner.stores.postgres.server import PATIENCE, Connection, Server, Silence
 from runner.stores.postgres.transaction import NOW, PostgresTransaction
@@ -132,29 +132,16 @@ class PostgresDatabase(Database):
                     raise
 
     def joining(self, connection: object) -> AbstractContextManager[Transaction]:
-        if not isinstance(connection, psycopg.Connection):
-            raise UsageError(
-                "connection: expected a psycopg 3 Connection (not an asynchronous one), "
-                f"got a value of type {type(connection).__name__}."
-            )
-        if connection.closed:
-            raise UsageError("connection: expected an open connection, got one that is closed.")
-        return self._joining(connection)
+        return self._joining(join(connection))
 
     @contextmanager
-    def _joining(self, connection: psycopg.Connection[Any]) -> Iterator[Transaction]:
+    def _joining(self, tx: Joined) -> Iterator[Transaction]:
         try:
-            tx = PostgresTransaction(connection)
-            # This first statement opens the application's transaction if it has not begun, so that
-            # the block below is a savepoint in it and commits nothing.
-            search_path = tx.value("SELECT current_setting('search_path')")
-            self._check_same_database(tx, self._server.is_reached_by(connection))
-            with connection.transaction():
-                tx.begin(f"SET LOCAL search_path = {SCHEMA}; SELECT {NOW}")
+            # asyncpg does not say what address it has reached.
+            same_address = hasattr(tx.connection, "info") and self._server.is_reached_by(tx.connection)
+            self._check_same_database(tx, same_address)
+            with tx.all_or_nothing():
                 yield tx
-                if tx.topics:
-                    tx.run(tx.notifications())
-                tx.run("SELECT set_config('search_path', ?, true)", search_path)
         except _FAULTS as error:
             raise self._server.translate(error) from None
 

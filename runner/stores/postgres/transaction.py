@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 2000
 
 
 @lru_cache(maxsize=512)
-def _numbered(sql: str) -> bytes:
+def numbered(sql: str) -> bytes:
     numbers = count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
@@ -56,30 +56,28 @@ class PostgresTransaction(Transaction):
         return "".join(f"NOTIFY {CHANNEL}, '{topic}'; " for topic in self.topics)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        return self._cursor.execute(_numbered(sql), parameters, prepare=False).fetchall()
+        return self._cursor.execute(numbered(sql), parameters, prepare=False).fetchall()
 
     def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
-        self._cursor.execute(
-            _numbered(f"DECLARE pages NO SCROLL CURSOR FOR {sql}"), parameters, prepare=False
-        )
+        self._cursor.execute(numbered(f"DECLARE pages NO SCROLL CURSOR FOR {sql}"), parameters, prepare=False)
         while page := self._cursor.execute(f"FETCH {size} FROM pages".encode(), prepare=False).fetchall():
             yield page
         self._cursor.execute("CLOSE pages", prepare=False)
 
     def run(self, sql: str, *parameters: object) -> int:
-        return self._cursor.execute(_numbered(sql), parameters, prepare=False).rowcount
+        return self._cursor.execute(numbered(sql), parameters, prepare=False).rowcount
 
     def run_each(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) == 1:  # a pipeline would cost more than it saves
             self.run(sql, *rows[0])
         else:
-            self._cursor.executemany(_numbered(sql), rows)
+            self._cursor.executemany(numbered(sql), rows)
 
     def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
         """One JSON parameter is far cheaper for the driver than a parameter for each value."""
         names = ", ".join(columns)
         sql = f"""INSERT INTO {table} ({names})
-                  SELECT {names} FROM json_populate_recordset(NULL::{table}, ?) {on_conflict}"""
+                  SELECT {names} FROM json_populate_recordset(NULL::{table}, ?::text::json) {on_conflict}"""
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         return sum(
             self.run(sql, json.dumps(rows[at : at + _ROWS_AT_ONCE], ensure_ascii=False))
