@@ -75,6 +75,12 @@ def test_under_queue_it_waits_its_turn_and_a_signal_ends_the_wait(cli):
     assert (first.wait(), second.wait(), second.out) == (0, 0, "began\n")
 
 
+def test_a_handler_that_exits_has_failed(cli):
+    cli.save("class Backup(Runner):\n    @cron('@daily')\n    def nightly(self): raise SystemExit(0)")
+    cli("migrate")
+    assert "Backup.nightly failed" in cli(*RUN, code=1).err
+
+
 def test_history_shows_a_line_for_each_slot(cli):
     cli.save("""
         class Etl(Runner):

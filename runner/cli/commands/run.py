@@ -142,6 +142,9 @@ class _Report:
         failures = sum(row["failed"] for row in caller.status().values())
         try:
             has_run = manual.run(caller, handler, values)
+        except SystemExit as error:  # a handler's own, which the scheduler passes on
+            logs.log_failure(error, {"handler": tracebacks.named_handler(error) or handler.name})
+            has_run = True
         finally:
             self._is_recording = False
         if not has_run:
