@@ -104,6 +104,7 @@ class _Child:
                         return
                     self._loaded = loaded
                 self._channel.send("loaded")
+                loaded.scheduler.stop_called.then(partial(self._channel.send, "stop_called"))
                 loaded.scheduler.on_ready(partial(self._on_ready, loaded.facts))
                 loaded.scheduler.run()
                 if self._work.drain:

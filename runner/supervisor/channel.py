@@ -18,6 +18,7 @@ deploy the child may be another version of this package, on another Python.
 | heartbeat | its timer's lateness, its memory and its counts of jobs |
 | signalled | a signal reached it; the supervisor decides what follows |
 | failed | a handler failed under --fail-fast |
+| stop_called | the user's code has called `caller.stop()` |
 | abandoned | the handlers whose runs it gave up |
 | ended | it has stopped, and with what error, if any |
 """

@@ -222,6 +222,8 @@ class Supervisor:
             case "failed", {"handler": handler}:
                 self._code = 1
                 self._stop(f"{handler} failed, and --fail-fast is set")
+            case "stop_called", _ if child in place.leaving and not child.has_ended:  # not from an exit hook
+                self._stop()  # a child that has not been replaced ends, and that stops the rest
             case "abandoned", {"handlers": handlers}:
                 child.abandoned.update(handlers)
             case "ended", {"failure": failure}:

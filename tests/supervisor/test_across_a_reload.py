@@ -333,3 +333,21 @@ def test_items_that_a_reload_drops_are_fetched_again_at_once(cli):
     passes_time(daemon)
     release(cli)
     wait_until(lambda: said(daemon, "item") == [["1"], ["1"], ["2"]])
+
+
+def test_a_run_from_before_the_reload_can_stop_the_command(cli):
+    cli.save(f"""
+        {SAY}
+        class Shop(Runner):
+            def on_go(self):
+                say("began")
+                while not os.path.exists("now"):
+                    time.sleep(0.01)
+                self.caller.stop()
+    """)
+    cli("enqueue", "--tag", "go")
+    worker = cli.daemon(command="worker")
+    wait_until(lambda: said(worker, "began"))
+    reloaded(worker)
+    (cli.folder / "now").touch()
+    assert worker.wait() == 0
