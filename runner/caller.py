@@ -25,6 +25,7 @@ from runner.runtime.pauses import Pauses
 
 if TYPE_CHECKING:
     import logging
+    from concurrent.futures import Executor
 
     from runner.durations import Duration
     from runner.runtime.handover import Succession
@@ -64,6 +65,7 @@ class Caller(Producer):
         logger: logging.Logger | None = None,
         naming: Callable[[Runner], str] | None = None,
         clock: Clock | None = None,
+        executor: Executor | None = None,
     ) -> None:
         self._max_attempts = options.whole_number(max_attempts, "max_attempts", 1)
         options.flag(graceful, "graceful")
@@ -77,6 +79,10 @@ class Caller(Producer):
         places = _coroutines(coroutines if coroutines is not None else workers or _USUAL_COROUTINES)
         clock = clock or Clock()
         self._env = Environment(self.registry, clock, self._new_executors(clock, threads, places), logger)
+        self._has_own_coroutines = coroutines is not None
+        self._env.executors.coroutines_follow_workers = coroutines is None and workers is not None
+        if executor is not None:
+            self._env.executors.use_external(executor)
         self._engine = Engine(self._env, graceful)
         self._plans = self._engine.plans
         self._by_tag = self._plans.by_tag
@@ -117,10 +123,13 @@ class Caller(Producer):
             for name, member in vars(Producer).items():
                 if isinstance(member, cached_property):  # each rests on the store
                     vars(self).pop(name, None)
-        if workers is not None:
-            self.workers = workers
+        executors = self._env.executors
         if coroutines is not None:
-            self._env.executors.coroutine_places.size = _coroutines(coroutines)
+            executors.coroutine_places.resize(_coroutines(coroutines))
+            executors.coroutines_follow_workers, self._has_own_coroutines = False, True
+        if workers is not None:
+            executors.coroutines_follow_workers = not self._has_own_coroutines
+            self.workers = workers
         if graceful is not None:
             self._engine.graceful = graceful
 
@@ -225,7 +234,7 @@ class Caller(Producer):
     @workers.setter
     def workers(self, count: int) -> None:
         scheduler = self._running()
-        (scheduler.scale if scheduler else self._env.executors.workers.resize)(_workers(count))
+        (scheduler.scale if scheduler else self._env.executors.scale)(_workers(count))
 
     def _blocks_its_workers(self, name: str) -> bool:
         loop, handler = running_loop(), self.registry.by_name.get(name)

@@ -17,6 +17,7 @@ from runner.sources.schedule import ScheduleMark, coming_slots
 if TYPE_CHECKING:
     import logging
     import os
+    from concurrent.futures import Executor
 
     from runner.clock import Clock
     from runner.declaring.handler import Handler, Which
@@ -50,6 +51,7 @@ class PeriodicCaller(Caller):
         logger: logging.Logger | None = None,
         naming: Callable[[Runner], str] | None = None,
         clock: Clock | None = None,
+        executor: Executor | None = None,
     ) -> None:
         self._queues = options.queue_names(queues)
         super().__init__(
@@ -61,6 +63,7 @@ class PeriodicCaller(Caller):
             logger=logger,
             naming=naming,
             clock=clock,
+            executor=executor,
         )
         if tz is not None:
             self._env.zone = resolve_zone(tz, "PeriodicCaller(tz)")

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from runner.execution.environment import Environment
-from runner.execution.run import Listener, Outcome, Request, Run
+from runner.execution.run import Listener, Outcome, Request, Run, current
 from runner.execution.state import HandlerState
 from runner.execution.steps import run_here, submit
 
@@ -66,6 +66,7 @@ class DirectCalls:
 
         def launch(arguments: Mapping[str, Any]) -> Future[Any]:
             run = Run(state, arguments, shared)
+            run.asker = current.get()
             future = run.future = LazyFuture()
             self.start(run)
             return future

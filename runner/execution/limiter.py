@@ -96,6 +96,10 @@ class Limiter:
             granted = self._waiters.popitem(last=False)[0]
         granted()
 
+    def resize(self, size: int) -> None:
+        self.size = size
+        self.reserve(self._reserved)
+
     def reserve(self, places: int, starts: Iterable[float] = ()) -> None:
         """Leave this many places to another process, and count its recent starts as ours."""
         granted = []

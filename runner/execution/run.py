@@ -96,6 +96,7 @@ class Run:
     __slots__ = (
         "_id",
         "arguments",
+        "asker",
         "attempt",
         "began",
         "blocking",
@@ -146,6 +147,8 @@ class Run:
         self.keeps_thread = True
         #: The run that called it directly, on the same thread.
         self.outer: Run | None = None
+        #: The run that started it in the background, and may be waiting for its Future.
+        self.asker: Run | None = None
         #: Each attempt takes a place in each of these, in order. `places` counts those that it has.
         self.limiters: tuple[Limiter, ...] = ()
         self.places = 0
@@ -188,6 +191,8 @@ class Run:
         """What a run returns rests on the calls that it made, so theirs is cut short too."""
         for run in self.and_outer():
             run.cut_short = True
+            if run.asker is not None:
+                run.asker.note_cut_short()
 
     def cancel_task(self) -> bool:
         """Cancel its coroutine, if one has started, from any thread."""

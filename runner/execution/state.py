@@ -93,7 +93,7 @@ class HandlerState:
 
     def reset(self) -> None:
         limit = self.marks.limit
-        self.limiter = None if limit is None else Limiter(limit.concurrency, limit.rate)
+        self.limiter = None if limit is None else Limiter(limit.concurrency, limit.rate, limit.per)
         #: Set while a scheduler has the handler.
         self.period: Period | None = None
 

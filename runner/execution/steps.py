@@ -70,6 +70,10 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
                         break
                     run.began = env.monotonic()
                     env.running.add(run)
+                    if run.limiters and _counts_by_key(run):
+                        waits.add_limiter_of_key(env, run)
+                        if not (yield from waits.take_places(env, run)):
+                            raise InterruptedRun(f"{run.handler.name} was cancelled at its @limit.")
                 run.attempt += 1
                 error = delay = None
                 try:
@@ -95,7 +99,7 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
                     error = raised
             finally:
                 if run.places:
-                    waits.leave_places(env, run)
+                    waits.leave_places(env, run, error is not None and not isinstance(error, Later))
             if run.is_forked and not run.blocking:
                 exit_forked_child(error)
             if error is None:
@@ -119,6 +123,8 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             delay = _delay_for_other_code(env, run, raised)
 
     try:
+        if run.places:  # kept for a retry that did not come
+            waits.leave_places(env, run)
         if isinstance(error, Later) and not request.defers_retries:
             outcome, error = "interrupted", _never_resumed_error(run, error)
         if error is not None:
@@ -156,8 +162,14 @@ def _layered_attempt() -> Callable[[Environment, Run], Any]:
     return attempt
 
 
+def _counts_by_key(run: Run) -> bool:
+    """For a job, the store has done that."""
+    limiter = run.state.limiter
+    return limiter is not None and limiter.per is not None and run.request.job_id is None
+
+
 def _release(env: Environment, run: Run) -> None:
-    run.context = None  # it refers back to the run
+    run.context = run.asker = None  # one refers back to the run, and the other would keep a long line alive
     env.running.discard(run)
     run.request.listener.released(run)
 

@@ -46,11 +46,21 @@ def limiters_of(env: Environment, run: Run) -> tuple[Limiter, ...]:
     return tuple(filter(None, (run.state.limiter, children, *run.limiters)))
 
 
+def add_limiter_of_key(env: Environment, run: Run) -> None:
+    """For `@limit(per=)`, once the run has begun: only then does an item or an event have its arguments."""
+    whole, signature = run.state.limiter, run.state.signature
+    assert whole is not None
+    assert whole.per is not None
+    default = signature.default_of(whole.per, None) if whole.per in signature.names else None
+    leave_places(env, run)  # so that it keeps none from other keys while it waits
+    run.limiters = (whole.of(run.arguments.get(whole.per, default)), *run.limiters[1:])
+
+
 def take_places(env: Environment, run: Run) -> Answer:
     """Wait for a place under each limiter, and a turn under its rate. False if it was given up meanwhile."""
-    own, is_in = run.state.limiter, False
+    own, is_in = run.state.limiter and run.limiters[0], False
     try:
-        for limiter in run.limiters:
+        for limiter in run.limiters[run.places :]:
             if limiter.try_acquire():
                 pass
             elif limiter is env.executors.coroutine_places:  # a crowd waits here, so this way is kept short
@@ -70,11 +80,12 @@ def take_places(env: Environment, run: Run) -> Answer:
             leave_places(env, run)
 
 
-def leave_places(env: Environment, run: Run) -> None:
+def leave_places(env: Environment, run: Run, may_retry: bool = False) -> None:
     """A body that has outlived its timeout still counts under its own `@limit`, but under no other."""
-    places, run.places = run.limiters[: run.places], 0
+    kept = int(may_retry and run.limiters[0].keeps_order)
+    places, run.places = run.limiters[kept : run.places], kept
     for limiter in places:
-        if run.lingering is not None and limiter is run.state.limiter:
+        if run.lingering is not None and limiter.whole is run.state.limiter:
             run.lingering.then(limiter.release)
         else:
             limiter.release()

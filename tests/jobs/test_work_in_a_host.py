@@ -117,3 +117,31 @@ def test_inline_still_times_out():
         caller.enqueue("slow_coroutine")
         assert caller.work(inline=True)["failed"] == 2
     assert [type(error).__name__ for error in errors] == ["HandlerTimeout"] * 2
+
+
+def test_a_job_is_cut_short_with_the_background_run_that_it_waits_for():
+    class Shop(Runner):
+        def on_outer(self):
+            self.caller.run("inner")[0].result()
+
+        @thread
+        def on_inner(self, ctx):
+            self.caller.stop()
+            ctx.sleep(60)
+
+    with Caller(Shop, store=":memory:") as caller:
+        (job,) = caller.enqueue("outer")
+        caller.work()
+        assert caller.jobs.get(job.id).state == "queued"
+
+
+def test_more_workers_are_more_coroutines_where_the_bound_came_from_workers():
+    class Shop(Runner):
+        async def on_wait(self):
+            await asyncio.wait_for(everyone.wait(), 10)
+
+    everyone = asyncio.Barrier(8)
+    with Caller(Shop, store=":memory:", workers=2) as caller:
+        caller.enqueue_many("wait", [{}] * 8)
+        caller.workers = 8
+        assert caller.work(drain=True)["succeeded"] == 8

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
+from runner.errors import expected
 from runner.execution.executors.threads import ThreadPool
 from runner.execution.limiter import Limiter
 from runner.execution.timer import Timer
@@ -35,6 +36,8 @@ class Executors:
 
     def __init__(self, clock: Clock, workers: int, coroutines: int) -> None:
         self.clock = clock
+        #: Whether the bound on coroutines came from the number of workers, and so changes with it.
+        self.coroutines_follow_workers = False
         #: The user's own, which runs `@process` handlers in place of our children.
         self.external: Executor | None = None
         #: Entered in a child around all that it does. It must be picklable.
@@ -50,7 +53,7 @@ class Executors:
         #: For items and jobs: threads for the plain ones, and places for the coroutines.
         self.workers = self.new_pool("runner-worker", workers)
         self.coroutine_places = Limiter(coroutines)
-        self.children = Limiter(max(4, os.cpu_count() or 1))
+        self.children = Limiter(max(4, os.cpu_count() or 1) if self.external is None else MOST_THREADS)
         self.given_up: set[Latch] = set()
         self._lock = threading.RLock()
         self._started: dict[str, Any] = {}
@@ -95,6 +98,22 @@ class Executors:
     @property
     def has_children(self) -> bool:
         return "processes" in self._started
+
+    def scale(self, workers: int) -> None:
+        self.workers.resize(workers)
+        if self.coroutines_follow_workers:
+            self.coroutine_places.resize(workers)
+
+    def use_external(self, executor: object) -> None:
+        from concurrent.futures import Executor
+
+        if not isinstance(executor, Executor):
+            fix = (
+                "For a Dask client, pass client.get_executor()." if hasattr(executor, "get_executor") else ""
+            )
+            raise expected("executor", "a concurrent.futures.Executor", executor, fix)
+        self.external = executor
+        self.children.resize(MOST_THREADS)
 
     def give_up_thread(self, ended: Latch) -> None:
         """Count a thread that has outlived its timeout. Past the bound each costs a worker's place."""
