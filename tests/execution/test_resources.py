@@ -1,11 +1,13 @@
 """`@resource`: opened on first need, given by name, closed in reverse order."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -409,6 +411,16 @@ def test_a_child_opens_and_closes_its_own(tmp_path):
         pid, handler = caller.run("plain")[0]
         assert (pid != os.getpid(), handler) == (True, "Crunch.on_plain")
         assert caller.run("coroutine") == caller.run("coroutine") == [True]
+    assert (tmp_path / "notes").read_text().splitlines() == ["open pid", "close loop", "close pid"]
+
+
+def test_they_work_on_an_executor_of_the_users(tmp_path):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        with Caller(Crunch, Provider(tmp_path / "notes"), executor=executor) as caller:
+            assert caller.run("plain")[0][0] == executor.submit(os.getpid).result()
+            assert caller.run("coroutine") == [True]
+        with pytest.raises(UsageError, match=r"executor: expected a concurrent\.futures\.Executor"):
+            Caller(executor="dask")
     assert (tmp_path / "notes").read_text().splitlines() == ["open pid", "close loop", "close pid"]
 
 

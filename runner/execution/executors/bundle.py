@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from runner.execution.executors.child import Around
     from runner.execution.executors.coroutines import Coroutines
+    from runner.execution.executors.external import External
     from runner.execution.executors.processes import Processes
 
 #: Beyond this many at once, `@thread` runs wait by priority.
@@ -84,11 +85,17 @@ class Executors:
         coroutines: Coroutines = self._started.get("loop") or self._start("loop", self.new_coroutines)
         return coroutines
 
-    @property
-    def processes(self) -> Processes:
+    def new_processes(self) -> Processes | External:
+        from runner.execution.executors.external import External
         from runner.execution.executors.processes import Processes
 
-        processes: Processes = self._start("processes", lambda: Processes(self.around_child))
+        if self.external is not None:
+            return External(self.external, self.around_child)
+        return Processes(self.around_child)
+
+    @property
+    def processes(self) -> Processes | External:
+        processes: Processes | External = self._start("processes", self.new_processes)
         return processes
 
     @property
