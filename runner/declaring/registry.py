@@ -228,7 +228,7 @@ class Registry:
             elif handler not in done:
                 path[handler] = None
                 unvisited.append(iter(self.followers(handler)))
-        for handler in sorted(done, key=by_rank):
+        for handler in (*sorted(done, key=by_rank), *self.failure_handlers):
             self.needs(handler)
         return done
 

@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from contextvars import Context as Variables
 from functools import partial
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
@@ -44,6 +45,8 @@ class _Shared:
         self.resource, self.loop = resource, loop
         self.ready = Latch()
         self.error: BaseException | None = None
+        #: As it first was, since each waiter that raises the error adds to it.
+        self.traceback: TracebackType | None = None
         self.keeper: Keeper | None = None
         self.opening_thread: int | None = None
         #: Its own, since it belongs to no run.
@@ -84,7 +87,7 @@ class Generation:
 
                 await opened(shared.ready)
         if shared.error is not None:
-            raise shared.error
+            raise BaseException.with_traceback(shared.error, shared.traceback)
         return shared.layer.value
 
     def close(self) -> None:
@@ -147,7 +150,7 @@ class Generation:
             self.opened.append(shared)
         else:
             name_resource(error, shared.resource)
-            shared.error = error
+            shared.error, shared.traceback = error, error.__traceback__
             del self._by_key[key]  # so that the next attempt tries again
         shared.ready.open()
         self._pool.close_if_retired(self)  # whoever asked for it may have been given up

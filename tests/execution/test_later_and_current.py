@@ -21,6 +21,7 @@ from runner import (
     retry,
     thread,
     timeout,
+    trigger,
 )
 from runner.testing import simulate
 
@@ -116,6 +117,18 @@ def test_a_run_that_waits_holds_no_worker_and_no_place_and_a_stop_interrupts_it(
         caller.on_error(errors.append)
         caller.run()
     assert [type(error) for error in errors] == [InterruptedRun]
+
+
+def test_later_under_a_trigger():
+    class Shop(Waiting):
+        @trigger(["event"])
+        def fire(self, ctx):
+            self.third_time(ctx)
+            self.caller.stop()
+
+    shop = Shop()
+    PeriodicCaller(shop).run()
+    assert shop.attempts == [1, 1, 1]
 
 
 def test_a_bad_duration_fails_the_run():

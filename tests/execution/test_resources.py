@@ -23,6 +23,7 @@ from runner import (
     UsageError,
     first_run,
     injected,
+    on_failure,
     periodic,
     populate,
     process,
@@ -374,6 +375,17 @@ def test_faults_are_refused_at_start_up_by_name(runner, message):
         PeriodicCaller(runner).start()
     with pytest.raises(UsageError, match=message):
         Caller(runner, store=":memory:").work(drain=True)
+
+
+def test_a_faulty_alert_is_refused_before_anything_can_fail():
+    class Shop(Noting):
+        def on_go(self): ...
+
+        @on_failure
+        def alert(self, http): ...
+
+    with pytest.raises(UsageError, match=r"Shop\.alert is a plain method"):
+        Caller(Shop).run("go")
 
 
 class Provider(Runner):
