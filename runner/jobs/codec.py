@@ -9,6 +9,7 @@ Encoding, comparing and rebuilding a value run the user's own code, which may ra
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -24,7 +25,10 @@ from runner.errors import UsageError, brief
 from runner.jobs import models, nesting
 
 LARGEST_BYTES = 1024 * 1024
+_SHORT = 4000
 _FLAT = (str, bool)
+#: In msgspec's messages. Arguments stay out of logs.
+_QUOTED_VALUE = r"(?s)(?:(?<=^Invalid enum value)|(?<=^Invalid value)) .*?(?= - at `[^`]*`$|$)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 #: The type of the value of a name: None if it has no annotation, and perhaps `Unreadable`.
@@ -75,7 +79,7 @@ def convert(value: Any, kind: Any) -> Any:
     except NameError as error:
         raise _UnreadableField(f"an annotation inside {kind} {unreadable(error).reason}") from None
     except Exception as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(re.sub(_QUOTED_VALUE, "", str(error))) from None
 
 
 def convert_any(plain: Any, kind: Any) -> Any:
@@ -137,6 +141,19 @@ def dump(
             "Put the data in a file or a table, and pass its name."
         )
     return encoded.decode()
+
+
+def dump_simple(values: dict[str, Any]) -> str | None:
+    """`dump` for short text and whole numbers, which need not be read back; or else None."""
+    for value in values.values():
+        kind = type(value)
+        if kind is not int and (kind is not str or len(value) > _SHORT):
+            return None
+    try:
+        encoded = _encode(values)
+    except ValueError:  # a lone surrogate, or a number with too many digits
+        return None
+    return encoded.decode() if len(encoded) <= _SHORT else None
 
 
 def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) -> bool:
@@ -236,5 +253,7 @@ def _rebuilt(name: str, plain: Any, kind: Any) -> Any:
         return convert_any(plain, kind)
     except _UnreadableField as error:
         raise UsageError(f"The stored {name!r} cannot be rebuilt: {error}.") from None
-    except ValueError:
-        raise UsageError(f"The stored {name!r} does not fit its annotation, which is now {kind}.") from None
+    except ValueError as error:
+        raise UsageError(
+            f"The stored {name!r} does not fit its annotation, which is now {kind}: {error}."
+        ) from None

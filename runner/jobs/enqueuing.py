@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from runner.declaring import options
 from runner.durations import EARLIEST, LATEST, seconds
 from runner.errors import UsageError, expected
-from runner.execution.run import current
+from runner.execution.context import Context
 from runner.jobs import meta as metas
 from runner.jobs.calls import EnqueueCalls
 from runner.jobs.job import Job, Jobs
@@ -97,8 +97,8 @@ class Enqueuer(EnqueueCalls):
     def _checked(self, which: Which, targets: Sequence[Target], arguments: dict[str, Any]) -> list[NewJob]:
         _check_names(which, targets, arguments)
         new_jobs = [_new(NewJob, (each.name, each.encode(arguments), *self._rest(each))) for each in targets]
-        if self._key is not None and (run := current.get()):
-            return [each._replace(enqueued_by=run.request.job_id) for each in new_jobs]
+        if self._key is not None and (job_id := _running_job()):
+            return [each._replace(enqueued_by=job_id) for each in new_jobs]
         return new_jobs
 
     def _add(self, new_jobs: list[NewJob]) -> list[Job[Any]]:
@@ -162,7 +162,7 @@ class Enqueuer(EnqueueCalls):
                 _check_names(which, targets, arguments)
                 checked = set(arguments)
             for encode, name, rest in blanks:
-                yield _new(NewJob, (name, encode(arguments), *rest))
+                yield _new(NewJob, (name, encode(arguments)) + rest)  # noqa: RUF005  # unpacking is slower
 
     def _rest(self, target: Target) -> tuple[Any, ...]:
         known = self._rests.get(target.name)
@@ -185,6 +185,13 @@ class Enqueuer(EnqueueCalls):
             meta=self._meta_text,
             if_key_in_use=self._if_key_in_use,
         )
+
+
+def _running_job() -> int | None:
+    try:
+        return Context.current().job_id
+    except UsageError:
+        return None
 
 
 def _check_names(which: Which, targets: Sequence[Target], arguments: dict[str, Any]) -> None:

@@ -210,7 +210,7 @@ def _parameter(schema: JobSchema, name: str) -> PublishedParameter:
             default = codec.as_json(written)
     kind = declared or schema.type_of(name)
     kinds = [] if kind is None or isinstance(kind, Unreadable) else fitting.members(kind)
-    alternatives = [Alternative(json_schemas.describe(each), not _is_json(each)) for each in kinds]
+    alternatives = [_alternative(each) for each in kinds]
     if kinds and declared is None:  # another step's annotation can rebuild a value, but rules out none
         alternatives.append(Alternative({}, False))
     return PublishedParameter(
@@ -220,6 +220,12 @@ def _parameter(schema: JobSchema, name: str) -> PublishedParameter:
         default if len(repr(default)) <= _LONGEST_DEFAULT else None,
         alternatives,
     )
+
+
+def _alternative(kind: Any) -> Alternative:
+    """The worker can rebuild no type that has no schema, such as `Iterable[int]`. Those get plain JSON."""
+    schema = json_schemas.describe(kind)
+    return Alternative(schema, bool(schema.keys() - {"title"}) and not _is_json(kind))
 
 
 def _is_json(kind: Any, depth: int = 6) -> bool:

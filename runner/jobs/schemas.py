@@ -145,10 +145,11 @@ class JobSchema(Target):
     def encode(self, arguments: dict[str, Any]) -> str:
         if not self.names.issuperset(arguments):
             arguments = self._taken(arguments)
-        for name, fits in self._tests.items():
-            if name in arguments and not fits(arguments[name]):
-                arguments = arguments | {name: self._as_model(name, arguments[name], is_new=True)}
-        return codec.dump(arguments, self.type_of, self.name, self._enums)
+        if self._tests:
+            for name, fits in self._tests.items():
+                if name in arguments and not fits(arguments[name]):
+                    arguments = arguments | {name: self._as_model(name, arguments[name], is_new=True)}
+        return codec.dump_simple(arguments) or codec.dump(arguments, self.type_of, self.name, self._enums)
 
     def _as_model(self, name: str, value: Any, is_new: bool) -> Any:
         """The model that a mapping spells. Any other value that does not fit is refused."""
