@@ -29,6 +29,12 @@ TASKS = """
         return await Order.objects.acount()
 
     @task
+    def die():
+        import os
+
+        os._exit(1)
+
+    @task
     def refuse(how):
         if how == "result":
             return object()
@@ -160,4 +166,24 @@ def test_a_worker_in_another_process_runs_what_was_committed(project_on_each):
             result.refresh()
         assert [result.return_value for result in results] == [[5, "sum"], 0]
         assert len(caller.jobs.list()) == 2
+    """)
+
+
+def test_a_task_whose_worker_dies_has_failed_and_is_not_run_again(project):
+    project.set(SETTING)
+    project.write("shop/tasks.py", TASKS)
+    project.run("""
+        from contextlib import suppress
+        from django.core.management import CommandError, call_command
+        from runner import JobFailed
+        from runner.contrib.django import caller
+        from shop import tasks
+
+        result = tasks.die.enqueue()
+        with suppress(CommandError):
+            call_command("runner", "worker", "--drain")
+        caller.work(drain=True)
+        result.refresh()
+        assert (result.status, result.attempts) == ("FAILED", 1)
+        assert result.errors[0].exception_class is JobFailed
     """)
