@@ -8,6 +8,7 @@ from collections.abc import Collection
 from runner.declaring import options
 from runner.declaring.options import MOST_WORKERS
 from runner.errors import UsageError, unknown
+from runner.jobs import published
 from runner.monitor import members
 from runner.monitor.members import Process
 from runner.monitor.view import listings
@@ -86,6 +87,7 @@ def forget(store: Store, names: Collection[str]) -> list[str]:
     # The listing goes first, or `health` could find a handler that is expected and no longer paused.
     store.notes.set(messages.HANDLERS, dict.fromkeys(names))
     store.notes.set(messages.UPCOMING, dict.fromkeys(names))
+    store.notes.set(published.TOPIC, dict.fromkeys(names))
     store.notes.set(messages.CONTROL, dict.fromkeys(messages.HOLD + name for name in names))
     return sorted(set(names))
 

@@ -115,7 +115,7 @@ class Assembly:
             self._recovery.look_again()
 
     def scale(self, workers: int) -> None:
-        self._env.executors.workers.resize(workers)
+        self._env.executors.scale(workers)
         self.refresh()
 
     def _link(self, store: Store, journal: Journal, orders: Orders, leases: Leases) -> StoreLink:

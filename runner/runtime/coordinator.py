@@ -210,7 +210,7 @@ class Coordinator:
             if handler.name in periods and guard.period.read()[0] == self._started_at:
                 guard.period.restore(*periods[handler.name])
         if workers := self._handover.take("workers"):
-            self._env.executors.workers.resize(workers)
+            self._env.executors.scale(workers)
         own = self._pauses.as_changes()
         self._inherit_pauses(is_starting=True)
         for names, paused in own:  # what this process's set-up has chosen comes on top

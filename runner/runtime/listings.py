@@ -29,6 +29,7 @@ class Listings:
         self._env, self._arguments, self._is_daemon = env, arguments, is_daemon
         #: The zone of each handler's first schedule. The timetable fills it in.
         self.zones: dict[str, str] = {}
+        self.timings: dict[str, list[str]] = {}
         #: Handlers whose schedules differ from those that the store last knew.
         self.rescheduled: set[str] = set()
 
@@ -105,6 +106,8 @@ class Listings:
             zone=self.zones.get(handler.name),
             needs=lacking(handler, self._arguments),
             timeout=handler.marks.timeout,
+            timings=self.timings.get(handler.name, []),
+            priority=handler.priority,
             queued=handler.marks.queued,
             home=_home_of(handler),
         )

@@ -32,6 +32,9 @@ class Listing(TypedDict):
     zone: str | None  # of its first schedule
     needs: list[str]  # arguments without which it cannot be poked
     timeout: float | None
+    #: Its schedules as `Timing` texts, for a backfill with no code. Empty unless all can be put so.
+    timings: NotRequired[list[str]]
+    priority: NotRequired[int]
     queued: NotRequired[str | None]  # the queue in which its sources store jobs
     #: The folder that it was loaded from, or else its runner's name. None once that has been loaded
     #: without it. Absent in a listing that an older version wrote.

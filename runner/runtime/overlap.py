@@ -5,7 +5,7 @@ All of it happens on the scheduler's thread.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.pauses import Pauses
 from runner.runtime.requests import FireRequest, SourceRequest
 from runner.runtime.runs import Runs
+from runner.stores.protocol import CLOCK_STEP
 from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
 from runner.wording import counted
 
@@ -56,6 +57,8 @@ class OverlapGuard:
 
     __slots__ = (
         "_around",
+        "_backlog",
+        "_backlog_at",
         "_claiming",
         "_going",
         "_merged_away",
@@ -89,6 +92,9 @@ class OverlapGuard:
         #: Slots that a later one replaced while the store had yet to answer.
         self._merged_away = 0
         self._passed_over: FireRequest | None = None
+        #: Under `catch_up="all"`, the slots that are still to be made up, and the last that was.
+        self._backlog: Iterator[FireRequest] | None = None
+        self._backlog_at = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -102,13 +108,26 @@ class OverlapGuard:
     @property
     def is_quiet(self) -> bool:
         """Whether no run will come of what it has been asked so far."""
-        return not self._claiming and not self._queued
+        return not self._claiming and not self._queued and self._backlog is None
 
     @property
     def settled(self) -> bool:
         return not self._claiming and (bool(self._going) or not any(map(self._is_owed, self._queued)))
 
+    def make_up(self, slots: Iterator[FireRequest]) -> None:
+        """Run them one after another. `slots` goes on to those that come due meanwhile."""
+        if self._backlog is None:
+            self._backlog, self._backlog_at = slots, self._around.started_at
+            self._go_on()
+
     def request(self, fire: FireRequest) -> None:
+        if self._backlog_at and fire.source == "schedule":
+            if self._backlog is not None or self._backlog_at - CLOCK_STEP < fire.at <= self._backlog_at:
+                return  # the backlog has it
+            self._backlog_at = 0.0
+        self._request(fire)
+
+    def _request(self, fire: FireRequest) -> None:
         if fire.source == "schedule" and self._was_held(fire):
             self._pass_over(fire)
         elif not self._going and not self._claiming:
@@ -246,8 +265,7 @@ class OverlapGuard:
                 self._queue(fire)
             self._around.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
             return
-        if self._queued:
-            self._ask_for_queued()
+        self._go_on()
 
     def _submit(self, fire: FireRequest, run_id: str | None = None) -> None:
         around = self._around
@@ -275,13 +293,27 @@ class OverlapGuard:
         if self.latest is request:
             self.latest = None
             self._around.losing.pop(self, None)
+        self._go_on()
+
+    def _go_on(self) -> None:
         if self._queued:
             self._ask_for_queued()
+        if self._backlog is None or self.is_busy or self._queued:
+            return
+        around = self._around
+        may_go = around.lifecycle.is_firing and not around.pauses.is_held(self.handler.name)
+        if not may_go or (fire := next(self._backlog, None)) is None:
+            self._backlog = None
+        else:
+            self._backlog_at = fire.at
+            self._go(fire if fire.overlap == "allow" else fire._replace(overlap="queue"))
 
     def _ask_for_queued(self) -> None:
         queued, self._queued = self._queued, ()
         for fire in filter(self._is_owed, queued):
-            self.request(fire)
+            self._request(fire)
+        if self._backlog is not None and not self._queued:
+            self._go_on()
 
     def _is_owed(self, fire: FireRequest) -> bool:
         """Whether it is still to run. A stop drops all but the last `partial` call."""

@@ -61,8 +61,8 @@ class StoreLink:
     def hear_of_jobs(self, news: JobNews) -> None:
         self._membership.job_news = news
 
-    def list_zone(self, handler: Handler, zone: str) -> None:
-        self._listings.zones[handler.name] = zone
+    def list_schedules(self, handler: Handler, zone: str, timings: list[str]) -> None:
+        self._listings.zones[handler.name], self._listings.timings[handler.name] = zone, timings
 
     def was_rescheduled(self, handler: Handler) -> bool:
         """Whether its schedules differ from those that the store last knew."""

@@ -9,7 +9,7 @@ import re
 from bisect import bisect_left
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import brief, expected, suggestion
 from runner.schedules.cron_fields import respell, split_fields
@@ -108,6 +108,10 @@ class _InZone(WallPattern):
         return f"{self._line.words} ({self.zone and zone_name(self.zone)})"
 
     @property
+    def spelling(self) -> dict[str, Any] | None:
+        return self._line.spelling
+
+    @property
     def step(self) -> int | None:
         return self._line.step
 
@@ -129,6 +133,10 @@ class _CronLine(WallPattern):
     @property
     def words(self) -> str:
         return _explain(" ".join(self._fields))
+
+    @property
+    def spelling(self) -> dict[str, Any]:
+        return {"cron": " ".join(self._fields)}
 
     def next_reading(self, reading: int) -> int | None:
         today, earliest = divmod(reading // _MINUTE + 1, 1440)

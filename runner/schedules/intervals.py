@@ -6,6 +6,7 @@ import re
 import sys
 from datetime import tzinfo
 from functools import lru_cache
+from typing import Any
 
 from runner.durations import Duration, seconds
 from runner.errors import expected
@@ -91,6 +92,10 @@ class _ClockInterval(WallPattern):
     @property
     def words(self) -> str:
         return with_offset(f"every {exact_words(self._length)}", self._offset)
+
+    @property
+    def spelling(self) -> dict[str, Any]:
+        return {"every": self._length / SECOND, "offset": self._offset / SECOND}
 
     @property
     def step(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from datetime import date, tzinfo
+from typing import Any
 
 SECOND = 1_000_000
 DAY = 86400 * SECOND
@@ -44,6 +45,11 @@ class Pattern(ABC):
     @abstractmethod
     def words(self) -> str:
         """The schedule in plain words."""
+
+    @property
+    def spelling(self) -> dict[str, Any] | None:
+        """Options of `schedules.set` that give the same slots, if it can be put so."""
+        return None
 
     @abstractmethod
     def bind(self, zone: tzinfo, started_at: float) -> Schedule:

@@ -57,6 +57,13 @@ def zone_name(zone: tzinfo) -> str:
     return str(zone if offset is None else timezone(offset))
 
 
+def lasting_name(zone: tzinfo, instant: float) -> str:
+    """A name that another process can resolve: the zone's own, or else its offset at that instant."""
+    if key := getattr(zone, "key", None):
+        return str(key)
+    return zone_name(timezone(datetime.fromtimestamp(instant, zone).utcoffset() or timedelta()))
+
+
 def require_same_zone(own: tzinfo | None, tz: object, where: str) -> None:
     """Refuse a `tz` that would be ignored, because the schedule's text names another zone."""
     if own is not None and tz is not None and zone_name(resolve_zone(tz, where)) != zone_name(own):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
 
 from runner.declaring.handler import Handler
 from runner.runtime.source import SourceContext, StoreLink
-from runner.sources.timeline import MOST_COUNTED, Entry, Member
+from runner.schedules.options import is_worth_running
+from runner.sources import missed
+from runner.sources.timeline import MOST_COUNTED, Entry, Member, backlog, goes_back
 from runner.stores.protocol import CLOCK_STEP
 
 
@@ -40,7 +40,7 @@ class CatchUp:
         by_handler: Mapping[Handler, tuple[Entry, ...]],
     ) -> None:
         self._context, self._link, self._by_handler = context, link, by_handler
-        self._count = cache(_count)  # handlers with one schedule have missed the same slots
+        self._count = cache(missed.span)  # handlers with one schedule have missed the same slots
         keys = [member.handler.name + entry.rules.stream for entry in entries for member in entry.members]
         newest = link.store.schedules.slots(dict.fromkeys(keys, context.started_at))
         daemons = {each: profile for each, profile in link.others().items() if profile["kind"] == "daemon"}
@@ -49,7 +49,13 @@ class CatchUp:
         ]
         #: By handler, the last slot that any caller dealt with.
         self._last: dict[Handler, float] = {}
-        self._gaps = self._find_gaps(entries, newest)
+        #: The gaps of `catch_up="all"`. Every daemon offers each of their slots, and the store takes one.
+        self._whole: list[_Gap] = []
+        self._gaps: list[_Gap] = []
+        for gap in self._find_gaps(entries, newest):
+            handler = gap.member.handler
+            takes_all = gap.member.catch_up == "all" and not handler.marks.first_run
+            (self._whole if takes_all and not link.was_rescheduled(handler) else self._gaps).append(gap)
         self._waiting: list[_Gap] = []
         for entry in entries:
             self._notice_step_back(entry, newest)
@@ -75,6 +81,17 @@ class CatchUp:
                 self._close(gap, self._context.started_at)
         self._waiting = [gap for gap in self._gaps if gap.witnesses]
         self._gaps, self._last = [], {}
+        self.make_all_up()
+
+    def make_all_up(self) -> None:
+        since: dict[Handler, dict[str, float]] = {}
+        for gap in self._whole:
+            since.setdefault(gap.member.handler, {})[gap.entry.rules.stream] = gap.last
+        for handler, by_stream in since.items():
+            entries = (each for each in self._by_handler[handler] if each.rules.shared)
+            after = {each: by_stream.get(each.rules.stream, self._context.started_at) for each in entries}
+            self._context.guard(handler).make_up(backlog(after, self._context.clock.now))
+        self._whole = []
 
     def look_again(self) -> None:
         """A witness may stop without running its slot, or may have been dead already. It asks the store."""
@@ -118,22 +135,24 @@ class CatchUp:
         now, names = self._context.started_at, [member.handler.name for member in entry.members]
         ahead = max(newest.get(name + entry.rules.stream, now) for name in names)
         is_alone = all(loaded.isdisjoint(names) for _, _, loaded in self._others)
-        if is_alone and ahead - now > CLOCK_STEP and entry.goes_back(ahead - now, now):
+        if is_alone and ahead - now > CLOCK_STEP and goes_back(entry.schedule, ahead - now, now):
             entry.stepped_back = ahead
             self._context.warn("step back", "The clock has been set back: schedules that follow it go on")
 
     def _following(self, gap: _Gap, after: float) -> float:
         entries = self._by_handler[gap.member.handler]
-        return min((entry.schedule.after(after) or math.inf) for entry in entries if entry.rules.shared)
+        return missed.following([entry.schedule for entry in entries if entry.rules.shared], after)
 
     def _close(self, gap: _Gap, now: float) -> None:
         """Slots that do not run are written down, or the next start would make them up."""
         _, guard, handler, catch_up = gap.member
         stream = gap.entry.rules.stream
-        entries = tuple(
-            each for each in self._by_handler[handler] if each.rules.shared and each.rules.stream == stream
+        schedules = tuple(
+            each.schedule
+            for each in self._by_handler[handler]
+            if each.rules.shared and each.rules.stream == stream
         )
-        count, first, before = self._count(entries, gap.last, gap.slot)
+        count, first, before = self._count(schedules, gap.last, gap.slot, MOST_COUNTED)
         request = gap.entry.request(gap.slot)
         if self._link.was_rescheduled(handler):
             guard.write_off(request, "skipped", "Its schedule has changed since.")
@@ -141,36 +160,14 @@ class CatchUp:
             guard.write_off(request, "skipped", "The run at start-up stood in for it.", count=count)
         elif self._context.is_held(handler.name):
             guard.request(request)
-        elif _worth_running(catch_up, now - gap.slot, self._following(gap, now) - now):
+        elif is_worth_running(catch_up, now - gap.slot, self._following(gap, now) - now):
             if count > 1:
-                self._report(gap, count - 1, first, before, "Only the newest, after these, runs late.")
+                self._report(gap, count - 1, first, before, missed.NEWEST_RUNS)
             guard.request(request)
         else:
-            self._report(gap, count, first, gap.slot, "With catch_up=True the newest would run late.")
+            self._report(gap, count, first, gap.slot, missed.NONE_RUNS)
 
     def _report(self, gap: _Gap, count: int, first: float, last: float, sequel: str) -> None:
-        zone = gap.entry.schedule.zone
-        begin, end = (datetime.fromtimestamp(slot, zone).isoformat(" ") for slot in (first, last))
-        number = f"{'at least ' * (count >= MOST_COUNTED - 1)}{count:,}"
-        slots = f"its slot of {end}" if count == 1 else f"{number} slots, from {begin} to {end}"
-        reason = f"{gap.member.handler.name} missed {slots}, as no caller was running. {sequel}"
+        name, zone = gap.member.handler.name, gap.entry.schedule.zone
+        reason = f"{missed.missed_words(name, count, MOST_COUNTED, first, last, zone)} {sequel}"
         gap.member.guard.write_off(gap.entry.request(last), "missed", reason, self._link.report_missed, count)
-
-
-def _count(entries: tuple[Entry, ...], after: float, newest: float) -> tuple[int, float, float]:
-    """How many slots there are up to the newest, the first of them, and the last but one."""
-    schedules = [entry.schedule for entry in entries]
-    if len(schedules) == 1:
-        count = schedules[0].count(after, newest, MOST_COUNTED)
-    else:  # where stacked schedules coincide there is one slot
-        count, slot = 0, after
-        while count < MOST_COUNTED and slot < newest:
-            count, slot = count + 1, min(each.after(slot) or math.inf for each in schedules)
-    first = min(each.after(after) or math.inf for each in schedules)
-    return count, first, max(each.latest(after, math.nextafter(newest, 0)) or first for each in schedules)
-
-
-def _worth_running(catch_up: float | bool | None, age: float, until_next: float) -> bool:
-    if catch_up is None:
-        return age < until_next
-    return catch_up if isinstance(catch_up, bool) else age <= catch_up

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from runner.declaring import options
 from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import in_words, seconds
-from runner.errors import expected
 from runner.schedules import Pattern, Schedule, cron_line, every, resolve_zone, zone_name
+from runner.schedules.options import catch_up_rule, overlap_rule
 
 if TYPE_CHECKING:
     from dateutil.rrule import rrule, rruleset
@@ -32,7 +32,7 @@ def periodic(
     tz: Zone = None,
     jitter: Duration = 0,
     overlap: Overlap = "skip",
-    catch_up: Duration | bool | None = None,
+    catch_up: Duration | bool | Literal["all"] | None = None,
     per_process: bool | None = None,
 ) -> Decorator:
     """Fire each time the local clock reaches a whole number of intervals, plus `offset`."""
@@ -46,7 +46,7 @@ def cron(
     tz: Zone = None,
     jitter: Duration = 0,
     overlap: Overlap = "skip",
-    catch_up: Duration | bool | None = None,
+    catch_up: Duration | bool | Literal["all"] | None = None,
     per_process: bool | None = None,
 ) -> Decorator:
     """Fire by a cron line of five fields, or a name such as "@daily" or "@reboot"."""
@@ -79,15 +79,11 @@ class ScheduleMark(SourceMark):
         catch_up: Any,
         per_process: bool | None,
     ) -> None:
-        rule: Any = overlap.strip().lower() if isinstance(overlap, str) else overlap
-        if rule not in ("skip", "queue", "allow"):
-            raise expected(f"{where}(overlap)", '"skip", "queue" or "allow"', overlap)
         self.pattern = pattern
-        self.overlap: Overlap = overlap if overlap == rule else rule
+        self.overlap: Overlap = overlap_rule(overlap, where)
         self.zone = None if tz is None else resolve_zone(tz, f"{where}(tz)")
         self.jitter = 0.0 if type(jitter) is int and not jitter else seconds(jitter, f"{where}(jitter)")
-        is_age = catch_up is not None and not isinstance(catch_up, bool)
-        self.catch_up: Any = seconds(catch_up, f"{where}(catch_up)") if is_age else catch_up
+        self.catch_up = catch_up_rule(catch_up, where)
         self.per_process = options.optional_flag(per_process, f"{where}(per_process)")
 
     @property

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Mapping
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from runner.declaring.handler import Handler
 from runner.runtime.source import FireRequest, OverlapGuard
 from runner.schedules import Schedule
+from runner.schedules.options import CatchUpRule
 from runner.stores.records import Overlap
 
 #: Slots that were lost together are counted up to this.
@@ -29,7 +31,7 @@ class Member(NamedTuple):
     rank: int
     guard: OverlapGuard
     handler: Handler
-    catch_up: float | bool | None
+    catch_up: CatchUpRule
 
 
 class Entry:
@@ -37,6 +39,8 @@ class Entry:
         self.schedule = schedule
         self.rules = rules
         self.members: list[Member] = []
+        #: The schedule as text, if it can be put so.
+        self.timing = ""
         #: The next slot, on the entry's own timeline.
         self.due: float | None = None
         #: Whether its slots go straight to its members, with no jitter or lease to mind.
@@ -50,11 +54,23 @@ class Entry:
             "schedule", slot, overlap, shared, stream, self.schedule.zone, 0, self.stepped_back
         )
 
-    def goes_back(self, step: float, now: float) -> bool:
-        """Whether it goes on from `now`, after the clock has stepped back that far."""
-        first = self.schedule.after(now) if self.schedule.follows_clock else None
-        second = first and self.schedule.after(first)
-        return first is not None and second is not None and step > second - first
+
+def goes_back(schedule: Schedule, step: float, now: float) -> bool:
+    """Whether it goes on from `now`, after the clock has stepped back that far."""
+    first = schedule.after(now) if schedule.follows_clock else None
+    second = first and schedule.after(first)
+    return first is not None and second is not None and step > second - first
+
+
+def backlog(after: Mapping[Entry, float], now: Callable[[], float]) -> Iterator[FireRequest]:
+    """The slots of one handler's entries, each after its instant, oldest first, until the next lies ahead."""
+    due = {entry: entry.schedule.after(instant) or math.inf for entry, instant in after.items()}
+    while due[first := min(due, key=due.__getitem__)] <= now():
+        slot = due[first]
+        yield first.request(slot)
+        for entry in due:
+            if due[entry] == slot and entry.rules.stream == first.rules.stream:
+                due[entry] = entry.schedule.after(slot) or math.inf
 
 
 class Due(NamedTuple):

@@ -11,11 +11,12 @@ from runner.declaring.handler import Handler
 from runner.durations import in_words
 from runner.runtime.source import FireRequest, OverlapGuard, Source, SourceContext
 from runner.schedules import Schedule, zone_name
+from runner.schedules.timing import Timing
 from runner.sources.catch_up import CatchUp
 from runner.sources.forecast import Forecast
-from runner.sources.timeline import MOST_COUNTED, Due, Entry, Member, Rules, Timeline
+from runner.sources.missed import unseen_words
+from runner.sources.timeline import MOST_COUNTED, Due, Entry, Member, Rules, Timeline, backlog, goes_back
 from runner.stores.protocol import CLOCK_STEP, CORRECTED_CLOCK
-from runner.wording import counted
 
 
 class Timetable(Source):
@@ -81,6 +82,8 @@ class Timetable(Source):
     def start(self) -> None:
         if inherited := self.context.inherited("timetable"):
             self._origin, self._timelines[True].seen, self._timelines[False].seen = inherited
+            if self._catch_up is not None:  # the last process may have been making slots up
+                self._catch_up.make_all_up()
             self._catch_up = None
             for entry, mark in self._by_pattern.values():
                 if not entry.schedule.aligned:
@@ -124,7 +127,9 @@ class Timetable(Source):
             self._at_start.append(guard)
         guard.overlap, guard.shared = marks[0].overlap, context.is_shared(handler, marks[0].per_process)
         if context.link is not None:
-            context.link.list_zone(handler, zone_name(entries[0].schedule.zone))
+            timings = [entry.timing for entry in entries]
+            zone = zone_name(entries[0].schedule.zone)
+            context.link.list_schedules(handler, zone, timings if all(timings) else [])
         if any(entry.rules.leased for entry in entries):
             lease = self._leases[guard] = context.lease(f"elapsed:{handler.name}", shared=True)
             lease.in_use = True
@@ -138,6 +143,10 @@ class Timetable(Source):
             if (schedule, rules) not in self._entries:
                 self._entries[schedule, rules] = entry = Entry(schedule, rules)
                 self._timelines[aligned].entries.append(entry)
+                if self.context.link is not None and (spelling := mark.pattern.spelling):
+                    entry.timing = Timing(
+                        **spelling, tz=zone_name(schedule.zone), overlap=mark.overlap
+                    ).as_text()
             self._by_pattern[quick_key] = self._entries[schedule, rules], mark
         return self._by_pattern[quick_key][0]
 
@@ -183,7 +192,7 @@ class Timetable(Source):
             entries = timeline.entries
             timeline.restart(now)
         elif step > CLOCK_STEP and (
-            entries := [each for each in timeline.entries if each.goes_back(step, now)]
+            entries := [each for each in timeline.entries if goes_back(each.schedule, step, now)]
         ):
             message = (
                 "The clock was set back by %s: schedules that follow it go on, and fixed times fire once"
@@ -202,12 +211,22 @@ class Timetable(Source):
         behind = 0.0
         for slot, entry, first in merged:
             assert first is not None
-            behind = max(behind, slot - first)
-            if self.context.link is not None and not entry.rules.leased:
+            merging = []
+            for member in entry.members:
+                if member.catch_up != "all" or not entry.schedule.aligned:
+                    merging.append(member)
+                    continue
+                entries = (each for each in self._by_handler[member.handler] if each.schedule.aligned)
+                member.guard.make_up(
+                    backlog(dict.fromkeys(entries, math.nextafter(first, 0)), self._clock.now)
+                )
+            if merging:
+                behind = max(behind, slot - first)
+            if merging and self.context.link is not None and not entry.rules.leased:
                 last = entry.schedule.latest(first, math.nextafter(slot, 0)) or first
                 count = 1 + entry.schedule.count(first, last, MOST_COUNTED)
-                reason = f"{counted(count, 'slot')} passed unseen, and merged into the next run."
-                for member in entry.members:
+                reason = unseen_words(count)
+                for member in merging:
                     member.guard.write_off(
                         entry.request(self._on_wall(entry, last)), "skipped", reason, count=count
                     )

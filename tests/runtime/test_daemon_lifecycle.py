@@ -1,5 +1,6 @@
 """Starting again, stopping and failing, within one process."""
 
+import contextvars
 import threading
 
 import pytest
@@ -173,7 +174,8 @@ def test_a_thread_that_stops_the_caller_leaves_the_error_to_run(periodic_caller)
     class Job(Runner):
         @first_run
         def bad(self, ctx):
-            threading.Thread(target=lambda: answers.put(self.caller.stop())).start()
+            other = threading.Thread(target=lambda: answers.put(self.caller.stop()))
+            contextvars.Context().run(other.start)  # one that inherits this context counts as the handler
             ctx.sleep(PATIENCE)
             raise KeyError
 

@@ -23,7 +23,8 @@ class Job(Runner):
     @repeat()
     def work(self):
         print("began")
-        stopping.wait()
+        while not stopping.wait(0.05):  # Python can miss a signal just before an untimed wait
+            pass
         print("cancelled")
         while "STUCK" in os.environ:
             time.sleep(0.05)  # Python misses a signal that lands just before one long sleep
