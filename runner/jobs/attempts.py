@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from runner.declaring.marks import Retry
+from runner.errors import Later
 from runner.execution import run as runs
 from runner.execution import tracebacks
 from runner.jobs.schemas import JobSchemas
@@ -56,6 +57,11 @@ class JobAttempt(SourceRequest):
     def retry(self) -> Retry:  # type: ignore[override]
         policy: Retry = self.handler.marks.retry or _DEFAULT_RETRY
         return policy._replace(times=self.claim.max_attempts - 1)
+
+    @property
+    def is_limited_by_store(self) -> bool:
+        """A limit without `per` is also shared with this process's other runs, through its limiter."""
+        return self.handler.marks.limit is not None and self.handler.marks.limit.per is not None
 
     def released(self) -> Outcome:
         return Outcome(self.claim.id, self.claim.attempt, "released")
@@ -140,6 +146,8 @@ class JobAttempt(SourceRequest):
 
     def _failure(self, outcome: runs.Outcome, delay: Any, error: BaseException) -> Outcome:
         claim, text = self.claim, tracebacks.full_text(error)
+        if outcome == "retried" and isinstance(error, Later):
+            return Outcome(claim.id, claim.attempt, "later", delay=delay)
         if outcome == "retried":
             return Outcome(claim.id, claim.attempt, "retry", error=text, delay=delay)
         if outcome == "interrupted" and self.resumes:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import msgspec
 
 from runner.declaring.handler import Handler
 from runner.execution.limiter import Limiter
 from runner.jobs.schemas import JobSchemas
 from runner.runtime.source import SourceContext
-from runner.stores.records import Demand, Room
+from runner.stores.records import Demand, JobLimit, Room
 
 #: The most claims in one commit, and the most bytes of arguments.
 _LARGEST_BATCH, _LARGEST_BATCH_BYTES = 1000, 8 << 20
@@ -26,6 +29,9 @@ class Capacity:
         handlers = [each for each in context.registry.handlers if not context.is_held(each.name)]
         self.names = frozenset(each.name for each in handlers)
         self._attempts = {name: schemas[name].max_attempts for name in self.names}
+        self._limits = {each.name: limit for each in handlers if (limit := _shared_limit(each))}
+        #: A claim spends a start under a rate, so these are claimed only for places that are free.
+        self._rated = frozenset(name for name, limit in self._limits.items() if limit.rate)
         #: By whether they take a thread: one handler of the kind, and the names of all.
         self._kinds: dict[bool, tuple[Handler, frozenset[str]]] = {}
         for takes_thread in (True, False):
@@ -34,7 +40,8 @@ class Capacity:
         limited: dict[Limiter, set[str]] = {}
         for handler in handlers:
             for limiter in context.limiters(handler):
-                limited.setdefault(limiter, set()).add(handler.name)
+                if limiter.per is None:
+                    limited.setdefault(limiter, set()).add(handler.name)
         self._limited = {limiter: frozenset(names) for limiter, names in limited.items()}
         #: A child process takes too long to start for claiming ahead to gain anything.
         self._in_children = {each.name for each in handlers if each.process}
@@ -56,7 +63,10 @@ class Capacity:
             for kind, (_, names) in self._kinds.items()
         ]
         limit, at_once = sum(room.limit for room in rooms), sum(room.free for room in rooms)
-        rooms, wait = rooms if len(rooms) > 1 else [], math.inf
+        rated = [
+            Room(names, room.free, room.free) for room in rooms if (names := room.handlers & self._rated)
+        ]
+        rooms, wait = (rooms if len(rooms) > 1 else []) + rated, math.inf
         now, unstarted = self._context.monotonic(), Counter(handler.name for handler in waiting)
         own = Counter({handler.name: count for handler, count in in_use.items()})
         for limiter, names in self._limited.items():
@@ -71,7 +81,19 @@ class Capacity:
         if not limit:
             return None, wait
         space = (limit, min(at_once, limit), rooms, _LARGEST_BATCH_BYTES)
-        return Demand(self.names, self._queues, *space, self._attempts), wait
+        return Demand(self.names, self._queues, *space, self._attempts, self._limits), wait
 
     def is_limited(self, handler: Handler) -> bool:
         return any(handler.name in names for names in self._limited.values())
+
+
+def _shared_limit(handler: Handler) -> JobLimit | None:
+    """What the store is to keep. A plain `per_process` limit is the process's own limiter's."""
+    limit = handler.marks.limit
+    if limit is None or (limit.per_process and limit.per is None):
+        return None
+    default = "null"
+    if limit.per is not None:
+        with suppress(TypeError, ValueError):  # no job can be given such a value, so none shares its lane
+            default = msgspec.json.encode(handler.signature.default_of(limit.per, None)).decode()
+    return JobLimit(limit.concurrency, limit.rate, limit.per, default, limit.per_process)

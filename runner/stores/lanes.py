@@ -26,8 +26,17 @@ def value_of(limit: JobLimit, arguments: str) -> str:
         return limit.default
 
 
+@lru_cache(maxsize=4096)
+def _short_lane(handler: str, value: str) -> int:
+    return _hash(handler, value)
+
+
 def lane_of(handler: str, value: str = "") -> int:
     """A 64-bit hash, so that a value of any length makes a small index entry."""
+    return _short_lane(handler, value) if len(value) < 200 else _hash(handler, value)
+
+
+def _hash(handler: str, value: str) -> int:
     digest = blake2b(f"{handler}\0{value}".encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 

@@ -9,20 +9,45 @@ import pytest
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{name}"
-        for name in ("jobs", "claims", "members", "slots", "history", "attempts", "demands")
+        for name in (
+            "jobs",
+            "claims",
+            "members",
+            "slots",
+            "history",
+            "attempts",
+            "demands",
+            "keys",
+            "limits",
+            "finding",
+        )
     )
 )
 
 from runner.stores.contract.attempts import AttemptTests  # noqa: E402
 from runner.stores.contract.claims import ClaimTests  # noqa: E402
 from runner.stores.contract.demands import DemandTests  # noqa: E402
+from runner.stores.contract.finding import FindingTests  # noqa: E402
 from runner.stores.contract.history import HistoryTests  # noqa: E402
 from runner.stores.contract.jobs import JobTests  # noqa: E402
+from runner.stores.contract.keys import KeyTests  # noqa: E402
+from runner.stores.contract.limits import LimitTests  # noqa: E402
 from runner.stores.contract.members import MemberTests  # noqa: E402
 from runner.stores.contract.slots import SlotTests  # noqa: E402
 
 __all__ = ["StoreContract"]
 
 
-class StoreContract(JobTests, ClaimTests, DemandTests, AttemptTests, MemberTests, SlotTests, HistoryTests):
+class StoreContract(
+    JobTests,
+    KeyTests,
+    LimitTests,
+    FindingTests,
+    ClaimTests,
+    DemandTests,
+    AttemptTests,
+    MemberTests,
+    SlotTests,
+    HistoryTests,
+):
     """Every test of the `Store` protocol."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,7 @@ from runner.stores.records import Claim
 from runner.stores.sql.claiming import BEST_FIRST, LARGE_ARGUMENTS, Claiming, Group
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.jobs import SqlJobs
+from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import DUE
 
 _LOCK_CLAIMS = f"""
@@ -54,6 +55,12 @@ class PostgresClaiming(Claiming):
             if len(claims) == limit or len(nominees) < count:
                 return claims
             count *= 3  # other workers are claiming those
+
+    def parked(self, tx: Transaction, route: Row, lanes: Collection[int], most: int) -> list[Row]:
+        sql = f"""SELECT -priority AS rank, id, lane FROM unnest(?::bigint[]) AS lanes (value), LATERAL (
+            SELECT priority, id, lane FROM jobs WHERE {parked_on(tx)} AND lane = lanes.value
+            {BEST_FIRST} LIMIT ?) AS best"""
+        return [*zip(*_columns(tx, sql, ("rank", "id", "lane"), tx.array(lanes), *route, most), strict=True)]
 
     def large_arguments(self, tx: Transaction, ids: Sequence[int], max_bytes: int) -> dict[int, str]:
         return dict(tx.rows(_LARGE, tx.array(ids), max(0, max_bytes)))

@@ -100,4 +100,7 @@ class PostgresTransaction(Transaction):
         # In one order for everyone, and clear of the numbers of the other locks.
         numbers = sorted({crc32(handler.encode()) >> 1 | 2 for handler in handlers})
         locks = f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, number) FROM unnest(?::int[]) AS number"
-        self.run(locks, self.array(numbers))
+        # The wait must not shorten a rate's period.
+        self.now = self.value(
+            f"SELECT {NOW} FROM (SELECT count(*) FROM ({locks}) AS each) AS locked", self.array(numbers)
+        )

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from runner.errors import UsageError
+from runner.stores.lanes import dump_limits, load_limits
 from runner.stores.records import (
     FRAGILE,
     ORDINARY,
@@ -25,7 +26,7 @@ from runner.stores.records import (
     Snapshot,
     Wait,
 )
-from runner.stores.sql import activity, adding, finding, keys, listing, waiting
+from runner.stores.sql import activity, adding, finding, keys, limits, listing, waiting
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
@@ -87,8 +88,11 @@ class SqlJobs:
     ) -> Batch:
         with self._database.write() as tx:
             # One at a time for each member: a commit that it gave up on may still be on its way.
-            if not tx.rows("SELECT 1 FROM members WHERE id = ? FOR NO KEY UPDATE", member):
+            declared = tx.value("SELECT limits FROM members WHERE id = ? FOR NO KEY UPDATE", member)
+            if declared is None:
                 return Batch([])
+            if demand and load_limits(declared) != demand.limits:
+                tx.run("UPDATE members SET limits = ? WHERE id = ?", dump_limits(demand.limits), member)
             following = end(tx, member, outcomes)
             if holding is not None:
                 release_all_but(tx, member, holding)
@@ -132,14 +136,19 @@ class SqlJobs:
     def _cancel(self, ids: list[int], condition: str, parameters: list[object]) -> int:
         with self._database.write() as tx:
             sql = f"SELECT id, state FROM jobs WHERE id = ANY(?) AND ({condition}) IS TRUE"
-            found = tx.rows(f"{sql} FOR UPDATE", tx.array(ids), *parameters)
+            # Waiting for one row while holding others could deadlock with a worker.
+            lock = "FOR UPDATE" if len(ids) == 1 else "FOR UPDATE SKIP LOCKED"
+            found = tx.rows(f"{sql} {lock}", tx.array(ids), *parameters)
+            rest = set(ids).difference(row[0] for row in found) if len(ids) > 1 else ()
+            busy = tx.rows(sql, tx.array(rest), *parameters) if rest else []
             if queued := [job_id for job_id, state in found if state == "queued"]:
                 tx.run(f"{_CANCEL} WHERE id = ANY(?)", tx.now, tx.array(queued))
                 tx.topics.add("jobs")  # others may have waited for their keys or places
             if running := [job_id for job_id, state in found if state == "running"]:
                 tx.run("UPDATE jobs SET cancelling = 1 WHERE id = ANY(?)", tx.array(running))
                 tx.topics.add("control")
-            return len(queued) + len(running)
+        singly = (self._cancel([job_id], condition, parameters) for job_id, _ in busy)
+        return len(queued) + len(running) + sum(singly)
 
     def _in_steps(
         self, change: Callable[[list[int], str, list[object]], int], which: JobFilter, also: str = "true"
@@ -165,12 +174,15 @@ class SqlJobs:
         if not finished:
             return 0
         with self._database.write() as tx:
+            limits.let_go(tx)
             before = tx.now - older_than if older_than > 0 else None
             chosen, parameters = where(
                 {"finished_at <= ?": before, "handler = ?": handler, "queue = ?": queue}
             )
             return self._delete_all(
-                tx, f"state IN ({finished}) AND finished_at IS NOT NULL AND {chosen}", parameters
+                tx,
+                f"state IN ({finished}) AND finished_at IS NOT NULL AND place = 0 AND {chosen}",
+                parameters,
             )
 
     def _delete_all(self, tx: Transaction, condition: str, parameters: list[object]) -> int:
@@ -180,7 +192,10 @@ class SqlJobs:
         database, most = self._database, bounded(keep.finished_jobs)
         prunable = "state IN ('succeeded', 'cancelled') AND finished_at IS NOT NULL"
         # Checked again, since a job may be retried meanwhile; IS TRUE keeps the search to the ids.
-        delete = f"DELETE FROM jobs WHERE id = ANY(?) AND ({prunable}) IS TRUE"
+        delete = f"DELETE FROM jobs WHERE id = ANY(?) AND ({prunable} AND place = 0) IS TRUE"
+        for tidy in (limits.let_go, limits.forget_idle):
+            with database.write() as tx:
+                tidy(tx)
         with database.read() as tx:
             before = tx.now - keep.job_age
         database.delete_in_steps(delete, f"SELECT id FROM jobs WHERE {prunable} AND finished_at < ?", before)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from runner.stores.records import ExistingJob, JobRecord, NewJob, risk
 from runner.stores.sql.database import Row, Transaction
-from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, SELECT_JOBS, to_job
+from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, SELECT_JOBS, on_route, to_job
 from runner.stores.sql.outcomes import due_time
 from runner.stores.sql.text import pack
 
@@ -65,10 +65,9 @@ def _sorted(arguments: str) -> str:
 
 def let_successors_go(tx: Transaction, routes: Sequence[Row]) -> bool:
     """Give each free key on these routes to its successor, and say whether there were any."""
-    on_route = " AND ".join(f"{name} = ?" for name in tx.route)
     sql = f"""
         UPDATE jobs SET behind = NULL, delayed = CASE WHEN due_at > ? THEN 1 ELSE 0 END WHERE id IN (
-            SELECT id FROM jobs WHERE {BLOCKED.condition} AND {on_route} AND delayed = {BEHIND_KEY}
+            SELECT id FROM jobs WHERE {BLOCKED.condition} AND {on_route(tx)} AND delayed = {BEHIND_KEY}
             AND {IS_FREE} FOR UPDATE SKIP LOCKED)"""
     moved = sum(tx.run(sql, tx.now, *route) for route in routes)
     if moved:

@@ -57,14 +57,19 @@ def heads(tx: Transaction | type[Transaction], part: Part, group: tuple[str, ...
     return tx.skip_scan(part.condition, group, order, f"head.queue, head.handler, {columns}")
 
 
+def on_route(tx: Transaction) -> str:
+    """A condition whose parameters are one route."""
+    return " AND ".join(f"{name} = ?" for name in tx.route)
+
+
 def count_part(tx: Transaction, part: Part, most: int | None = None) -> list[Row]:
     """Queue, handler and number of jobs, for each route."""
     if part is HELD:
         return tx.rows(f"SELECT queue, handler, count(*) FROM jobs WHERE {HELD.condition} GROUP BY 1, 2")
-    on_route = " AND ".join(f"{name} = head.{name}" for name in tx.route)
-    size = f"SELECT count(*) FROM jobs WHERE {part.condition} AND {on_route}"
+    same_route = " AND ".join(f"{name} = head.{name}" for name in tx.route)
+    size = f"SELECT count(*) FROM jobs WHERE {part.condition} AND {same_route}"
     if most is not None:
-        some = f"SELECT 1 FROM jobs WHERE {part.condition} AND {on_route} LIMIT {bounded(most)}"
+        some = f"SELECT 1 FROM jobs WHERE {part.condition} AND {same_route} LIMIT {bounded(most)}"
         size = f"SELECT count(*) FROM ({some}) AS first_jobs"
     return tx.rows(heads(tx, part, tx.route, f"({size})"))
 

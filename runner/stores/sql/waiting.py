@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from runner.stores.lanes import lane_of, load_limits, value_of
 from runner.stores.records import AtLimit, JobLimit, Wait
 from runner.stores.sql.database import Transaction
+from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import AT_LIMIT, BEHIND_KEY, BLOCKED, DUE, HELD, count_part, heads
 from runner.stores.sql.text import unpack
 
@@ -42,9 +43,7 @@ def at_limits(tx: Transaction, most: int) -> list[AtLimit]:
     lanes: dict[str, Counter[int]] = {}
     samples: dict[int, int] = {}
     columns = ", ".join(f"head.{name}" for name in tx.route)
-    on_route = " AND ".join(f"{name} = ?" for name in tx.route)
-    sql = f"""SELECT lane, count(*), min(id + 0) FROM jobs
-              WHERE {BLOCKED.condition} AND {on_route} AND delayed = {AT_LIMIT} GROUP BY lane"""
+    sql = f"""SELECT lane, count(*), min(id + 0) FROM jobs WHERE {parked_on(tx)} GROUP BY lane"""
     for _, handler, *route in tx.rows(heads(tx, BLOCKED, tx.route, columns)):
         for lane, jobs, samples[lane] in tx.rows(sql, *route):
             lanes.setdefault(handler, Counter())[lane] += jobs

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from runner.stores.records import Claim, JobRecord, NewJob
 from runner.stores.selection import size
 from runner.stores.sql.claiming import BEST_FIRST, Claiming, Group
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.jobs import SqlJobs
+from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import DUE
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.sqlite.group_commit import GroupCommit
@@ -46,6 +47,12 @@ class SqliteClaiming(Claiming):
             rows = tx.rows(f"{_CLAIMS} WHERE id = ANY(?) {BEST_FIRST}", tx.array(ids))
         new = tuple.__new__  # a third of the cost of `Claim(*row)`, once for every job
         return [new(Claim, row) for row in rows]
+
+    def parked(self, tx: Transaction, route: Row, lanes: Collection[int], most: int) -> list[Row]:
+        best = f"SELECT id FROM jobs WHERE {parked_on(tx)} AND lane = lanes.value {BEST_FIRST} LIMIT ?"
+        sql = f"""SELECT -priority, job.id, lane FROM json_each(?) AS lanes CROSS JOIN jobs AS job
+                  WHERE job.id IN ({best})"""
+        return tx.rows(sql, tx.array(lanes), *route, most)
 
     def large_arguments(self, tx: Transaction, ids: Sequence[int], max_bytes: int) -> dict[int, str]:
         texts = {}
