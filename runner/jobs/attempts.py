@@ -58,11 +58,6 @@ class JobAttempt(SourceRequest):
         policy: Retry = self.handler.marks.retry or _DEFAULT_RETRY
         return policy._replace(times=self.claim.max_attempts - 1)
 
-    @property
-    def is_limited_by_store(self) -> bool:
-        """A limit without `per` is also shared with this process's other runs, through its limiter."""
-        return self.handler.marks.limit is not None and self.handler.marks.limit.per is not None
-
     def released(self) -> Outcome:
         return Outcome(self.claim.id, self.claim.attempt, "released")
 

@@ -11,6 +11,7 @@ from runner.declaring.handler import Handler
 from runner.execution.waiting import Latch
 from runner.jobs.attempts import Claims, JobAttempt
 from runner.jobs.demand import Capacity
+from runner.jobs.published import publish
 from runner.jobs.schemas import JobSchemas
 from runner.runtime.source import JobNews, Source, SourceContext
 from runner.stores.records import Batch, Demand, Outcome
@@ -64,6 +65,9 @@ class Worker(Source):
 
     def is_spent(self, given_up: Collection[str]) -> bool:
         return False
+
+    def recall(self) -> None:
+        publish(self._link.store, self._schemas)
 
     def refresh(self) -> None:
         self._capacity = Capacity(self.context, self._schemas, self._queues)

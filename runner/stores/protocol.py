@@ -21,6 +21,7 @@ from runner.stores.records import (
     JobFilter,
     JobRecord,
     JobState,
+    JobTimes,
     MemberRecord,
     NewJob,
     Orphans,
@@ -149,6 +150,18 @@ class JobStore(Protocol):
         """Each queue and handler with a due job, and how long the job that is next in line has been due.
 
         It only reads, and its cost does not grow with the number of jobs.
+        """
+
+    def oldest_due(self) -> dict[str, float]:
+        """By queue, how long its oldest job has been due, at any priority. Not those at a limit or a key."""
+
+    def held_back(self) -> list[tuple[str, str, str, int]]:
+        """Queue, handler, the reason of a `Wait`, and how many queued jobs wait for it."""
+
+    def times(self, handlers: Collection[str], since: float, limit: int) -> list[JobTimes]:
+        """These handlers' running and delayed jobs, and those that finished at `since` or later.
+
+        Of each queue, handler and state it gives the `limit` that are nearest to now.
         """
 
     def activity(self, since: float = 0.0, step: int | None = None) -> list[Activity]:

@@ -93,7 +93,7 @@ class JobFilter(NamedTuple):
     queue: str | None = None
     key: str | None = None
     label: str | None = None
-    search: str | None = None  # a piece of the arguments, or the job's id
+    search: str | None = None  # a piece of the arguments, key or label; or the job's id
     before: int | None = None  # only lower ids
     ids: Collection[int] | None = None
     error: str | None = None  # a piece of the error
@@ -141,6 +141,15 @@ class DueJobs(NamedTuple):
     queue: str
     handler: str
     due_for: float  # seconds, on the store's clock
+
+
+class JobTimes(NamedTuple):
+    id: int
+    handler: str
+    state: JobState
+    run_at: float
+    started_at: float | None
+    finished_at: float | None
 
 
 class Activity(NamedTuple):

@@ -52,3 +52,19 @@ def test_pruning_merges_old_minutes_and_keeps_the_totals(store):
         assert totals(store.jobs.activity(time.time() - 86400)) == {("mail", "succeeded"): 4}
     first, second, *_ = store.jobs.activity(step=60)
     assert (first.start, first.attempts, second.start % 1800) == (0, 2, 0)
+
+
+def test_the_oldest_due_job_is_found_behind_those_of_a_higher_priority(store):
+    now = time.time()
+    ages = {9: 10, 5: 500, 0: 20}
+    store.jobs.add([NewJob("A.b", "{}", 3, "mail", priority, at=now - age) for priority, age in ages.items()])
+    store.jobs.add([NewJob("A.b", "{}", 3, "later", delay=600)])
+    assert store.jobs.oldest_due() == {"mail": pytest.approx(505, abs=60)}
+    assert store.jobs.held_back() == [("later", "A.b", "delay", 1)]
+
+
+def test_many_successes_hide_no_failure_from_the_times(store):
+    work(store, "mail", "failed", "succeeded", "succeeded", "succeeded", "retry")
+    store.jobs.add([NewJob("Other.c", "{}", 3, delay=600)])
+    states = sorted(job.state for job in store.jobs.times(["A.b"], 0, 2))
+    assert states == ["failed", "queued", "succeeded", "succeeded"]

@@ -40,7 +40,8 @@ class FindingTests:
         for text in filter(None, AWKWARD):
             job_id = add(store, key=text, label=text)
             assert ids(store.jobs.find(key=text, label=text)) == [job_id]
-            assert store.jobs.find(search=text) == store.jobs.find(error=text) == []
+            assert job_id in ids(store.jobs.find(search=text))
+            assert store.jobs.find(error=text) == []
 
     @pytest.mark.parametrize("fields", [{"handler": "b"}, {"label": "x"}, {"label": "x", "state": "queued"}])
     def test_paging_reaches_the_end(self, store: Store, fields: dict[str, Any]) -> None:
@@ -64,8 +65,9 @@ class FindingTests:
         assert store.jobs.count(JobFilter("queued")) == 2401
         assert [each.jobs for each in store.jobs.counts(most=50) if each.state == "queued"] == [50]
 
-    def test_a_bulk_retry_gives_each_key_to_its_newest_job(self, store: Store) -> None:
+    def test_a_bulk_retry_gives_each_key_to_one_job(self, store: Store) -> None:
         jobs = [finished(store, "failed", key=key) for key in ("k", "k", "taken", None)]
         add(store, key="taken")
         assert store.jobs.retry_all(JobFilter()) == 2
-        assert [get(store, each).state for each in jobs] == ["failed", "queued", "failed", "queued"]
+        states = [get(store, each).state for each in jobs]
+        assert (sorted(states[:2]), states[2:]) == (["failed", "queued"], ["failed", "queued"])

@@ -26,7 +26,7 @@ class KeyTests:
 
     def test_a_queued_job_is_replaced_and_starts_afresh(self, store: Store) -> None:
         member, first = store.members.join(""), replace(store, "x" * 9000)
-        finish(store, member, *claim(store, member), "retry", error="boom")
+        finish(store, member, claim(store, member)[0], "retry", error="boom")
         later = replace(store, "y" * 9000, delay=3600, label="new", meta="{}")
         assert (type(later), later) == (ExistingJob, get(store, first.id))
         assert (later.arguments, later.attempts, later.error, later.label) == ("y" * 9000, 0, None, "new")
@@ -40,7 +40,7 @@ class KeyTests:
     def test_the_last_replace_runs_after_the_running_job(self, store: Store, kill: Kill, end: str) -> None:
         one, other = store.members.join(""), store.members.join("")
         first = replace(store, max_attempts=2)
-        finish(store, one, *claim(store, one), "retry")
+        finish(store, one, claim(store, one)[0], "retry")
         (held,) = claim(store, one)
         successor = replace(store, "old")
         assert (type(successor), successor) == (JobRecord, get(store, successor.id))
@@ -124,9 +124,9 @@ class KeyTests:
 
     def test_later_spends_no_attempt_and_records_no_failure(self, store: Store) -> None:
         member, job_id = store.members.join(""), add(store, max_attempts=1)
-        finish(store, member, *claim(store, member), "later")
+        finish(store, member, claim(store, member)[0], "later")
         (held,) = claim(store, member)
         finish(store, member, held, "later", delay=3600)
         record = get(store, job_id)
         assert (held.attempt, record.state, record.attempts, record.error) == (1, "queued", 0, None)
-        assert claim(store, member) == store.history.find(job_id=job_id) == []
+        assert (claim(store, member), store.history.find(job_id=job_id)) == ([], [])

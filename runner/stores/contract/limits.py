@@ -75,7 +75,7 @@ class LimitTests:
     def test_a_retry_spends_a_start_too(self, store: Store) -> None:
         member, limit = store.members.join(""), JobLimit(1, (1, 3600.0), "who")
         first, _, other = add_for(store, 1), add_for(store, 1), add_for(store, 2)
-        finish(store, member, *under(store, member, limit, 1), "retry")
+        finish(store, member, under(store, member, limit, 1)[0], "retry")
         assert ids(under(store, member, limit)) == [other]
         assert get(store, first).attempts == 1
 
@@ -89,7 +89,7 @@ class LimitTests:
         assert ids(store.jobs.find("queued")) == busy[:1:-1]
         assert {each.state: each.jobs for each in store.jobs.counts()} == {"queued": 3, "running": 3}
         with expect_wake(store, "jobs"):
-            finish(store, one, *held, "retry", delay=3600)
+            finish(store, one, held[0], "retry", delay=3600)
         assert [(each.id, each.attempt) for each in under(store, other, limit)] == [(busy[2], 1)]
 
     def test_values_are_alike_if_their_json_is(self, store: Store) -> None:
@@ -112,7 +112,7 @@ class LimitTests:
     def test_order_holds_while_a_job_waits_to_run_again(self, store: Store, state: str) -> None:
         member = store.members.join("")
         first, second = add_for(store, 1), add_for(store, 1)
-        finish(store, member, *under(store, member, IN_ORDER, 1), state, delay=3600)
+        finish(store, member, under(store, member, IN_ORDER, 1)[0], state, delay=3600)
         batch = store.jobs.exchange(member, [], demand(limits={"a": IN_ORDER}))
         assert (batch.claims, batch.held_back) == ([], False)
         store.jobs.cancel(first)
@@ -140,7 +140,7 @@ class LimitTests:
     def test_a_job_that_is_replaced_changes_lanes(self, store: Store) -> None:
         member = store.members.join("")
         first, second = add_for(store, 1, key="k"), add_for(store, 1)
-        finish(store, member, *under(store, member, IN_ORDER), "retry", delay=3600)
+        finish(store, member, under(store, member, IN_ORDER)[0], "retry", delay=3600)
         add_for(store, 2, key="k", if_key_in_use="replace")
         assert ids(under(store, member, IN_ORDER) + under(store, member, IN_ORDER)) == [first, second]
 

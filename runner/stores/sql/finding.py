@@ -77,9 +77,10 @@ def _apart_from_state(tx: Transaction, which: JobFilter) -> tuple[str, list[obje
         # As it was typed, and as JSON spells it inside a string.
         spellings = {pack(each) for each in (text, json.dumps(text, ensure_ascii=False)[1:-1])}
         ways = ["strpos(/* whole */ arguments, ?) > 0"] * len(spellings)
+        ways += ["strpos(key, ?) > 0", "strpos(label, ?) > 0"]
         if text.isascii() and text.isdigit() and len(text) < 19:
             ways.append(f"id + 0 = {int(text)}")
-        chosen, parameters = f"{chosen} AND ({' OR '.join(ways)})", [*parameters, *spellings]
+        chosen, parameters = f"{chosen} AND ({' OR '.join(ways)})", [*parameters, *spellings, *[pack(text)] * 2]
     return chosen, parameters
 
 

@@ -20,13 +20,14 @@ from runner.stores.records import (
     JobFilter,
     JobRecord,
     JobState,
+    JobTimes,
     NewJob,
     Outcome,
     Retention,
     Snapshot,
     Wait,
 )
-from runner.stores.sql import activity, adding, finding, keys, limits, listing, waiting
+from runner.stores.sql import activity, adding, finding, keys, limits, listing, recent, waiting
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
@@ -121,7 +122,7 @@ class SqlJobs:
                 if retried:
                     tx.topics.add("jobs")
                 return retried
-        except Conflict:  # two of them have one key, which the newer gets; or it has just been taken
+        except Conflict:  # two of them have one key, or a key has just been taken
             if len(ids) == 1:
                 return 0
             halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
@@ -242,6 +243,18 @@ class SqlJobs:
     def due(self) -> list[DueJobs]:
         with self._database.read() as tx:
             return listing.due(tx)
+
+    def oldest_due(self) -> dict[str, float]:
+        with self._database.read() as tx:
+            return recent.oldest_due(tx)
+
+    def held_back(self) -> list[tuple[str, str, str, int]]:
+        with self._database.read() as tx:
+            return recent.held_back(tx)
+
+    def times(self, handlers: Collection[str], since: float, limit: int) -> list[JobTimes]:
+        with self._database.read() as tx:
+            return list(map(JobTimes._make, recent.times(tx, handlers, since, limit)))
 
     def activity(self, since: float = 0.0, step: int | None = None) -> list[Activity]:
         with self._database.read() as tx:
