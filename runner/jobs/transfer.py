@@ -1,7 +1,7 @@
 """Moving what matters from one store to another, as JSON Lines.
 
 The first line is a header, and the last counts those between, so that a file cut short is noticed.
-Each of the others is `{"job": ...}`, `{"slot": ...}` or `{"note": ...}`.
+Each of the others is `{"job": ...}`, `{"schedule": ...}`, `{"slot": ...}` or `{"note": ...}`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from runner.errors import UsageError
 from runner.jobs import codec
 from runner.runtime import messages
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, Snapshot
+from runner.stores.records import JobRecord, ScheduleRecord, Snapshot
+from runner.stores.sql.spool import Spool
 
 FORMAT, VERSION = "runner-jobs", 1
 _LONGEST_LINE = 32 * 1024 * 1024
@@ -74,20 +75,40 @@ class _Job(Struct, forbid_unknown_fields=True):
             msgspec.json.decode(self.meta, type=dict[str, str])
 
 
+class _Schedule(Struct, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(max_length=200)]
+    handler: str
+    job: str
+    rules: str
+    paused: bool
+    revision: Annotated[int, Meta(ge=0, le=2**62)]
+    since: Instant
+    slot: Instant | None
+    due_at: Instant | None
+
+    def __post_init__(self) -> None:
+        options.text(self.name, "name")
+        options.text(self.handler, "handler")
+        if not (self.job + self.rules).isprintable():
+            raise ValueError("expected printable text as a schedule's job and rules")
+
+
 class _Line(Struct, forbid_unknown_fields=True):
     job: _Job | None = None
+    schedule: _Schedule | None = None
     slot: tuple[str, Instant] | None = None  # key, newest
     note: tuple[str, str, str] | None = None  # topic, key, value
     end: int | None = None
 
 
 def export_jobs(store: Store, text_file: IO[str]) -> int:
-    """Write unfinished and failed jobs, newest slots, pauses and remembered files; count the jobs."""
+    """Write unfinished and failed jobs, schedules, slots, pauses and remembered files; count the jobs."""
     write = partial(_write, text_file)
     slots = store.schedules.slots({})  # first, so that a store that cannot be read leaves no header
     write({"format": FORMAT, "version": VERSION, "id": os.urandom(16).hex()})
     jobs = sum(write({"job": job._asdict()}) for job in store.jobs.dump())
     others = sum(write({"slot": slot}) for slot in slots.items())
+    others += sum(write({"schedule": each._asdict()}) for each in _schedules(store))
     others += sum(write({"note": note}) for note in _lasting_notes(store))
     write({"end": jobs + others})
     return jobs
@@ -96,6 +117,13 @@ def export_jobs(store: Store, text_file: IO[str]) -> int:
 def _write(text_file: IO[str], line: object) -> int:
     text_file.write(json.dumps(line) + "\n")  # unlike msgspec, it keeps a traceback's lone surrogates
     return 1
+
+
+def _schedules(store: Store) -> Iterator[ScheduleRecord]:
+    after = None
+    while page := store.schedules.find(after=after, limit=1000):
+        yield from page
+        after = page[-1].name
 
 
 def _lasting_notes(store: Store) -> Iterator[tuple[str, str, str]]:
@@ -119,12 +147,18 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
         for line in _body(lines):
             if line.job is not None:
                 yield JobRecord(*msgspec.structs.astuple(line.job))
+            if line.schedule is not None:
+                spool.append([msgspec.structs.astuple(line.schedule)])
             if line.slot is not None:
                 slots[line.slot[0]] = line.slot[1]
             if line.note is not None:
                 notes.setdefault(line.note[0], {})[line.note[1]] = line.note[2]
 
-    return store.jobs.restore(jobs(), Snapshot(export, slots, notes))
+    def schedules() -> Iterator[ScheduleRecord]:
+        yield from (ScheduleRecord._make(row) for (row,) in spool)
+
+    with Spool() as spool:
+        return store.jobs.restore(jobs(), Snapshot(export, slots, notes, schedules()))
 
 
 def _numbered(text_file: IO[str]) -> Iterator[tuple[int, str]]:
@@ -155,8 +189,8 @@ def _export_id(lines: Iterator[tuple[int, str]]) -> str:
 def _body(lines: Iterator[tuple[int, str]]) -> Iterator[_Line]:
     for count, (number, text) in enumerate(lines):
         line: _Line = _parse(number, text, _Line)
-        if msgspec.structs.astuple(line).count(None) != 3:
-            raise _bad_line(number, "expected one job, slot or note")
+        if msgspec.structs.astuple(line).count(None) != 4:
+            raise _bad_line(number, "expected one job, schedule, slot or note")
         if line.end is None:
             yield line
         elif line.end != count:

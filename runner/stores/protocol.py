@@ -35,6 +35,7 @@ from runner.stores.records import (
     Verdict,
     Wait,
 )
+from runner.stores.stored_schedules import StoredScheduleStore
 
 #: A newest slot further ahead than this was written by a clock that has since been corrected.
 CORRECTED_CLOCK = 3 * 3600.0
@@ -180,11 +181,12 @@ class JobStore(Protocol):
         key is in use is left out.
 
         `snapshot` is read once `jobs` has run out, and goes into the same commit: its notes are set, and
-        its slots where they are newer. A receipt that has been here before raises `UsageError`.
+        its slots where they are newer, and its schedules where their names are free.
+        A receipt that has been here before raises `UsageError`.
         """
 
 
-class ScheduleStore(Protocol):
+class ScheduleStore(StoredScheduleStore, Protocol):
     """The newest slot of each schedule, so that a slot fires once between all members."""
 
     def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
@@ -201,7 +203,11 @@ class ScheduleStore(Protocol):
         "busy", writing nothing, and "skip" gives "skipped", recording the run so. Otherwise
         "recorded". The last two move the newest slot. A "missed" or "interrupted" run is unreported.
 
-        Asking again with the same run id gives the same answer, so a lost reply costs nothing.
+        An unfinished job of the slot's series counts as a rival's run: that is the series of its `job`,
+        or with no `job` and no `rivals`, the run's origin. A `job` is queued in place of a "running" record.
+
+        Asking again with the same run id gives the same answer, so a lost reply costs nothing; but a slot
+        whose job was queued is then "taken".
         A member given up for dead gets `StoreUnavailable`.
         """
 

@@ -6,7 +6,7 @@ store keeps exactly. It looks into arguments only for a search, a key in use and
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -285,6 +285,20 @@ class Slot(NamedTuple):
     job: NewJob | None = None  # stored in place of the run, if that may go ahead
 
 
+class ScheduleRecord(NamedTuple):
+    """A schedule that was made at run time. The store never looks into `job` and `rules`."""
+
+    name: str
+    handler: str
+    job: str
+    rules: str
+    paused: bool
+    revision: int  # differs after each change
+    since: float  # where the period of its next job begins
+    slot: float | None = None  # its next; None if it is paused or has ended
+    due_at: float | None = None  # when a daemon is to look at it: the slot and its jitter, or later
+
+
 class Summary(NamedTuple):
     """One handler's history, without the attempts of its jobs. The counts outlast pruning."""
 
@@ -301,6 +315,7 @@ class Snapshot(NamedTuple):
     receipt: str  # names this copy, which a store takes only once
     slots: Mapping[str, float]
     notes: Mapping[str, Mapping[str, str]]  # by topic
+    schedules: Iterable[ScheduleRecord] = ()
 
 
 class Retention(NamedTuple):

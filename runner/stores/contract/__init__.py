@@ -14,6 +14,7 @@ pytest.register_assert_rewrite(
             "claims",
             "members",
             "slots",
+            "stored_schedules",
             "history",
             "attempts",
             "demands",
@@ -34,6 +35,7 @@ from runner.stores.contract.keys import KeyTests  # noqa: E402
 from runner.stores.contract.limits import LimitTests  # noqa: E402
 from runner.stores.contract.members import MemberTests  # noqa: E402
 from runner.stores.contract.slots import SlotTests  # noqa: E402
+from runner.stores.contract.stored_schedules import StoredScheduleTests  # noqa: E402
 
 __all__ = ["StoreContract"]
 
@@ -48,6 +50,7 @@ class StoreContract(
     AttemptTests,
     MemberTests,
     SlotTests,
+    StoredScheduleTests,
     HistoryTests,
 ):
     """Every test of the `Store` protocol."""

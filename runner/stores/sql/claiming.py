@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from runner.stores.records import ORDINARY, SUSPECT, Batch, Claim, Demand
 from runner.stores.selection import Selection
-from runner.stores.sql import keys
+from runner.stores.sql import backfills, keys
 from runner.stores.sql.database import NO_LIMIT, Row, Transaction
 from runner.stores.sql.limits import LaneReader, Limits
-from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DELAYED, DUE, FREED, HELD, heads, on_route
+from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DELAYED, DUE, FREED, HELD, IN_LINE, heads, on_route
 from runner.stores.sql.text import MARK, unpack
 
 #: Longer arguments are read only once their job is known to fit.
@@ -54,6 +54,7 @@ class _View(NamedTuple):
     delayed: list[_Head]
     held: list[_Head]  # by other members
     behind_keys: list[Row]  # the routes with such jobs, whether or not they match
+    in_line: list[Row]  # likewise, for a backfill's jobs
     #: The routes with such jobs, by handler and in any queue. See `limits.py`.
     parked: dict[str, list[Row]]
     freed: dict[str, list[Row]]
@@ -68,7 +69,8 @@ class Claiming(LaneReader):
 
     def claim(self, tx: Transaction, member: int, demand: Demand) -> Batch:
         view = _look(tx, member, demand)
-        if keys.let_successors_go(tx, view.behind_keys) | _promote(tx, view.delayed):
+        has_moved = bool(view.in_line) and backfills.let_the_next_go(tx, view.in_line)
+        if keys.let_successors_go(tx, view.behind_keys) | _promote(tx, view.delayed) | has_moved:
             view = _look(tx, member, demand)
         limited = demand.limits.keys() & (head.handler for head in view.due)
         limits = Limits(tx, self, member, demand, limited.union(view.parked, view.freed))
@@ -167,7 +169,7 @@ def _look(tx: Transaction, member: int, demand: Demand, most_held: int = 1) -> _
     """Among like workers, the first head of what others hold is enough."""
     parts: tuple[list[_Head], ...] = ([], [], [])
     any_held = waits_at_limit = False
-    behind_keys = []
+    behind_keys, in_line = [], []
     parked: dict[str, list[Row]] = {}
     freed: dict[str, list[Row]] = {}
     has_lanes = any(limit.per is not None for limit in demand.limits.values())
@@ -177,6 +179,8 @@ def _look(tx: Transaction, member: int, demand: Demand, most_held: int = 1) -> _
         in_queue = demand.queues is None or queue in demand.queues
         if part == _BLOCKED and row[-1] == BEHIND_KEY:
             behind_keys.append(row[6:-1])
+        elif part == _BLOCKED and row[-1] == IN_LINE:
+            in_line.append(row[6:-1])
         elif handler not in demand.handlers:
             continue
         elif part == _BLOCKED:
@@ -188,7 +192,9 @@ def _look(tx: Transaction, member: int, demand: Demand, most_held: int = 1) -> _
         elif in_queue:
             parts[part].append(_Head(priority, job_id, due_at, handler, row[6:]))
     due, delayed, held = parts
-    return _View(due, delayed, held, behind_keys, parked, freed, waits_at_limit, any_held and not held)
+    return _View(
+        due, delayed, held, behind_keys, in_line, parked, freed, waits_at_limit, any_held and not held
+    )
 
 
 @cache

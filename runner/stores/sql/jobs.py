@@ -27,7 +27,7 @@ from runner.stores.records import (
     Snapshot,
     Wait,
 )
-from runner.stores.sql import activity, adding, finding, keys, limits, listing, recent, waiting
+from runner.stores.sql import activity, adding, finding, keys, limits, listing, recent, stored_schedules, waiting
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
@@ -274,5 +274,6 @@ def _restore_snapshot(tx: Transaction, snapshot: Snapshot) -> None:
             "This export has already been imported here, and its jobs would run twice. Nothing was imported."
         )
     advance_slots(tx, snapshot.slots)
+    stored_schedules.restore(tx, snapshot.schedules)
     for topic, notes in (*snapshot.notes.items(), (_RECEIPTS, {snapshot.receipt: ""})):
         set_notes(tx, topic, notes)

@@ -26,7 +26,7 @@ class Part(NamedTuple):
 DUE = Part("queued", "state = 'queued' AND delayed = 0", "risk, priority DESC, id")
 DELAYED = Part("queued", "delayed = 1", "due_at")
 #: Values of `delayed` for jobs that wait for something other than their time.
-BEHIND_KEY, AT_LIMIT = 2, 3
+BEHIND_KEY, AT_LIMIT, IN_LINE = 2, 3, 4
 BLOCKED = Part("queued", "delayed > 1", "delayed")
 HELD = Part("running", "member IS NOT NULL")
 ENDED = {

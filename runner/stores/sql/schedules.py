@@ -8,17 +8,16 @@ from math import inf
 
 from runner.errors import StoreUnavailable
 from runner.stores.protocol import CLOCK_STEP, CORRECTED_CLOCK
-from runner.stores.records import RunRecord, Slot, Verdict
-from runner.stores.sql.database import Database, Transaction
+from runner.stores.records import NewJob, RunRecord, Slot, Verdict
+from runner.stores.sql import series
+from runner.stores.sql.database import Transaction
 from runner.stores.sql.runs import save, states
+from runner.stores.sql.stored_schedules import SqlStoredSchedules, add_all
 
 _ALL_SLOTS = "SELECT key, newest FROM slots"
 
 
-class SqlSchedules:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class SqlSchedules(SqlStoredSchedules):
     def slots(self, unseen: Mapping[str, float]) -> dict[str, float]:
         with self._database.write_state() if unseen else self._database.read() as tx:
             _set_slots(tx, unseen, "DO NOTHING")
@@ -36,10 +35,13 @@ class SqlSchedules:
                 elsewhere[origin].add(holder)
             repeats = _possible_repeats(slots, newest)
             before = states(tx, "runs", repeats) | states(tx, "active_runs", repeats)
+            with_jobs = series.busy(tx, {name for slot in slots if (name := _series_of(slot))})
+            jobs: list[NewJob] = []
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}
             moved: dict[str, float] = {}
-            for run, key, overlap, rivals, stepped_back, _ in slots:
+            for slot in slots:
+                run, key, overlap, rivals, stepped_back, job = slot
                 if run.id in before:
                     skipped = before[run.id] == "skipped" and run.state == "running"
                     verdicts.append("skipped" if skipped else "recorded")
@@ -49,7 +51,8 @@ class SqlSchedules:
                     continue
                 holders = elsewhere.get(run.origin)
                 overlaps = holders and (rivals is None or not holders.isdisjoint(rivals))
-                if not overlaps or run.state != "running" or overlap == "allow":
+                has_job = bool(with_jobs) and _series_of(slot) in with_jobs
+                if not (overlaps or has_job) or run.state != "running" or overlap == "allow":
                     verdicts.append("recorded")
                 elif overlap == "queue":
                     verdicts.append("busy")
@@ -57,13 +60,27 @@ class SqlSchedules:
                 else:
                     verdicts.append("skipped")
                     reason = "Its last run was still going in another process."
+                    reason = "Its last job had not ended." if has_job else reason
                     run = run._replace(state="skipped", finished_at=run.started_at, error=reason)
-                written[run.id], before[run.id] = run, run.state
+                if job is not None and run.state == "running":
+                    jobs.append(job)
+                    with_jobs.add(job.series or "")
+                else:
+                    written[run.id] = run
+                before[run.id] = run.state
                 if key is not None and run.scheduled_at is not None:
                     newest[key] = moved[key] = run.scheduled_at
             _set_slots(tx, moved, "DO UPDATE SET newest = excluded.newest")
             save(tx, member, written.values())
+            add_all(tx, jobs)
             return verdicts
+
+
+def _series_of(slot: Slot) -> str | None:
+    """Whose jobs its run must not overlap. One without a job of its own still minds those of a poke."""
+    if slot.overlap == "allow" or slot.run.state != "running":
+        return None
+    return slot.job.series if slot.job is not None else slot.run.origin if slot.rivals is None else None
 
 
 def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:
