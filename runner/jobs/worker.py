@@ -44,6 +44,8 @@ class Worker(Source):
         self._counts = Counter[str]()
         self._retrying: set[int] = set()
         self._ahead = 0
+        #: The size of the last batch, if it was large and each of its jobs had a place to start in.
+        self._starting = 0
         self._claimed_at = 0.0
         #: Whether the last batch was as large as was asked for, so that its pace says something.
         self._was_full = False
@@ -121,6 +123,8 @@ class Worker(Source):
         waited = context.monotonic() - self._claimed_at
         if context.is_ending:
             self._let_go()
+        elif 0 < len(claims.waiting) <= self._starting:
+            pass  # the store finds the next batch while this one begins
         elif claims.waiting and waited < _HOARD_SECONDS:
             return _HOARD_SECONDS - waited
         elif claims.waiting:
@@ -131,6 +135,7 @@ class Worker(Source):
                 min(_MOST_AHEAD, 2 * self._ahead + 1) if waited < _BATCH_SECONDS else self._ahead * 3 // 4
             )
         self._collect()
+        self._starting = 0
         offered, self._offered_thread = self._offered_thread, None
         try:
             demand, until_room = self._demand(capacity, offered is not None)
@@ -145,7 +150,7 @@ class Worker(Source):
         if self._is_crowded and not self._has_asked_for_room and context.is_firing:
             self._ask_for_room()
         if claims.waiting or batch.claims:
-            return _HOARD_SECONDS
+            return 0 if 0 < len(claims.waiting) <= self._starting else _HOARD_SECONDS
         has_asked = context.is_firing and (demand is not None or not capacity.names)
         if self._drain and has_asked and not self._held and batch.next_in != 0 and not batch.held_back:
             # To a member that was given up for dead, every queue looks empty.
@@ -238,6 +243,8 @@ class Worker(Source):
         claims.waiting.update(dict.fromkeys(attempts, True))
         self._claimed_at = self.context.monotonic()
         self._was_full = len(attempts) == demand.limit or batch.held_back
+        if len(attempts) == demand.free >= _MOST_AHEAD:
+            self._starting = len(attempts)
         for attempt in attempts:
             if is_urgent:
                 attempt.is_urgent = True

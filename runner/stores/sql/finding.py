@@ -80,7 +80,10 @@ def _apart_from_state(tx: Transaction, which: JobFilter) -> tuple[str, list[obje
         ways += ["strpos(key, ?) > 0", "strpos(label, ?) > 0"]
         if text.isascii() and text.isdigit() and len(text) < 19:
             ways.append(f"id + 0 = {int(text)}")
-        chosen, parameters = f"{chosen} AND ({' OR '.join(ways)})", [*parameters, *spellings, *[pack(text)] * 2]
+        chosen, parameters = (
+            f"{chosen} AND ({' OR '.join(ways)})",
+            [*parameters, *spellings, *[pack(text)] * 2],
+        )
     return chosen, parameters
 
 

@@ -27,7 +27,17 @@ from runner.stores.records import (
     Snapshot,
     Wait,
 )
-from runner.stores.sql import activity, adding, finding, keys, limits, listing, recent, stored_schedules, waiting
+from runner.stores.sql import (
+    activity,
+    adding,
+    finding,
+    keys,
+    limits,
+    listing,
+    recent,
+    stored_schedules,
+    waiting,
+)
 from runner.stores.sql.claiming import Claiming
 from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job

@@ -27,7 +27,9 @@ class SqlStoredSchedules:
     def change(self, changes: Sequence[ScheduleChange]) -> list[bool]:
         with self._database.write_state() as tx:
             names = tx.array([each.record.name for each in changes])
-            revisions: dict[str, int] = dict(tx.rows("SELECT name, revision FROM schedules WHERE name = ANY(?)", names))
+            revisions: dict[str, int] = dict(
+                tx.rows("SELECT name, revision FROM schedules WHERE name = ANY(?)", names)
+            )
             made = []
             for record, replaces, _, _ in changes:
                 made.append(revisions.get(record.name) == replaces)

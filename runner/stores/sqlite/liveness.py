@@ -21,6 +21,8 @@ if sys.platform != "win32":
 _HEARTBEAT_GAP = 10.0
 #: The descriptors of the files that this process has locked, by path.
 _held: dict[str, int] = {}
+#: Each hears of a descriptor that has just been locked. A copy of it keeps the member alive until closed.
+on_hold: list[Callable[[int], object]] = []
 
 
 class Liveness(Protocol):
@@ -49,6 +51,8 @@ class LockFiles:
         _held[path] = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
         match_owner(path, self._store)
         locks.patiently(1.0, locks.lock, _held[path])  # someone may be testing it
+        for callback in on_hold:
+            callback(_held[path])
 
     def mend(self, member: int) -> None:
         path = self.path(member)
