@@ -186,9 +186,11 @@ class PeriodicCaller(Caller):
     ) -> Kind:
         from runner.declaring.checks import refuse_faults
         from runner.runtime.assembly import Options
+        from runner.sources import queued
 
         self._engine.before_running()
         refuse_faults(self.registry, arguments)
+        queued.refuse_faults(self.handlers, has_store=self._store_given is not None)
         self._refuse_second_start()
         store = None if self._store_given is None else self.store
         chosen = Options(
@@ -201,6 +203,8 @@ class PeriodicCaller(Caller):
                 marked.setdefault(type(mark), {}).setdefault(handler, []).append(mark)
         for kind_of_mark, marks in marked.items():
             scheduler.sources.extend(kind_of_mark.open(scheduler.context, marks))
+        if store is not None:
+            scheduler.sources.append(queued.connect(scheduler.context, self.jobs))
         if store is not None and self._queues != frozenset() and self.registry.by_name:
             self._add_worker(scheduler, self._queues)
         self._claim(scheduler)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
+from datetime import UTC
 
 from runner.declaring import options
 from runner.declaring.options import MOST_WORKERS
@@ -39,7 +40,9 @@ def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Proces
     names = [name for name, each in known.items() if each["zone"]] if which is None else select(store, which)
     for name in names:
         if name in known and (needs := known[name]["needs"]):
-            raise UsageError(f"{name} cannot be poked: it needs the argument {needs[0]!r}. Use `runner run`.")
+            raise UsageError(
+                f"{name} cannot be poked: it needs the argument {needs[0]!r}. Give it with --arg."
+            )
     daemons = [process for process in _reached(store, names) if process.profile["kind"] == "daemon"]
     names = sorted(set(names) & {name for daemon in daemons for name in daemon.profile["handlers"]})
     if names:
@@ -49,6 +52,18 @@ def poke(store: Store, which: str | None = None) -> tuple[list[str], list[Proces
         now = max(time.time(), *(float(orders.get(key, 0)) + 0.001 for key in keys))
         store.notes.set(messages.CONTROL, dict.fromkeys(keys, repr(now)))
     return names, daemons
+
+
+def backfill(
+    store: Store, name: str, start: str, end: str, again: bool = False, dry_run: bool = False
+) -> int:
+    """Store jobs for the past slots of a handler or a stored schedule, with no code; count them."""
+    from runner.jobs.job import Jobs
+    from runner.sources.backfill import past_slots
+
+    slots = past_slots(Jobs(store), name, UTC, time.time())
+    wanted = slots.backfill(start, end, None, again)
+    return len(store.schedules.still_to_run(wanted) if dry_run else slots.add(wanted))
 
 
 def pause(store: Store, which: str | Collection[str] | None = None) -> tuple[list[str] | None, list[Process]]:

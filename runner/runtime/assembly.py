@@ -25,6 +25,7 @@ from runner.runtime.orders import Orders
 from runner.runtime.overlap import Guards, Surroundings
 from runner.runtime.pauses import Change, Pauses
 from runner.runtime.placement import Placement
+from runner.runtime.queueing import Queueing
 from runner.runtime.recovery import Recovery
 from runner.runtime.requests import FireRequest
 from runner.runtime.runs import Runs
@@ -69,6 +70,13 @@ class Assembly:
         handover = self._handover = (
             Handover(env, runs, journal, succession) if journal and succession else None
         )
+        queueing = self._queueing = None
+        handlers = env.registry.handlers if options.kind == "daemon" else ()
+        if store and journal and any(handler.marks.queued for handler in handlers):
+            queueing = self._queueing = Queueing(
+                env, lifecycle, services, runs, store, journal, options.arguments
+            )
+            queueing.on_settled = timer.service.wake
         orders = Orders(pauses, self.scale, self._obey_poke)
         around = Surroundings(
             env,
@@ -84,6 +92,7 @@ class Assembly:
             orders.pauses,
             lambda: () if handover is None else handover.relatives,
             losing={},
+            queueing=queueing,
         )
         guards, leases = Guards(around), Leases(lifecycle)
         self._guards = guards
@@ -96,14 +105,13 @@ class Assembly:
         self.context = SourceContext(around, guards, placement, services, leases, handover, link)
         self.context.each_second(self._look_for_stalls)
         self.report.broken_sources = lambda: self.context.broken
-        handlers = env.registry.handlers if options.kind == "daemon" else ()
         self.coordinator = Coordinator(
             around,
             guards,
             placement,
             handover,
             [handler for handler in handlers if handler.marks.first_run],
-            lambda: all(part.settled for part in (journal, self._recovery) if part is not None),
+            lambda: all(part.settled for part in (journal, self._recovery, queueing) if part is not None),
             lambda: services.is_hopeless,
         )
         lifecycle.changes.subscribers.append(self._phase_changed)
@@ -158,6 +166,8 @@ class Assembly:
         if self.journal is not None and self._recovery is not None:
             self.journal.service.wake()
             self._recovery.look_again()
+        if self._queueing is not None:
+            self._queueing.service.wake()
 
     def _sync_sources(self) -> None:
         for source in self.coordinator.sources:

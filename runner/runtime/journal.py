@@ -144,7 +144,7 @@ class Journal:
             self._open_ids.update(
                 slot.run.id
                 for (slot, _), verdict in zip(claims, verdicts, strict=True)
-                if verdict == "recorded" and slot.run.state == "running"
+                if verdict == "recorded" and slot.run.state == "running" and slot.job is None
             )
         self._timer.call_soon(partial(_deliver, claims, verdicts))
         for _ in claims:

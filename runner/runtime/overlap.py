@@ -18,10 +18,12 @@ from runner.execution.timer import Timer
 from runner.runtime.journal import Journal
 from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.pauses import Pauses
+from runner.runtime.queueing import Queueing
 from runner.runtime.requests import FireRequest, SourceRequest
 from runner.runtime.runs import Runs
+from runner.schedules.zones import lasting_name
 from runner.stores.protocol import CLOCK_STEP
-from runner.stores.records import Overlap, RunRecord, RunState, Slot, Verdict
+from runner.stores.records import NewJob, Overlap, RunRecord, RunState, Slot, Verdict
 from runner.wording import counted
 
 #: How often a queued slot asks whether another process's run has ended.
@@ -50,6 +52,7 @@ class Surroundings(NamedTuple):
     relatives: Callable[[], Collection[int]]
     #: The guards that have lost slots to a run that is still going, and how many.
     losing: dict[OverlapGuard, int]
+    queueing: Queueing | None = None
 
 
 class OverlapGuard:
@@ -239,12 +242,30 @@ class OverlapGuard:
         return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None))
 
     def _go(self, fire: FireRequest) -> None:
-        journal = self._around.journal
-        if journal is not None and (fire.shared or (fire.overlap != "allow" and self._around.relatives())):
+        journal, queueing = self._around.journal, self._around.queueing
+        if queueing and self.handler.marks.queued and not self._must_run_here(fire):
+            self._claiming = fire
+            slot = self._slot(fire, "running")._replace(job=self._job(queueing, fire))
+            queueing.journal.claim(slot, self._decided)
+        elif journal is not None and (fire.shared or (fire.overlap != "allow" and self._around.relatives())):
             self._claiming = fire
             journal.claim(self._slot(fire, "running"), self._decided)
         else:
             self._submit(fire)
+
+    def _must_run_here(self, fire: FireRequest) -> bool:
+        """`runner run` does; and a `@first_run` handler with no source is this process's own set-up."""
+        return fire.source == "manual" or (fire.source == "first_run" and not self.handler.marks.sources)
+
+    def _job(self, queueing: Queueing, fire: FireRequest) -> NewJob:
+        around, name = self._around, self.handler.name
+        is_own = around.journal is not None and not self.shared
+        return queueing.new_job(self.handler, {})._replace(
+            scheduled_at=fire.at if fire.source in ("schedule", "recovery") else None,
+            since=self.period.read()[0],
+            zone=lasting_name(fire.zone or around.env.zone, fire.at),
+            series=f"{name} of process {queueing.journal.member}" if is_own else name,
+        )
 
     def _decided(self, slot: Slot, verdict: Verdict) -> None:
         fire, self._claiming = self._claiming, None
@@ -254,8 +275,13 @@ class OverlapGuard:
             self._count(count)
             reason = f"{counted(count, 'slot')} after this one passed while the store was away."
             self.write_off(fire._replace(shared=False), "skipped", reason, count=count)
-        if verdict == "recorded":
+        if verdict == "recorded" and slot.job is not None:
+            self.period.take(fire.at, fire.source == "schedule")
+            self._passed_over = None
+        elif verdict == "recorded":
             self._submit(fire, slot.run.id)
+        elif verdict == "skipped" and slot.job is not None:
+            self._count_skip("its last job had not ended")
         elif verdict == "skipped":
             self._count_skip("another caller's run of it was still going")
         elif verdict == "taken" and fire.source == "schedule":

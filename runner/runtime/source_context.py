@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,11 @@ class SourceContext:
         self.warn = services.warn
         self.submit: Callable[[SourceRequest], None] = around.runs.submit
         #: Whether the handler of that name is paused, or has given up.
-        self.is_held = around.pauses.is_held
+        self.is_held, self.is_paused_everywhere = around.pauses.is_held, around.is_paused_everywhere
+        #: None unless a handler is `@queued`.
+        self.queueing = around.queueing
+        #: Reports an error that belongs to no handler.
+        self.report_own = around.runs.report_own
 
     @property
     def zone(self) -> tzinfo:
@@ -103,6 +107,12 @@ class SourceContext:
     def guard(self, handler: Handler) -> OverlapGuard:
         """For a slot, which runs only if the overlap rule lets it. Use it on the scheduler's thread."""
         return self._guards[handler]
+
+    def submitter(self, handlers: Iterable[Handler]) -> Callable[[SourceRequest], None]:
+        """`submit`, or if one of these is `@queued`, its like that stores a job for it."""
+        if self.queueing is not None and any(handler.marks.queued for handler in handlers):
+            return self.queueing.submit
+        return self.submit
 
     def stop(self) -> None:
         self._lifecycle.move_to(Phase.STOPPING)

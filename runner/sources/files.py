@@ -106,7 +106,7 @@ class Watch(Source):
 
     def __init__(self, context: SourceContext, handler: Handler, mark: WatchMark) -> None:
         super().__init__(context, [handler])
-        self._handler, self._mark = handler, mark
+        self._handler, self._mark, self._submit = handler, mark, context.submitter([handler])
         self._service = context.service("runner-watch", self._step)
         self._watcher = self._new_watcher("told")
         # By the path as written, so that a deploy into a new folder keeps its memory.
@@ -201,7 +201,7 @@ class Watch(Source):
             return
         self._running += 1
         arguments = {**self.context.arguments, "path": Path(change.path), "event": change.event}
-        self.context.submit(SourceRequest(self._handler, "watch", arguments, partial(self._done, change)))
+        self._submit(SourceRequest(self._handler, "watch", arguments, partial(self._done, change)))
 
     def _done(self, change: Change, request: SourceRequest) -> None:
         if not request.failed:

@@ -78,7 +78,7 @@ class Items(Loop):
         self._targets = context.registry.tagged([mark.tag])
         # Items that could not be worked are not fetched either.
         super().__init__(context, [handler, *self._targets], mark)
-        self._may_end_on_loop = not all(
+        self._may_end_on_loop = any(each.marks.queued for each in self._targets) or not all(
             map(context.takes_a_thread, context.registry.reachable(self._targets))
         )
         self._lock = threading.Lock()
@@ -223,7 +223,8 @@ class Items(Loop):
             if self._offered is not None or not self._heap or not self._may_work:
                 return
             request = self._offered = ItemRequest(self.context, self._targets, self._next_item, self._worked)
-        self.context.submit(request)
+        request.series = self.handler.name
+        self._submit(request)
 
     def _next_item(self) -> Item | None:
         with self._lock:
@@ -239,7 +240,7 @@ class Items(Loop):
             return
         if request.item.callback is None:
             self._count_done()
-        elif self._may_end_on_loop:  # where the callback must not block
+        elif self._may_end_on_loop:  # or on the thread that stores jobs: a callback must block neither
             self.context.ask_for_room(partial(self._call_back, request))
         else:
             self._call_back(request)

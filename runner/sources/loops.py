@@ -101,6 +101,8 @@ class Loop(Source):
         super().__init__(context, handlers)
         handler = self.handler = handlers[0]
         self._mark = mark
+        # The fetch of a `@populate` runs here, whatever its marks: it is the items that become jobs.
+        self._submit = context.submitter(handlers[1:] or handlers)
         self._first = {**context.arguments, **mark.args}
         self._place = _Place(mark.times, {})
         self._name = f"loop:{handler.name}"
@@ -209,7 +211,8 @@ class Loop(Source):
         if poked or (self.alive and self.lease.is_held and self.is_active):
             request = self.new_request(self._first | self._place.fed)
             request.ignores_pauses = poked and self.context.is_held(self.handler.name)
-            self.context.submit(request)
+            request.series, request.is_turn = self.handler.name, True
+            self._submit(request)
         else:
             self.lease.in_use = False
 

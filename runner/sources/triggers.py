@@ -71,7 +71,8 @@ class Trigger(Source):
     def __init__(self, context: SourceContext, handler: Handler, mark: TriggerMark) -> None:
         super().__init__(context, [handler])
         self._handler, self._mark = handler, mark
-        self._limiters = context.limiters(handler)
+        self._submit = context.submitter([handler])
+        self._limiters = [] if handler.marks.queued else context.limiters(handler)
         self._feed: Feed | None = None
         self._lock = threading.RLock()
         #: Runs that have not ended, and how many of them have yet to begin.
@@ -199,7 +200,7 @@ class Trigger(Source):
         if self._limiters:
             self._unbegun += 1
             request.on_begin = self._began
-        self.context.submit(request)
+        self._submit(request)
 
     def _began(self) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ def owing(is_queued, **options):
     return queued(Report) if is_queued else Report
 
 
-@pytest.mark.parametrize("is_queued", [False])
+@pytest.mark.parametrize("is_queued", [False, True])
 def test_catch_up_all_runs_each_missed_slot_once_and_in_order(periodic_caller, tmp_path, is_queued):
     clock, report = HandClock(), owing(is_queued)
     first = periodic_caller(report, store=tmp_path / "state.db", clock=clock)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING
 
 import click
 
-from runner.cli import flags, moments, text
+from runner.cli import flags, moments, storage, text
 from runner.cli.project import inspected
 from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry
 from runner.declaring.signatures import REQUIRED, SUPPLIED
 from runner.durations import in_words
-from runner.errors import UsageError
+from runner.errors import StoreError, UsageError
 from runner.periodic_caller import MOST_UPCOMING
+from runner.sources.schedule import coming_slots
 from runner.wording import counted
 
+if TYPE_CHECKING:
+    from runner.jobs.schedules import StoredSchedule
+
 _DEEPEST_INDENT = 30
+_MOST_STORED = 20
 
 
 @click.command("list", epilog="\b\nExamples:\n  runner list\n  runner list --dir jobs --recursive --json")
@@ -92,6 +99,8 @@ def _how(handler: Handler) -> Iterator[str]:
     marks = handler.marks
     places = {"thread": marks.thread, "process": marks.process, "async": handler.is_async}
     yield from (name for name, applies in places.items() if applies)
+    if marks.queued:
+        yield f"queued in {marks.queued}"
     if marks.priority:
         yield f"priority {marks.priority}"
     if marks.retry:
@@ -123,6 +132,7 @@ Examples:
 @click.option("--from", "start", metavar="TIME", help="Look on from this time instead of now.")
 @flags.zone
 @flags.folders
+@flags.store
 @flags.as_json
 def next_command(
     which: str | None,
@@ -131,29 +141,70 @@ def next_command(
     tz: tzinfo | None,
     dirs: Sequence[str],
     recursive: bool,
+    store: str | None,
     as_json: bool,
 ) -> None:
     """Show the coming slots of schedules.
 
-    WHICH is a tag or a handler's name. Each slot is shown in its schedule's zone.
+    WHICH is a tag, a handler's name or a stored schedule's. Each slot is shown in its schedule's zone.
+    Of many stored schedules, only the first 20 are shown.
     """
     after = datetime.now(UTC) if start is None else moments.instant(start, tz, "--from")
     caller = inspected(dirs, recursive, tz)
-    chosen = caller.handlers if which is None else caller.registry.select(which)
+    stored = _stored(caller.registry, which, store, dirs)
+    is_stored = any(each.name == which for each in stored)
+    chosen = caller.handlers if which is None else () if is_stored else caller.registry.select(which)
     scheduled = [handler.name for handler in chosen if handler.scheduled]
-    if which is not None and not scheduled:
+    if which is not None and not scheduled and not stored:
         raise UsageError(f"{which} has no schedule. Give it @periodic or @cron.")
     count = count or (1 if which is None else 5)
-    slots = [(slot, name) for name in scheduled for slot in caller.upcoming(name, count, after)]
+    slots = [(slot, name, "") for name in scheduled for slot in caller.upcoming(name, count, after)]
+    for each in (each for each in stored if not each.paused):
+        with suppress(UsageError):  # `runner schedules list` says why it cannot be read
+            coming = coming_slots([each.schedule], after.timestamp(), count)
+            slots += [(slot, each.handler, each.name) for slot in coming]
     slots.sort(key=lambda each: each[0].timestamp())
     if as_json:
-        text.write_json([{"handler": name, "at": slot.isoformat()} for slot, name in slots])
+        text.write_json(
+            [
+                {"handler": name, "at": slot.isoformat()} | ({"schedule": own} if own else {})
+                for slot, name, own in slots
+            ]
+        )
     elif not slots:
-        text.say("No schedule has a slot left." if scheduled else "No handler has a schedule.")
+        text.say("No schedule has a slot left." if scheduled or stored else "No handler has a schedule.")
     else:
         now = time.time()
         rows = [
-            [f"{slot:%a} {slot.isoformat(' ')}", moments.relative(slot.timestamp(), now), name]
-            for slot, name in slots
+            [
+                f"{slot:%a} {slot.isoformat(' ')}",
+                moments.relative(slot.timestamp(), now),
+                f"{name} ({own})" if own else name,
+            ]
+            for slot, name, own in slots
         ]
         text.write_table(["SLOT", "FROM NOW", "HANDLER"], rows)
+
+
+def _stored(
+    registry: Registry, which: str | None, store: str | None, dirs: Sequence[str]
+) -> list[StoredSchedule]:
+    """The stored schedules to show. The command is of use with no store too."""
+    from runner.jobs.schedules import Schedules
+
+    try:
+        schedules = Schedules(storage.existing(store, dirs))
+        if which is None:
+            return schedules.soonest(_MOST_STORED)
+        if which not in registry.by_name and not registry.tagged([which]):
+            return [each for each in [schedules.get(which)] if each is not None]
+        return [
+            each
+            for handler in registry.select(which)
+            for each in schedules.list(handler.name, limit=_MOST_STORED)
+        ]
+    except UsageError:
+        return []
+    except StoreError as error:
+        text.note(f"Warning: stored schedules are left out. {error}")
+        return []

@@ -9,20 +9,46 @@ import click
 
 from runner.cli import flags, storage, text
 from runner.declaring.options import MOST_WORKERS
+from runner.errors import UsageError
 from runner.monitor import Process, steering
 from runner.stores import Store
 from runner.wording import counted, some
 
 
-@click.command("poke", epilog="\b\nExample:\n  runner poke Backup.nightly")
+@click.command(
+    "poke",
+    epilog="""\b
+Examples:
+  runner poke Backup.nightly
+  runner poke Backup.nightly --slot "2027-03-01 02:30" --arg full=true
+""",
+)
 @click.argument("which", required=False, type=flags.NAME)
-@flags.stored
-def poke_command(which: str | None, dirs: Sequence[str], store: str | None) -> int:
+@click.option("--slot", metavar="TIME", help="Run it for this past slot, or for the only one of this day.")
+@click.option("--arg", "pairs", multiple=True, metavar="NAME=VALUE", help="An argument. May repeat.")
+@flags.folders
+@flags.store
+def poke_command(
+    which: str | None,
+    slot: str | None,
+    pairs: Sequence[str],
+    dirs: Sequence[str],
+    recursive: bool,
+    store: str | None,
+) -> int:
     """Have a running daemon fire handlers now.
 
     WHICH is a tag or a handler's name; with none, every scheduled handler is fired. The next slot stays.
+    With --slot or --arg the runners are loaded here, and the run is a job.
     """
     opened = storage.existing(store, dirs)
+    if slot is not None or pairs:
+        from runner.cli import project
+        from runner.cli.commands.backfill import poke_with_a_job
+
+        if which is None:
+            raise UsageError("--slot and --arg need WHICH, a tag or a handler's name.")
+        return poke_with_a_job(project.for_enqueuing(dirs, recursive, store), which, slot, pairs)
     asked_at = time.monotonic()
     names, daemons = steering.poke(opened, which)
     if not names:

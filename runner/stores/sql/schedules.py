@@ -35,7 +35,7 @@ class SqlSchedules(SqlStoredSchedules):
                 elsewhere[origin].add(holder)
             repeats = _possible_repeats(slots, newest)
             before = states(tx, "runs", repeats) | states(tx, "active_runs", repeats)
-            with_jobs = series.busy(tx, {name for slot in slots if (name := _series_of(slot))})
+            with_jobs = series.busy(tx, filter(None, map(_series_of, slots)))
             jobs: list[NewJob] = []
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}

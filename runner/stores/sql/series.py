@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from runner.stores.records import JobRecord
 from runner.stores.sql.database import Transaction
@@ -13,13 +13,13 @@ UNFINISHED = "series IS NOT NULL AND finished_at IS NULL"
 OF_HANDLER = "name_hash(handler) = name_hash(?) AND scheduled_at IS NOT NULL"
 
 
-def busy(tx: Transaction, series: Collection[str]) -> set[str]:
-    if not series or not tx.rows(f"SELECT 1 FROM jobs WHERE {UNFINISHED} LIMIT 1"):
+def busy(tx: Transaction, series: Iterable[str]) -> set[str]:
+    if not tx.rows(f"SELECT 1 FROM jobs WHERE {UNFINISHED} LIMIT 1"):
         return set()
     # One seek for each name, however many jobs a series has.
     has_job = f"SELECT 1 FROM jobs WHERE {UNFINISHED} AND name_hash(series) = name_hash(asked.value) LIMIT 1"
     sql = f"SELECT value FROM json_each_text(?) AS asked WHERE ({has_job}) IS NOT NULL"
-    return {name for (name,) in tx.rows(sql, json.dumps(dict(enumerate(series)), ensure_ascii=False))}
+    return {name for (name,) in tx.rows(sql, json.dumps(dict(enumerate({*series})), ensure_ascii=False))}
 
 
 def slot_jobs(tx: Transaction, handler: str, limit: int, finished: bool = False) -> list[JobRecord]:
