@@ -201,3 +201,39 @@ def test_a_drain_draws_its_progress_on_a_terminal(cli):
     os.close(ours)
     assert "━".encode() in drawn
     assert worker.returncode == 0
+
+
+def test_keys_and_meta(shop):
+    command = ["enqueue", "--tag", "bill", "--key", "k", "--meta", "tenant=a=b", "--arg"]
+    shop(*command, "n=1")
+    assert "Say --replace for" in shop.refusal(*command, "n=2")
+    assert "no other was added" in shop(*command, "n=3", "--no-replace").out
+    assert "now has these arguments" in shop(*command, "n=4", "--replace").out
+    job = shop.json("jobs", "show", "1")
+    assert (job["arguments"], job["meta"]) == ({"n": 4}, {"tenant": "a=b"})
+    assert "waiting for   No live worker has Shop.on_bill" in shop("jobs", "show", "1").out
+
+
+def test_filters_find_count_retry_and_cancel(shop):
+    write(shop.folder / "jobs.jsonl", '{"n": -11}\n{"n": -12}\n{"n": -13}\n')
+    shop("enqueue", "--tag", "bill", "--from-file", "jobs.jsonl", "--label", "import")
+    shop("worker", "--drain", code=1)
+    assert "--before 2" in shop("jobs", "list", "--limit", "2").err
+    assert states(shop, "--label", "import", "--before", "2") == {1: "failed"}
+    assert shop("jobs", "count", "--error", "negative").out == "3\n"
+    assert shop("jobs", "retry", "--search", "-12").out == "Queued 1 job again.\n"
+    assert "--all" in shop.refusal("jobs", "cancel")
+    assert "Cancelled 1 job" in shop("jobs", "cancel", "--label", "import").out
+    assert states(shop) == {1: "failed", 2: "cancelled", 3: "failed"}
+
+
+def test_enqueue_needs_no_code_once_a_worker_has_been_there(shop):
+    shop("worker", "--drain", "--store", "jobs.db")
+    (shop.folder / "runners").rename(shop.folder / "elsewhere")
+    command = ["enqueue", "--store", "jobs.db", "--tag", "bill"]
+    shop(*command, "--arg", "n=4", "--arg", "due=Mar 1, 2027")
+    assert "not a valid integer" in shop.refusal(*command, "--arg", "n=four")
+    assert "Did you mean 'due'" in shop.refusal(*command, "--arg", "n=4", "--arg", "dew=1")
+    assert "There is no store" in shop.refusal("enqueue", "--store", "typo.db", "--tag", "bill")
+    worked = shop("worker", "--drain", "--store", "jobs.db", "--dir", "elsewhere")
+    assert worked.out.startswith("billed 4 datetime.date(2027, 3, 1)\n")
