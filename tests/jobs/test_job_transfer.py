@@ -151,7 +151,7 @@ def with_job(**changes):
         (1, lambda line: line.replace('"version": 1', '"version": 2'), "Upgrade runner"),
         (3, lambda line: "nonsense", "not JSON"),
         (3, lambda line: "{}", "expected one job"),
-        (3, lambda line: "[" * 100_000, "recursion"),
+        (3, lambda line: "[" * 100_000, "(recursion|overflow)"),
         (3, with_job(state="succeeded"), "state"),
         (3, with_job(priority=2**40), "priority"),
         (3, with_job(run_at=float("nan")), "run_at"),

@@ -69,6 +69,9 @@ def test_sound_evidence_passes_and_no_evidence_does_not():
         ([[0, "offered", ["a", "b"]]], {}, "batch stored in part"),
         ([[2, "slot", "often", 1]], {}, "slot fired twice"),
         ([[4, "occupied", "loop", 2.5, "z"]], {}, "ran in two processes at once"),
+        ([[5 + n, "limited", "paired", n, "", 2, 4] for n in range(3)], {}, "limit exceeded"),
+        ([[4, "turn", "b", "k", 2], [5, "turn", "c", "k", 1]], {}, "out of its key's order"),
+        ([[4, "replaced", "k", 2], [5, "caught up", "k", 1]], {}, "last replace never ran"),
         # Rule 1
         ([started(1, "polling", "b")], {"succeeded": {7: ("polling", "b")}}, "job cut short, but a success"),
         ([started(1, "first", "b"), started(2, "second", "b")], {}, "next step of a job that was cut short"),

@@ -11,7 +11,7 @@ Besides the promises about jobs and slots, it checks four rules:
 import json
 import re
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from torture_runners import ALLOWED, MUST_SUCCEED
@@ -58,6 +58,8 @@ class Evidence:
         self.starts, self.spans, self.slots = defaultdict(list), defaultdict(list), Counter()
         self.progress, self.stops = defaultdict(list), defaultdict(list)
         self.reports, self.health, self.outages, self.troubles = [], [], [], []
+        self.limited, self.turns = defaultdict(list), defaultdict(list)
+        self.replaced, self.caught_up = set(), defaultdict(set)
         for at, *event in sorted(map(json.loads, lines), key=lambda event: event[0]):
             self._take(at, event)
 
@@ -78,6 +80,14 @@ class Evidence:
             case "occupied", name, began, run_id:
                 self.spans[name].append((began, at))
                 self.completed_runs.add(run_id)
+            case "limited", kind, token, lane, most, began:
+                self.limited[kind, lane, most].append((token, began, at))
+            case "turn", token, lane, number:
+                self.turns[lane].append((token, number))
+            case "replaced", lane, number:
+                self.replaced.add((lane, number))
+            case "caught up", lane, number:
+                self.caught_up[lane].add(number)
             case "reported", *details:
                 self.reports.append(Report(at, *details))
             case "health", problems:
@@ -106,6 +116,7 @@ class Evidence:
                 job[0] == "once" and job not in self.starts for job in failed
             ),
             "workers killed by poison jobs": len(self.poisoned),
+            "jobs under a limit or a key": sum(map(len, self.limited.values())),
             "slots fired": len(self.slots),
             "runs interrupted": runs["interrupted"],
             "runs missed": runs["missed"],
@@ -141,6 +152,7 @@ class Evidence:
                 if run["state"] == "succeeded" and run["handler"] in ("Clockwork.lengthy", "Clockwork.loop")
             }
             - self.completed_runs,
+            **self._of_limits(exclusive),
             **self.unreported(stored),
             "reported twice, though its reporter lived": self._reported_twice(),
             "healthy while work stood still": self._healthy_while_still(stall_seconds),
@@ -163,6 +175,31 @@ class Evidence:
             "began one attempt twice": {job for job, each in counted.items() if len(set(each)) < len(each)},
             "batch stored in part": {
                 batch[0] for batch in self.batches if 0 < sum(job in counted for job in batch) < len(batch)
+            },
+        }
+
+    def _of_limits(self, exclusive):
+        """A place that leaked leaves its jobs "stuck"."""
+
+        def counts(kind, token):
+            """A worker that was given up for dead may still run a job, which then starts again elsewhere."""
+            return exclusive or len(self.starts.get((kind, token), ())) <= 1
+
+        exceeded = set()
+        for (kind, lane, most), spans in self.limited.items():
+            edges = [edge for token, a, b in spans if counts(kind, token) for edge in ((a, 1), (b, -1))]
+            if max(accumulate(change for _, change in sorted(edges)), default=0) > most:
+                exceeded.add((kind, lane))
+        return {
+            "limit exceeded": exceeded,
+            "out of its key's order": {
+                later[0]
+                for turns in self.turns.values()
+                for earlier, later in pairwise(turns)
+                if later[1] < earlier[1] and counts("ordered", later[0])
+            },
+            "last replace never ran": {
+                lane for lane, number in self.replaced if number > max(self.caught_up[lane], default=-1)
             },
         }
 

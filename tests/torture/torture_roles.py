@@ -19,6 +19,8 @@ _WEIGHTS = {
     "first": 14,
     "once": 10,
     "hopeless": 5,
+    "paired": 6,
+    "ordered": 12,
 }
 _BATCH = 60
 
@@ -27,16 +29,21 @@ def produce(store):
     caller, chance = Caller(Work, store=store), random.Random(SETTINGS["family"])
     for number in range(sys.maxsize):
         token = f"{SETTINGS['family']}-{number}"
+        lane = f"{SETTINGS['family']}-{chance.randrange(2)}"
         with suppress(StoreError):  # not accepted, though it may have been stored
             if chance.random() < 0.03:
                 tokens = [f"{token}-{index}" for index in range(_BATCH)]
                 witness("offered", tokens)
                 caller.enqueue_many("quick", ({"token": each} for each in tokens))
                 witness("accepted", "quick", tokens)
+            elif chance.random() < 0.1:
+                caller.using(key=lane, replace=True).enqueue("latest", token=token, lane=lane, number=number)
+                witness("replaced", lane, number)
             else:
                 (kind,) = chance.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
-                using = caller.using(priority=chance.randrange(3), max_attempts=ALLOWED[kind])
-                using.enqueue(kind, token=token)
+                turn = {"lane": lane, "number": number} if kind == "ordered" else {}
+                using = caller.using(priority=0 if turn else chance.randrange(3), max_attempts=ALLOWED[kind])
+                using.enqueue(kind, token=token, **turn)
                 witness("accepted", kind, [token])
         time.sleep(chance.uniform(0, 0.04))
 

@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runner import Runner, Stop, on, periodic, repeat, retry, then, thread, timeout
+from runner import Runner, Stop, limit, on, periodic, repeat, retry, then, thread, timeout
 
 #: `family` names a process that the fleet started, together with its children.
 SETTINGS = json.loads(os.environ.get("TORTURE", "{}"))
@@ -23,6 +23,7 @@ PLANT = SETTINGS.get("plant", False)
 
 #: These have attempts enough that they must succeed.
 MUST_SUCCEED = ("quick", "slow", "flaky", "first", "second", "awaited", "polling", "stubborn", "archive")
+MUST_SUCCEED += ("paired", "ordered", "latest")
 #: How many starts each kind of job is allowed.
 ALLOWED = dict.fromkeys(MUST_SUCCEED, 30) | {"once": 1, "hang": 1, "hopeless": 3, "poison": 3}
 
@@ -142,6 +143,31 @@ class Work(Runner):
         with tempfile.TemporaryDirectory(dir=SETTINGS["folder"]) as to, suppress(OSError):  # files change
             shutil.make_archive(f"{to}/backup", "tar", Path(SETTINGS["folder"], "store"))
         work(ctx, token)
+
+    @job
+    @limit(2, per_process=PLANT)
+    def paired(self, ctx, token):
+        began = time.monotonic()
+        work(ctx, token, 0.1)
+        witness("limited", "paired", token, "", 2, began)
+
+    @job
+    @limit(1, per="lane")
+    def ordered(self, ctx, token, lane, number):
+        began = time.monotonic()
+        witness("turn", token, lane, number)
+        if number % 4 == 0 and ctx.attempt == 1:
+            start(ctx, token)
+            raise RuntimeError("as planned")
+        work(ctx, token, 0.05)
+        witness("limited", "ordered", token, lane, 1, began)
+
+    @job
+    def latest(self, ctx, token, lane, number):
+        began = time.monotonic()
+        work(ctx, token, 0.2)
+        witness("limited", "latest", token, lane, 1, began)
+        witness("caught up", lane, number)
 
     @job
     def once(self, ctx, token):

@@ -18,7 +18,7 @@ MEMORY = ":memory:"
 #: Seconds to wait for another process's lock.
 PATIENCE = 5.0
 
-_PAGE_SIZE = 2048  # a commit writes whole pages, and most commits are small
+_PAGE_SIZE = 8192  # a commit writes whole pages: smaller ones slow large arguments, larger ones small commits
 _CHECKED_WHOLE = 8 << 20  # a larger file would take too long; its damage shows when it is read
 
 
