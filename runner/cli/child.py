@@ -26,6 +26,7 @@ from runner.errors import LoadError, RunnerError
 from runner.execution import tracebacks
 from runner.execution.commands import guardian
 from runner.runtime.handover import Succession
+from runner.stores.sqlite import liveness
 from runner.supervisor import memory, signals
 from runner.supervisor.channel import Channel
 
@@ -41,9 +42,31 @@ def main() -> None:
     channel = Channel.inherited(*sys.argv[1:])
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=channel.close)
-    guardian.held_by_guardians.add(channel.writing)  # so it closes only when our commands have been killed
+    _seem_alive_until_commands_are_killed(channel)
     if message := channel.receive():
         _Child(channel, message[1]).run()
+
+
+def _seem_alive_until_commands_are_killed(channel: Channel) -> None:
+    """If this process dies, nobody may run its jobs again while its commands still run.
+
+    The supervisor learns of its death from the channel, and other workers on a SQLite store from a file's
+    lock. The guardians of its commands hold both until they have done their killing.
+    """
+    copies: list[int] = []
+
+    def hold(lock: int) -> None:
+        copies.append(copy := os.dup(lock))  # the store may close its own while a guardian is starting
+        guardian.held_by_guardians.add(copy)
+
+    def close_copies() -> None:
+        while copies:
+            os.close(copies.pop())
+
+    guardian.held_by_guardians.add(channel.writing)
+    liveness.on_hold.append(hold)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=close_copies)
 
 
 class _Child:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 
+import psutil
 import pytest
 from supervisor_helpers import SAY, pids, reloaded, said
 from support import is_running, wait_until, write
@@ -110,9 +111,17 @@ def test_a_dead_childs_command_is_dead_before_its_job_runs_again(cli):
                     ctx.sh("echo $$ > draft; mv draft pid; exec sleep 1000")
     """)
     enqueue(cli, "go", 1)
-    worker = cli.daemon(command="worker")
+    worker = cli.daemon("--processes", "2", command="worker")
     wait_until((cli.folder / "pid").exists)
-    os.kill(pids(worker, "up", 1)[0], signal.SIGKILL)
+    child = psutil.Process(pids(worker, "up", 1)[0])
+    (guardian,) = (each for each in child.children() if "runner-guardian" in each.cmdline())
+    guardian.suspend()  # as on a machine that is too busy to run it
+    try:
+        child.kill()
+        wait_until(lambda: not is_running(child.pid))
+        assert child.pid in [each["pid"] for each in cli.json("status")["processes"]]
+    finally:
+        guardian.resume()
     assert worker.expect("state ").split()[1].startswith(("gone", "Z"))
 
 
