@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from runner.durations import Duration
     from runner.execution.environment import Environment
     from runner.jobs.enqueuing import Enqueuer
-    from runner.jobs.job import Jobs
+    from runner.jobs.job import Job, Jobs
     from runner.jobs.meta import Hook
+    from runner.jobs.schedules import Schedules
+    from runner.sources.backfill import Moment
     from runner.stores.protocol import Store
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -63,6 +65,22 @@ class Producer(EnqueueCalls):
         jobs = (self._jobs_class or Jobs)(self.store, self._env.clock, schemas, self._blocks_its_workers)
         jobs.hooks = self._hooks
         return jobs
+
+    @cached_property
+    def schedules(self) -> Schedules:
+        """Make, change and look up schedules at run time. Each slot stores a job."""
+        from runner.jobs.schedules import Schedules
+
+        return Schedules(self.store, self.jobs, self._env.clock, lambda: self._env.zone)
+
+    def backfill(
+        self, which: Which, start: Moment, end: Moment, *, concurrency: int | None = None, again: bool = False
+    ) -> list[Job[Any]]:
+        """Store a job for each past slot from `start` to `end`, but for those unfinished or succeeded."""
+        from runner.sources.backfill import past_slots
+
+        slots = past_slots(self.jobs, which, self._env.zone, self._env.clock.now())
+        return slots.add(slots.backfill(start, end, concurrency, again))
 
     def using(
         self,

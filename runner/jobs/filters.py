@@ -15,7 +15,7 @@ STATES: tuple[JobState, ...] = get_args(JobState)
 class Filters(TypedDict, total=False):
     key: str | None
     label: str | None
-    #: A piece of the arguments' JSON, or a job's id.
+    #: A piece of the arguments' JSON, the key or the label; or a job's id.
     search: str | None
     #: A piece of the traceback.
     error: str | None

@@ -49,7 +49,7 @@ def _searches(command: flags.Command) -> flags.Command:
         click.option("--before", type=_ID, metavar="ID", help="Only jobs older than this one."),
         click.option("--error", type=flags.NAME, metavar="TEXT", help="Only jobs with this in their error."),
         click.option(
-            "--search", type=flags.NAME, metavar="TEXT", help="Only jobs with this in their arguments."
+            "--search", type=flags.NAME, metavar="TEXT", help="A piece of the arguments, key or label."
         ),
         click.option("--label", type=flags.NAME, help="Only jobs with this label."),
         click.option("--key", type=flags.NAME, help="Only jobs with this key."),
