@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, timedelta, tzinfo
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -101,12 +101,15 @@ def simulate(
     until: datetime | date | Duration,
     tz: Zone = None,
     args: Mapping[str, Any] | None = None,
+    schedules: Iterable[Mapping[str, Any]] = (),
     raise_errors: bool = True,
 ) -> list[SimulatedRun]:
     """Run a `PeriodicCaller` from `start` to `until`, included, without sleeping; give its runs in order.
 
     `until` may also be a duration. Times with no zone are read in `tz`, which defaults to the
     zone of `start`, or else the machine's.
+
+    `schedules` are stored at `start`: each has the arguments of `caller.schedules.set`, by name.
 
     Each attempt at a job is a run of its own, so a failed one is listed with its error. An error is raised
     only when no attempt is left: one whose retry `until` cut off is listed, but not raised.
@@ -133,7 +136,8 @@ def simulate(
 
     @caller.on_error
     def keep(error: BaseException, ctx: Any) -> None:
-        retry = caller.registry.by_name[ctx.handler].marks.retry
+        handler = caller.registry.by_name.get(ctx.handler)
+        retry = handler.marks.retry if handler else None
         cut_short = isinstance(error, InterruptedRun) or (retry is not None and ctx.attempt <= retry.times)
         if raise_errors and not (cut_short and ctx.cancelled):
             errors.append(error)
@@ -141,6 +145,8 @@ def simulate(
 
     with caller:
         caller.add(*runners)
+        for schedule in schedules:
+            caller.schedules.set(**schedule)
         scheduler = caller.scheduler_for(dict(args or {}))
         scheduler.observe(observe)
         clock.end = end

@@ -1,7 +1,6 @@
 """`@queued`: every source stores a job."""
 
 import queue
-from pathlib import Path
 
 import pytest
 from source_helpers import HandClock, Seen, ends, methods, second, simulated
@@ -90,7 +89,7 @@ def test_a_trigger_a_file_and_a_poke_store_jobs(periodic_caller, tmp_path):
             seen.put((number, secret))
 
         @watch(tmp_path / "in", settle=0)
-        def file(self, path: Path):
+        def file(self, path):
             seen.put(path.name)
 
         @cron("@yearly")
