@@ -247,6 +247,9 @@ class HistoryStore(Protocol):
     def count(self, handler: str | None = None, state: str | None = None) -> int:
         """How many records match."""
 
+    def during(self, handlers: Collection[str], since: float, limit: int) -> list[RunRecord]:
+        """Each handler's newest `limit` runs that had not ended by `since`, without their errors."""
+
     def steps_after(self, run_ids: Collection[str]) -> list[RunRecord]:
         """Every step that followed one of these runs, at any depth. Each comes after its parent."""
 

@@ -185,15 +185,12 @@ def test_claims_are_bounded_by_bytes(app, script):
     caller.enqueue_many("load", [{"text": "x" * 1_000_000}] * 150)
     worker = script(
         """
-        import re, sys
+        import sys, tracemalloc
         from runner import Caller, load_dir
 
-        def peak():
-            return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) // 1024
-
         caller = Caller(*load_dir("runners"), store=sys.argv[1], workers=2)
-        before = peak()
-        print(caller.work(drain=True)["succeeded"], peak() - before)
+        tracemalloc.start()
+        print(caller.work(drain=True)["succeeded"], tracemalloc.get_traced_memory()[1] >> 20)
         """,
         app.store,
     )

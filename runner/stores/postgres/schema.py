@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.stores.sql.listing import FREED
+from runner.stores.sql.listing import BLOCKED, FREED
 
 SCHEMA = "runner_store"
 CHANNEL = SCHEMA
@@ -107,7 +107,7 @@ INDEXES = f"""
         WHERE key IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_by_key ON jobs (name_hash(key), id) WHERE key IS NOT NULL;
     CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
-    CREATE INDEX jobs_blocked ON jobs (route, delayed, lane, priority DESC, id) WHERE delayed > 1;
+    CREATE INDEX jobs_blocked ON jobs (route, delayed, lane, priority DESC, id) WHERE {BLOCKED.condition};
     CREATE INDEX jobs_placed ON jobs (lane) WHERE place > 0;
     CREATE INDEX jobs_freed ON jobs (route) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (name_hash(series)) WHERE series IS NOT NULL AND finished_at IS NULL;

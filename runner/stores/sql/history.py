@@ -98,6 +98,15 @@ class SqlHistory:
                 tx.value(f"SELECT count(*) FROM {table} WHERE {chosen}", *parameters) for table in _RUN_TABLES
             )
 
+    def during(self, handlers: Collection[str], since: float, limit: int) -> list[RunRecord]:
+        columns, wanted = RUN_COLUMNS.replace("error", "NULL"), set(handlers)
+        ended = f"""SELECT {columns} FROM runs WHERE name_hash(handler) = name_hash(?)
+                    AND coalesce(finished_at, started_at) >= ? ORDER BY started_at + 0 DESC LIMIT ?"""
+        with self._database.read() as tx:
+            rows = [row for row in tx.rows(f"SELECT {columns} FROM active_runs") if row[1] in wanted]
+            rows += [row for name in wanted for row in tx.rows(ended, name, since, bounded(limit))]
+        return list(map(RunRecord._make, rows))
+
     def _attempts(self, job_id: int) -> list[RunRecord]:
         with self._database.read() as tx:
             ended = tx.rows(f"SELECT seq, {RUN_COLUMNS} FROM runs WHERE job_id = ?", bounded(job_id))

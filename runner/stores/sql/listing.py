@@ -27,7 +27,8 @@ DUE = Part("queued", "state = 'queued' AND delayed = 0", "risk, priority DESC, i
 DELAYED = Part("queued", "delayed = 1", "due_at")
 #: Values of `delayed` for jobs that wait for something other than their time.
 BEHIND_KEY, AT_LIMIT, IN_LINE = 2, 3, 4
-BLOCKED = Part("queued", "delayed > 1", "delayed")
+# Given `delayed > 1`, SQLite would scan that range instead of seeking one value and lane.
+BLOCKED = Part("queued", "delayed - 1 > 0", "delayed")
 HELD = Part("running", "member IS NOT NULL")
 ENDED = {
     state: Part(state, f"state = '{state}' AND finished_at IS NOT NULL", "finished_at")

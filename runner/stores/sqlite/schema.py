@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runner.stores.sql import format_1
-from runner.stores.sql.listing import FREED
+from runner.stores.sql.listing import BLOCKED, FREED
 
 APPLICATION_ID = int.from_bytes(b"rnnr")
 #: The state of a row that stands in for a deleted newest job, so that its id is not used again.
@@ -167,7 +167,8 @@ MIGRATIONS = [
         WHERE key IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_by_key ON jobs (key) WHERE key IS NOT NULL;
     CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
-    CREATE INDEX jobs_blocked ON jobs (queue, handler, delayed, lane, priority DESC) WHERE delayed > 1;
+    CREATE INDEX jobs_blocked ON jobs (queue, handler, delayed, lane, priority DESC)
+        WHERE {BLOCKED.condition};
     CREATE INDEX jobs_placed ON jobs (lane) WHERE place > 0;
     CREATE INDEX jobs_freed ON jobs (queue, handler) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (series) WHERE series IS NOT NULL AND finished_at IS NULL;
