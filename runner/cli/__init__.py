@@ -18,7 +18,7 @@ from runner.version import __version__
 _SECTIONS = {
     "Run handlers": {"run": "run", "periodic": "daemons", "worker": "daemons"},
     "Write runners": {"init": "init", "list": "listing", "check": "check", "next": "listing"},
-    "Queue jobs": {"enqueue": "enqueue", "jobs": "jobs"},
+    "Queue jobs": {name: name for name in ("enqueue", "jobs", "schedules", "backfill")},
     "Look at daemons": {"status": "status", "history": "history", "health": "status", "ui": "ui"},
     "Steer daemons": dict.fromkeys(("poke", "pause", "resume", "scale", "forget"), "steer"),
     "Upgrade": {"migrate": "migrate"},
@@ -42,7 +42,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in _SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in names}
-            rows = [(f"{name:8}", each.get_short_help_str(66)) for name, each in commands.items() if each]
+            rows = [(f"{name:9}", each.get_short_help_str(66)) for name, each in commands.items() if each]
             with formatter.section(heading):
                 formatter.write_dl(rows)
 

@@ -226,15 +226,20 @@ class Schedules:
                 return new
 
 
-def aimed(
-    record: ScheduleRecord, after: float, uniform: Callable[[float, float], float] = random.uniform
-) -> ScheduleRecord:
+def aimed(record: ScheduleRecord, after: float) -> ScheduleRecord:
     """The record, with its first slot after that instant as its next."""
     timing, schedule = read_timing(record.rules)
-    slot = due_at = schedule.after(after)
-    if slot is not None and timing.jitter:  # never past the next slot, which would merge the two
-        due_at = slot + uniform(0, min(timing.jitter, 0.9 * ((schedule.after(slot) or math.inf) - slot)))
-    return ScheduleRecord._make((*record[:7], slot, due_at))
+    slot = schedule.after(after)
+    return record._replace(slot=slot, due_at=jittered(slot, timing, schedule, random.uniform))
+
+
+def jittered(
+    slot: float | None, timing: Timing, schedule: Schedule, uniform: Callable[[float, float], float]
+) -> float | None:
+    """When the slot is due: never past the next one, which would merge the two."""
+    if slot is None or not timing.jitter:
+        return slot
+    return slot + uniform(0, min(timing.jitter, 0.9 * ((schedule.after(slot) or math.inf) - slot)))
 
 
 def job_of(record: ScheduleRecord) -> NewJob:

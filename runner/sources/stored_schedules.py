@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 from runner.errors import UsageError, brief
 from runner.execution.ids import new_id
-from runner.jobs.schedules import SERIES, aimed, job_of
+from runner.jobs.schedules import SERIES, aimed, jittered, job_of
 from runner.runtime import messages
 from runner.runtime.source import Source, SourceContext, StoreLink
 from runner.schedules.options import is_worth_running
@@ -20,7 +20,7 @@ from runner.schedules.timing import read_timing
 from runner.sources import missed
 from runner.sources.timeline import goes_back
 from runner.stores.protocol import CLOCK_STEP, CORRECTED_CLOCK
-from runner.stores.records import RunRecord, RunState, ScheduleRecord
+from runner.stores.records import RunRecord, ScheduleRecord
 from runner.stores.stored_schedules import ScheduleChange
 
 #: The most schedules in one commit.
@@ -142,52 +142,41 @@ class _Batch:
         takes_all, is_paused = timing.catch_up == "all", self._is_paused(record.handler)
         following = schedule.after(first)
         is_behind = following is not None and following <= now
-        if is_behind and (is_paused or not takes_all):
-            slot = schedule.latest(first, now) or first
-        is_busy = timing.overlap != "allow" and SERIES + record.name in self._busy
+        series = SERIES + record.name
+        is_busy = timing.overlap != "allow" and series in self._busy
         is_owed = timing.overlap == "queue" or (takes_all and (is_behind or now - slot > timing.jitter + 1))
         if is_busy and is_owed and not is_paused:
             wait = min(_LATEST_LOOK, max(_SOONEST_LOOK, (now - first) / 10))
             # Under catch_up="all" a long past is no sign that the job will take long.
             return _change(record, record._replace(due_at=now + (_SOONEST_LOOK if takes_all else wait)))
 
-        lost: list[RunRecord] = []
-        who = f"The stored schedule {brief(record.name)}"
         passed = missed.Span(1, first, first)
-        if slot != first:
+        if is_behind and (is_paused or not takes_all):
+            slot, following = schedule.latest(first, now) or first, schedule.after(now)
             passed = self._span((schedule,), math.nextafter(first, 0), slot, _MOST_COUNTED)
-        count, _, before = passed
-        was_missed = not takes_all and self._was_unattended(max(slot, record.due_at or slot))
-        runs = not is_paused and not is_busy
+        is_too_late = not is_worth_running(timing.catch_up, now - slot, (following or math.inf) - now)
+        lost: list[RunRecord] = []
         if is_paused:
-            lost.append(self._record(record, "skipped", slot, count, f"{who}: its handler was paused."))
-        elif was_missed and not is_worth_running(
-            timing.catch_up, now - slot, (schedule.after(now) or math.inf) - now
-        ):
-            words = missed.missed_words(who, count, _MOST_COUNTED, first, slot, schedule.zone)
-            lost.append(self._record(record, "missed", slot, count, f"{words} {missed.NONE_RUNS}"))
-            runs = False
-        else:
-            if count > 1 and self._was_unattended(first):
-                words = missed.missed_words(who, count - 1, _MOST_COUNTED, first, before, schedule.zone)
-                lost.append(
-                    self._record(record, "missed", before, count - 1, f"{words} {missed.NEWEST_RUNS}")
-                )
-            elif count > 1:
-                words = f"{who}: {missed.unseen_words(count - 1)}"
-                lost.append(self._record(record, "skipped", before, count - 1, words))
-            if is_busy:
-                lost.append(self._record(record, "skipped", slot, 1, f"{who}: its last job had not ended."))
+            lost.append(self._skipped(record, slot, passed.slots, "Its handler was paused."))
+        elif is_too_late and self._was_unattended(max(slot, record.due_at or slot)):
+            lost.append(self._missed(record, first, slot, passed.slots, missed.NONE_RUNS))
+        elif is_busy:
+            lost.append(self._skipped(record, slot, 1, "Its last job had not ended."))
+        runs = not lost
+        if (count := passed.slots - 1) and (runs or lost[0].count == 1):  # those before the newest
+            if self._was_unattended(first):
+                lost.append(self._missed(record, first, passed.last_but_one, count, missed.NEWEST_RUNS))
+            else:
+                lost.append(self._skipped(record, passed.last_but_one, count, missed.unseen_words(count)))
 
-        moved = ScheduleRecord._make((*record[:5], record.revision + 1, slot if runs else record.since, 0, 0))
-        moved = aimed(moved, slot, self._context.random.uniform)
-        if not runs:
-            return ScheduleChange(moved, record.revision, None, lost)
-        series = SERIES + record.name
+        due_at = jittered(following, timing, schedule, self._context.random.uniform)
+        moved = ScheduleRecord(
+            *record[:5], record.revision + 1, slot if runs else record.since, following, due_at
+        )
         job = job._replace(
             scheduled_at=slot, since=record.since, zone=timing.tz, series=series, label=record.name
         )
-        return ScheduleChange(moved, record.revision, job, lost)
+        return ScheduleChange(moved, record.revision, job if runs else None, lost)
 
     def has_gone(self, handler: str) -> bool:
         return handler not in self._context.registry.by_name and handler not in self._expected
@@ -217,8 +206,13 @@ class _Batch:
             handler not in each["handlers"] for each in self._others
         )
 
-    def _record(
-        self, record: ScheduleRecord, state: RunState, slot: float, count: int, why: str
+    def _missed(
+        self, record: ScheduleRecord, first: float, last: float, count: int, sequel: str
     ) -> RunRecord:
-        name, now = record.handler, self._now
-        return RunRecord(new_id(), name, name, "schedule", state, now, slot, now, error=why, count=count)
+        who, zone = f"The stored schedule {brief(record.name)}", read_timing(record.rules)[1].zone
+        why = f"{missed.missed_words(who, count, _MOST_COUNTED, first, last, zone)} {sequel}"
+        return self._skipped(record, last, count, "")._replace(state="missed", error=why)
+
+    def _skipped(self, record: ScheduleRecord, slot: float, count: int, reason: str) -> RunRecord:
+        name, now, why = record.handler, self._now, f"The stored schedule {brief(record.name)}: {reason}"
+        return RunRecord(new_id(), name, name, "schedule", "skipped", now, slot, now, error=why, count=count)
