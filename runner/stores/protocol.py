@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
+from runner.stores.outputs import OutputRecord, OutputStore
 from runner.stores.records import (
     Activity,
     AtLimit,
@@ -212,13 +213,14 @@ class ScheduleStore(StoredScheduleStore, Protocol):
         """
 
 
-class HistoryStore(Protocol):
+class HistoryStore(OutputStore, Protocol):
     """What ran, and how it ended."""
 
-    def record(self, member: int, runs: Sequence[RunRecord]) -> None:
+    def record(self, member: int, runs: Sequence[RunRecord], outputs: Sequence[OutputRecord] = ()) -> None:
         """Add runs, or replace those of the same id that are still "running".
 
         From a member given up for dead only ended runs are added, since nothing would end the others.
+        Each of `outputs` is added, or replaces that of the same run and attempt.
         """
 
     def take_unreported(
@@ -337,7 +339,8 @@ class Store(Protocol):
     def prune(self, keep: Retention) -> None:
         """Delete runs, and succeeded or cancelled jobs, past `keep`, in commits too short to hold
         anyone up. Running runs and each handler's `Summary.last` stay, and so do unreported
-        rows within `run_age`."""
+        rows within `run_age`, and the newest `runs_per_handler` of its failed runs. Output goes with
+        its run or job, and past `output_bytes` the oldest goes, of the handlers that have most."""
 
     def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
         """Call `wake`, on any thread, soon after any process's change, until the result is called.

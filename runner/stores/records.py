@@ -272,6 +272,8 @@ class RunRecord(NamedTuple):
     job_id: int | None = None  # the job that this was an attempt of; `attempts` is then its number
     #: How many runs or slots this record stands for.
     count: int = 1  # type: ignore[assignment]  # it hides `tuple.count`
+    result: str | None = None  # in brief, for people
+    cause: str | None = None  # the file, item or event that set it off, in brief
 
 
 class Slot(NamedTuple):
@@ -323,6 +325,7 @@ class Retention(NamedTuple):
     runs_per_handler: int = 1000
     job_age: float = 7 * 86400.0
     finished_jobs: int = 100_000
+    output_bytes: int = 256 << 20
 
 
 def risk(crashes: int, attempt: int, max_attempts: int) -> int:

@@ -6,14 +6,16 @@ from runner.stores.contract.support import (
     ids,
     run,
 )
+from runner.stores.outputs import OutputRecord, Progress
 from runner.stores.protocol import Store
-from runner.stores.records import Retention, Summary
+from runner.stores.records import NewJob, Retention, Summary
 
 
 class HistoryTests:
     def test_a_run_is_replaced_only_while_it_runs(self, store: Store) -> None:
         member = store.members.join("")
         ended = run("r", "failed", finished_at=101.25, attempts=2, error="a\0\udce9", parent="p")
+        ended = ended._replace(result="\0", cause="file \udce9")
         store.history.record(member, [run("r")])
         store.history.record(member, [run("r", attempts=1)])
         assert store.history.find() == [run("r", attempts=1)]
@@ -76,7 +78,41 @@ class HistoryTests:
         )
         summaries = store.history.summaries()
         store.prune(Retention(run_age=1e12, runs_per_handler=3))
-        assert ids(store.history.find()) == ["1199", "1198", "1197", "rare", "going"]
+        assert ids(store.history.find()) == ["1199", "1198", "1197", "1195", "rare", "going"]
         store.prune(Retention(run_age=60))
         assert ids(store.history.find()) == ["1199", "rare", "going"]
         assert store.history.summaries() == summaries
+
+    def test_output_is_replaced_and_open_while_its_member_is_there(self, store: Store) -> None:
+        history, member = store.history, store.members.join("")
+        first = OutputRecord("r", 1, "a", 5.0, 7, True, 2**40, b"\0\xff", b"end", Progress(1, 2.5, "\0"))
+        second = OutputRecord("r", 2, "a", 6.0, rerun="again")
+        history.record(member, [], [first._replace(size=0, tail=b"", progress=None)])
+        history.record(member, [], [first, second])
+        newer, older = history.outputs("a")
+        assert (older._replace(number=0), newer._replace(number=0, rerun="again")) == (first, second)
+        assert history.outputs(run_id="r", after=0) == [older, newer]
+        assert history.outputs(after=older.number) == history.outputs(limit=1) == [newer]
+        assert (history.outputs(job_id=7), history.outputs("b")) == ([older], [])
+        assert (history.rerun("r"), history.rerun("unknown")) == ("again", None)
+        assert history.progress() == history.progress([7]) == [older._replace(head=b"", tail=b"")]
+        store.members.leave(member)
+        assert history.progress() == []
+        assert [each.is_open for each in history.progress([7])] == [False]
+
+    def test_output_is_pruned_with_its_run_and_by_size(self, store: Store) -> None:
+        (job,) = store.jobs.add([NewJob("j", "{}", 1)])
+        runs = [run("rare", "succeeded", 0, "b"), *(run(str(n), "succeeded", n) for n in range(10))]
+        outputs = [OutputRecord(each.id, 1, each.handler, 1.0, size=9000, head=b"x" * 9000) for each in runs]
+        outputs.append(OutputRecord("of a job", 1, "j", 1.0, job.id))
+        store.history.record(store.members.join(""), runs, outputs)
+
+        def left(keep: Retention) -> list[str]:
+            store.prune(keep._replace(run_age=1e12))
+            return [each.run_id for each in store.history.outputs()]
+
+        assert left(Retention(runs_per_handler=4)) == ["of a job", "9", "8", "7", "6", "rare"]
+        assert left(Retention(output_bytes=30_000)) == ["of a job", "9", "8", "rare"]
+        store.jobs.cancel(job.id)
+        store.jobs.purge(["cancelled"])
+        assert left(Retention()) == ["9", "8", "rare"]

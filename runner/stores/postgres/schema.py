@@ -13,7 +13,7 @@ LOCK_SPACE = int.from_bytes(b"rnnr")
 _TEXT = 'text COLLATE "C"'  # compared by bytes: quick, and proof against a change of the system's locales
 _RUN = f"""started_at float8 NOT NULL, scheduled_at float8, finished_at float8, attempts bigint NOT NULL,
     job_id bigint, count bigint NOT NULL DEFAULT 1, handler text NOT NULL, origin text NOT NULL,
-    source text NOT NULL, state {_TEXT} NOT NULL, parent {_TEXT}, error text"""
+    source text NOT NULL, state {_TEXT} NOT NULL, parent {_TEXT}, error text, result text, cause text"""
 
 # An index entry has a size limit that names do not, so no index holds a name. Those that must be unique
 # hold its digest; the others hold a 64-bit hash, which is smaller and quicker.
@@ -82,6 +82,11 @@ TABLES = f"""
     CREATE TABLE runs (
         seq bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
         id {_TEXT} NOT NULL UNIQUE, unreported smallint NOT NULL, reporter bigint, {_RUN});
+    CREATE TABLE outputs (
+        seq bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY, attempt bigint NOT NULL,
+        started_at float8 NOT NULL, job_id bigint, member bigint, size bigint NOT NULL, kept bigint NOT NULL,
+        run_id {_TEXT} NOT NULL, handler text NOT NULL, progress text, rerun text,
+        head bytea NOT NULL, tail bytea NOT NULL, UNIQUE (run_id, attempt));
     CREATE TABLE summaries (
         handler text NOT NULL, succeeded bigint NOT NULL, failed bigint NOT NULL,
         skipped bigint NOT NULL, last_id {_TEXT}, last_started_at float8);
@@ -124,4 +129,7 @@ INDEXES = f"""
     CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
     CREATE INDEX runs_by_job ON runs (job_id) WHERE job_id IS NOT NULL;
     CREATE INDEX runs_unreported ON runs (reporter) WHERE unreported = 1;
+    CREATE INDEX outputs_by_handler ON outputs (name_hash(handler), seq);
+    CREATE INDEX outputs_by_job ON outputs (job_id) WHERE job_id IS NOT NULL;
+    CREATE INDEX outputs_open ON outputs (member) WHERE member IS NOT NULL;
     CREATE UNIQUE INDEX summaries_key ON summaries (digest(handler))"""

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from runner.stores.outputs import OutputRecord
 from runner.stores.records import RunRecord, Summary
-from runner.stores.sql.database import Database, Transaction, bounded, where
+from runner.stores.sql.database import Transaction, bounded, where
+from runner.stores.sql.outputs import SqlOutputs
+from runner.stores.sql.outputs import save as save_outputs
 from runner.stores.sql.runs import ENDED_STATES, RUN_COLUMNS, save, states, to_run
 
 _RUN_TABLES = ("active_runs", "runs")
 
 
-class SqlHistory:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def record(self, member: int, runs: Sequence[RunRecord]) -> None:
+class SqlHistory(SqlOutputs):
+    def record(self, member: int, runs: Sequence[RunRecord], outputs: Sequence[OutputRecord] = ()) -> None:
         latest: dict[str, RunRecord] = {}
         for run in runs:
             if run.id not in latest or latest[run.id].state == "running":
@@ -27,6 +27,7 @@ class SqlHistory:
                 # No rescue would ever end a running run of a member that has been removed already.
                 fresh = [run for run in fresh if run.state != "running"]
             save(tx, member, fresh)
+            save_outputs(tx, member, outputs)
 
     def take_unreported(
         self, member: int, handlers: Collection[str], jobs_only: bool = False

@@ -37,7 +37,7 @@ _REPLACE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
 
 
 def to_run(row: Row) -> RunRecord:
-    return RunRecord._make((*row[:9], unpack(row[9]), *row[10:]))
+    return RunRecord._make((*row[:9], unpack(row[9]), *row[10:13], unpack(row[13]), unpack(row[14])))
 
 
 def states(tx: Transaction, table: str, ids: Collection[str]) -> dict[str, str]:
@@ -78,7 +78,8 @@ def interrupted(run: RunRecord, now: float) -> RunRecord:
 
 def _columns(runs: Iterable[RunRecord]) -> dict[str, Sequence[Any]]:
     columns: dict[str, Sequence[Any]] = dict(zip(RunRecord._fields, zip(*runs, strict=True), strict=True))
-    columns["error"] = pack_all(columns["error"])
+    for name in ("error", "result", "cause"):
+        columns[name] = pack_all(columns[name])
     return columns
 
 
@@ -104,6 +105,9 @@ def prune(database: Database, keep: Retention) -> None:
         _DELETE, f"SELECT seq FROM runs WHERE state IN ({final}) AND started_at < ?", before
     )
     for (handler,) in crowded:
-        excess = """SELECT seq FROM runs WHERE name_hash(handler) = name_hash(?)
-                    ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"""
-        database.delete_in_steps(f"{_DELETE} AND unreported + 0 = 0", excess, handler, NO_LIMIT, most)
+        # Failures are counted apart, so that a flood of successes pushes none out.
+        for among, deleted in (("state = 'failed'", "true"), ("true", "state <> 'failed'")):
+            excess = f"""SELECT seq FROM runs WHERE name_hash(handler) = name_hash(?) AND {among}
+                         ORDER BY started_at DESC, seq DESC LIMIT ? OFFSET ?"""
+            delete = f"{_DELETE} AND unreported + 0 = 0 AND {deleted}"
+            database.delete_in_steps(delete, excess, handler, NO_LIMIT, most)

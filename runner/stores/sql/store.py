@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from runner.stores.records import Retention, Topic
-from runner.stores.sql import activity, runs
+from runner.stores.sql import activity, outputs, runs
 from runner.stores.sql.database import Database
 from runner.stores.sql.history import SqlHistory
 from runner.stores.sql.jobs import SqlJobs
@@ -38,6 +38,7 @@ class SqlStore:
     def prune(self, keep: Retention) -> None:
         runs.prune(self._database, keep)
         self.jobs.prune(keep)
+        outputs.prune(self._database, keep)
         activity.merge_old(self._database)
 
     def close(self) -> None:

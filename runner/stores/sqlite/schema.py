@@ -13,7 +13,7 @@ PLACEHOLDER = "deleted"
 _RUN = """handler TEXT NOT NULL, origin TEXT NOT NULL, source TEXT NOT NULL, state TEXT NOT NULL,
     started_at REAL NOT NULL, scheduled_at REAL, finished_at REAL, attempts INTEGER NOT NULL,
     parent TEXT, error TEXT"""
-_ATTEMPT = "job_id INTEGER, count INTEGER NOT NULL DEFAULT 1"
+_ATTEMPT = "job_id INTEGER, count INTEGER NOT NULL DEFAULT 1, result TEXT, cause TEXT"
 
 #: Step n takes a file from version n to n + 1. A released step never changes.
 MIGRATIONS = [
@@ -147,6 +147,14 @@ MIGRATIONS = [
     CREATE TABLE runs (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         unreported INTEGER NOT NULL, reporter INTEGER, {_ATTEMPT}, {_RUN});
+    CREATE TABLE outputs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, run_id TEXT NOT NULL, attempt INTEGER NOT NULL,
+        handler TEXT NOT NULL, started_at REAL NOT NULL, job_id INTEGER, member INTEGER,
+        size INTEGER NOT NULL, kept INTEGER NOT NULL, progress TEXT, rerun TEXT,
+        head BLOB NOT NULL, tail BLOB NOT NULL, UNIQUE (run_id, attempt));
+    CREATE INDEX outputs_by_handler ON outputs (handler);
+    CREATE INDEX outputs_by_job ON outputs (job_id) WHERE job_id IS NOT NULL;
+    CREATE INDEX outputs_open ON outputs (member) WHERE member IS NOT NULL;
     CREATE TABLE activity (
         period INTEGER NOT NULL, member INTEGER NOT NULL, outcome TEXT NOT NULL, queue TEXT NOT NULL,
         attempts INTEGER NOT NULL, waited REAL NOT NULL, longest_wait REAL NOT NULL,
