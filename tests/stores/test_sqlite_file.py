@@ -197,7 +197,7 @@ def test_a_full_disk_loses_nothing_and_passes(path):
         import resource
         peer = store.members.join("")
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, limits[1]))
         accepted, refused = 0, 0
         attempts = [lambda: len(store.jobs.add([job]))] * 200 + [
             lambda: store.jobs.add_many([job] * 5000),
