@@ -9,6 +9,7 @@ from runner.declaring.registry import Registry
 from runner.errors import UsageError
 from runner.wording import some
 
+_ABOUT_A_FAILURE = frozenset({"error", "handler", "arguments", "run_id", "job_id", "output"})
 _FIX = "Pass it to run(), or as --arg, or give it a default."
 
 
@@ -47,7 +48,7 @@ def _check(registry: Registry, handler: Handler, arguments: Collection[str] | No
         return
     if handler.signature.required:
         supplies = [source.supplies for source in marks.sources]
-        supplies += [frozenset()] * marks.first_run + [frozenset({"error", "handler"})] * marks.on_failure
+        supplies += [frozenset()] * marks.first_run + [_ABOUT_A_FAILURE] * marks.on_failure
         for supplied in supplies:
             if supplied is not None:
                 handler.require({*arguments, *supplied}, _FIX)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from inspect import CORO_CREATED, getcoroutinestate, unwrap
+from math import inf
 from types import CodeType, FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 from runner.clock import Clock
 from runner.declaring.members import under_partials
 from runner.durations import seconds
-from runner.errors import UsageError
+from runner.errors import UsageError, expected
 from runner.execution.cancellation import CancelScope, hooked
 from runner.execution.ids import new_id
 from runner.execution.waiting import Callback, running_loop
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from datetime import datetime, tzinfo
 
     from runner.durations import Duration
+    from runner.execution.output import Output
 
 
 #: The run on whose behalf this code is executing. `run.current` is its typed name.
@@ -32,6 +34,17 @@ current_run: ContextVar[Any] = ContextVar("runner.current", default=None)
 current_in_child: ContextVar[Context | None] = ContextVar("runner.child", default=None)
 
 _asking = WeakKeyDictionary[type, bool]()
+
+
+def current_output() -> Output | None:
+    """Where the attempt that this code is part of keeps its output, if it does."""
+    owner = current_run.get() or current_in_child.get()
+    return None if owner is None else owner.find_output()
+
+
+def _output_of_caller() -> Output | None:
+    run = current_run.get()
+    return None if run is None else run.find_output()
 
 
 class Facts(NamedTuple):
@@ -62,6 +75,8 @@ class Context(CancelScope):
     #: The event loop that is blocked while the handler runs, as when a coroutine calls a plain one.
     blocked_loop: Any
     given: Mapping[str, Any] = MappingProxyType({})
+    find_output: Callable[[], Output | None] = staticmethod(_output_of_caller)
+    _output: Output | None = None
 
     #: The latest results of `sleep` and `sh` that the handler has to await.
     unawaited: tuple[tuple[Coroutine[Any, Any, Any], str], ...] = ()
@@ -139,7 +154,19 @@ class Context(CancelScope):
         from runner.execution import logs
 
         fields = {"handler": self.handler, "run_id": self.run_id, "job_id": self.job_id}
-        return logs.RunLogger(logs.usable(self.facts.logger), fields)
+        return logs.RunLogger(logs.usable(self.facts.logger), fields, self.find_output)
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Say how far the attempt has come. It is stored a few times a second, however often it is called."""
+        if type(done) is not int or not (total is None or type(total) is int):
+            done, total = _amount(done, "done"), None if total is None else _amount(total, "total")
+        if message is not None and not isinstance(message, str):
+            raise expected("ctx.progress(message)", "text", message)
+        if (output := self._output) is None and (output := self.find_output()) is None:
+            return
+        self._output, output.progress = output, (done, total, message)
+        if not output.has_news:
+            output.changed()
 
     def sleep(self, duration: Duration) -> Any:
         """Sleep, but wake when cancelled; answer True if the whole time passed. Await it in a coroutine."""
@@ -224,6 +251,14 @@ class Context(CancelScope):
 
     def __repr__(self) -> str:
         return f"<Context of {self.handler}, attempt {self.attempt}>"
+
+
+def _amount(value: Any, name: str) -> float:
+    if hasattr(value, "__index__"):
+        return int(value)
+    if not hasattr(value, "__float__") or not -inf < float(value) < inf:
+        raise expected(f"ctx.progress({name})", "a finite number", value)
+    return float(value)
 
 
 def new_context(facts: Facts, shutdown: CancelScope, blocked_loop: Any = None) -> Context:

@@ -128,7 +128,7 @@ class Environment:
                 request.queue,
             )
             run.context = new_context(facts, self.shutdown, blocked_loop)
-            run.context.given = run.arguments
+            run.context.given, run.context.find_output = run.arguments, run.find_output
         return run.context
 
     def followers(self, run: Run, result: Any) -> list[Run]:

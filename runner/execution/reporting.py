@@ -23,6 +23,18 @@ is_reporting = _reporting.get
 #: Hears how each run of an `@on_failure` handler ended.
 Alerted = Callable[[Run, BaseException | None], object]
 
+#: What a callback or an `@on_failure` handler gets of the failed run, if it names it.
+_DETAILS: dict[str, Callable[[Run], object]] = {
+    "arguments": lambda run: dict(run.arguments),
+    "run_id": lambda run: run.id,
+    "job_id": lambda run: run.request.job_id,
+    "output": lambda run: "" if run.output is None else run.output.text(),
+}
+
+
+def _details(run: Run, signature: Signature) -> dict[str, object]:
+    return {name: read(run) for name, read in _DETAILS.items() if name in signature.names}
+
 
 class Errors:
     def __init__(self, env: Environment) -> None:
@@ -39,9 +51,11 @@ class Errors:
             signature = read_signature(callback) if callable(callback) else NO_PARAMETERS
         except ValueError:  # a built-in that has no signature, such as `deque.append`
             signature = Signature((Parameter("error", "positional", REQUIRED, None),))
-        names = signature.required or [each.name for each in signature.parameters if each.name != "ctx"][:1]
+        first = [each.name for each in signature.parameters if each.name != "ctx"][:1]
+        names = [name for name in signature.required if name not in _DETAILS] or first
         if len(names) != 1:
-            raise expected("on_error(callback)", "a function of the error, and perhaps `ctx`", callback)
+            wanted = f"a function of the error, and perhaps of `ctx`, `{'`, `'.join(_DETAILS)}`"
+            raise expected("on_error(callback)", wanted, callback)
         self._callbacks.append((callback, signature, names[0]))
 
     @property
@@ -89,7 +103,7 @@ class Errors:
         for callback, signature, name in tuple(self._callbacks):
             try:
                 context = {"ctx": env.context(run)} if "ctx" in signature.names else {}
-                answer = signature.call(callback, {name: error, **context})
+                answer = signature.call(callback, {**_details(run, signature), name: error, **context})
                 if isinstance(answer, Awaitable):
                     await_here(env, answer, run)
                 taken.append(True)
@@ -99,7 +113,7 @@ class Errors:
         arguments = {**self.arguments, "error": error, "handler": run.handler.name}
         for handler in env.registry.failure_handlers:
             alert = _Alert(env, self, error, run, alerted)
-            alerting = Run(env.states[handler], arguments, Call(alert))
+            alerting = Run(env.states[handler], arguments | _details(run, handler.signature), Call(alert))
             alerting.request.source = "failure"
             alert.start(alerting) if handler.thread else run_here(env, alerting)
             taken.append(not alert.failed)

@@ -13,6 +13,7 @@ from runner.execution.cancellation import CancelScope
 from runner.execution.context import Context, current_run
 from runner.execution.ids import new_id
 from runner.execution.limiter import Limiter
+from runner.execution.output import Output
 from runner.execution.state import HandlerState
 from runner.execution.timer import Timer
 from runner.execution.waiting import Callback, Latch, Waitable, call_on_loop
@@ -113,9 +114,11 @@ class Run:
         "limiters",
         "lingering",
         "outer",
+        "output",
         "parent",
         "places",
         "priority",
+        "recorder",
         "request",
         "state",
         "steps",
@@ -169,6 +172,9 @@ class Run:
         #: The runs that take their turns after it, last first, and the one that takes over its thread.
         self.in_line: list[Run] | None = None
         self.successor: Run | None = None
+        #: Gives the output of its current attempt, while that is kept; and the latest that it gave.
+        self.recorder: Callable[[Run], Output | None] | None = None
+        self.output: Any = None
 
     @property
     def id(self) -> str:
@@ -186,6 +192,17 @@ class Run:
         while run is not None:
             yield run
             run = run.outer
+
+    def find_output(self) -> Output | None:
+        """Its own, or else that of the nearest run that called it and is recorded."""
+        for run in self.and_outer():
+            if run.is_forked:
+                return None
+            if (recorder := run.recorder) is not None:
+                return recorder(run)
+            if (asker := run.asker) is not None:
+                return asker.find_output()
+        return None
 
     def note_cut_short(self) -> None:
         """What a run returns rests on the calls that it made, so theirs is cut short too."""

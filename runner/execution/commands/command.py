@@ -21,6 +21,7 @@ from runner.execution.commands.output import Completed, Stream, explain
 
 if TYPE_CHECKING:
     from runner.durations import Duration
+    from runner.execution.output import Output
 
 Word = str | os.PathLike[str]
 
@@ -35,6 +36,10 @@ class Owner(Protocol):
     @property
     def handler(self) -> str:
         """The handler's name, for messages."""
+
+    @property
+    def find_output(self) -> Callable[[], Output | None]:
+        """Gives the attempt's output, if that is kept."""
 
     def hooked(self, *, kill: Callable[[], object]) -> AbstractContextManager[object]:
         """For the block, call `kill` when the attempt is given up, or at once if it has been."""
@@ -150,6 +155,9 @@ class Command:
                     out = self._out.file
                 else:
                     self._out, out = None, stack.enter_context(FileIO(self._in_cwd(self._stdout_path), "w"))
+                if output := self._owner.find_output():
+                    streams = (self._out if self._text else None, self._err)  # bytes are data
+                    stack.enter_context(output.following([each.copy_to for each in streams if each]))
                 self._process, stdin = stack.enter_context(
                     guardian.guarded(
                         self._arguments, self._has_input, out, self._err.file, self._cwd, self._env

@@ -9,6 +9,8 @@ from functools import cached_property
 from subprocess import CompletedProcess
 from typing import Any
 
+from runner.execution.output import KEPT_BYTES, Output
+
 #: Output up to this size is read at once, so that results which are kept hold no open files.
 _SMALL_BYTES = 64 * 1024
 #: One read gives at most 2 GiB.
@@ -26,6 +28,7 @@ class Stream:
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self.file.close)
         self._text = text
+        self._copied = 0
 
     @property
     def size(self) -> int:
@@ -37,6 +40,16 @@ class Stream:
         places = range(start, end, _READ_BYTES)
         data = b"".join(os.pread(number, min(_READ_BYTES, end - at), at) for at in places)
         return data.decode(errors="replace") if self._text else data
+
+    def copy_to(self, output: Output) -> None:
+        """Add what is new. Of a flood, only the two ends are read."""
+        start, end, number = self._copied, self.size, self.file.fileno()
+        self._copied = end
+        if end - start > 2 * KEPT_BYTES:
+            output.add(os.pread(number, KEPT_BYTES, start))
+            output.add(os.pread(number, KEPT_BYTES, end - KEPT_BYTES), end - start - 2 * KEPT_BYTES)
+        elif end > start:
+            output.add(os.pread(number, end - start, start))
 
     def tail(self) -> str | bytes:
         tail = self.read(max(0, self.size - _TAIL_BYTES))

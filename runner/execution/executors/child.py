@@ -23,7 +23,7 @@ from runner.execution.cancellation import CancelScope
 from runner.execution.commands.groups import kill_group
 from runner.execution.context import Context, Facts, new_context
 from runner.execution.executors.child_call import Request, call, resources
-from runner.execution.executors.child_logs import Sender
+from runner.execution.executors.child_logs import Sender, SentOutput
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -98,11 +98,14 @@ def learn(packages: dict[str, folder_imports.Package], runner_class: bytes, arou
         pickle.loads(runner_class)
 
 
-def work(handler: str, request: bytes) -> Reply:
+def work(handler: str, request: bytes, keeps_output: bool, keeps_prints: bool) -> Reply:
     global _scope
+    output = _logs.output(keeps_prints) if keeps_output else None
     try:
-        return answer(handler, request, _scope, _logs.logger)
+        return answer(handler, request, _scope, _logs.logger, output)
     finally:
+        if output is not None:
+            output.close()
         _scope = CancelScope()
         _end_run()
 
@@ -122,7 +125,13 @@ def _end_run() -> None:
         stream.flush()
 
 
-def answer(handler: str, request: bytes, scope: CancelScope, logger_for: Callable[[int], Logger]) -> Reply:
+def answer(
+    handler: str,
+    request: bytes,
+    scope: CancelScope,
+    logger_for: Callable[[int], Logger],
+    output: SentOutput | None = None,
+) -> Reply:
     """Make one attempt. Several threads may do so at once."""
     cut_short = threading.Event()
     try:
@@ -133,7 +142,10 @@ def answer(handler: str, request: bytes, scope: CancelScope, logger_for: Callabl
             facts = Facts(clock=Clock(), logger=logger, on_cut_short=cut_short.set, **received.facts)
             if received.is_cancelled:
                 scope.cancel()
-            result = call(received, new_context(facts, scope))
+            context = new_context(facts, scope)
+            if output is not None:
+                context.find_output = output.find
+            result = call(received, context)
             return Reply(_pickled(handler, result), None, cut_short.is_set())
     except BaseException as error:
         tracebacks.trim(error)

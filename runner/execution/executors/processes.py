@@ -20,7 +20,7 @@ from runner.declaring.base import built_with
 from runner.declaring.handler import Handler
 from runner.declaring.resources import Needs, Resource
 from runner.errors import ProcessError, UsageError
-from runner.execution import exit_hook
+from runner.execution import capture, exit_hook
 from runner.execution.commands.groups import describe_exit, kill_group
 from runner.execution.context import Context
 from runner.execution.executors import child, child_logs
@@ -86,8 +86,11 @@ class _Child:
             if is_ready is not None:
                 is_ready()
             with context.hooked(wake=self.ask_to_end):
-                reply = self.executor.submit(child.work, context.handler, request)
-                child_logs.relay(self._logs, self.process.sentinel, context.log.logger)
+                keeps = context.find_output() is not None, capture.copies_prints
+                reply = self.executor.submit(child.work, context.handler, request, *keeps)
+                child_logs.relay(
+                    self._logs, self.process.sentinel, context.log.logger, find_output=context.find_output
+                )
                 return _result(reply)
 
     def _learn(self, handler: str, runner_class: type) -> None:
