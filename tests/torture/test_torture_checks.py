@@ -46,9 +46,9 @@ STILL = "healthy while work stood still"
 UNTOLD = "stopped other work, and no one was told"
 
 
-def breaches(events, runs=(), **jobs):
+def breaches(events, runs=(), slots=(), **jobs):
     evidence = Evidence(map(json.dumps, events))
-    return list(evidence.breaches(Stored(jobs, runs), exclusive=True, stall_seconds=20))
+    return list(evidence.breaches(Stored(jobs, runs, slots), exclusive=True, stall_seconds=20))
 
 
 def test_sound_evidence_passes_and_no_evidence_does_not():
@@ -72,6 +72,8 @@ def test_sound_evidence_passes_and_no_evidence_does_not():
         ([[5 + n, "limited", "paired", n, "", 2, 4] for n in range(3)], {}, "limit exceeded"),
         ([[4, "turn", "b", "k", 2], [5, "turn", "c", "k", 1]], {}, "out of its key's order"),
         ([[4, "replaced", "k", 2], [5, "caught up", "k", 1]], {}, "last replace never ran"),
+        ([], {"slots": [1, 2, 2]}, "stored slot without exactly one job"),
+        ([], {"slots": [1, 3]}, "stored slot without exactly one job"),
         # Rule 1
         ([started(1, "polling", "b")], {"succeeded": {7: ("polling", "b")}}, "job cut short, but a success"),
         ([started(1, "first", "b"), started(2, "second", "b")], {}, "next step of a job that was cut short"),

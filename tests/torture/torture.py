@@ -79,6 +79,7 @@ def inflict(fleet, database, caller, chance, options):
 def settle(fleet, caller, seconds):
     """With no more faults, wait until no job is left to do, and all is reported. Give what is stored."""
     fleet.dismiss("producer")
+    caller.schedules.pause("tick")
     fleet.live(seconds, until=lambda: not any(map(caller.jobs.counts().get, ("queued", "running"))))
 
     def jobs(state):
@@ -86,7 +87,10 @@ def settle(fleet, caller, seconds):
         return {job.id: (job.handler.partition(".")[2], job.arguments["token"]) for job in found}
 
     states = ("queued", "running", "succeeded", "failed")
-    stored = Stored({state: jobs(state) for state in states}, fleet.ask("history", "--limit", "100000"))
+    slots = [job.record.scheduled_at for job in caller.jobs.list(handler="Work.tick", limit=10**9)]
+    stored = Stored(
+        {state: jobs(state) for state in states}, fleet.ask("history", "--limit", "100000"), slots
+    )
     fleet.live(
         1 if fleet.plant else _REPORT_SECONDS,
         until=lambda: not any(Evidence(fleet.evidence()).unreported(stored).values()),
@@ -125,6 +129,7 @@ def torture(options, folder):
         dead_after = database and options.dead_after
         fleet = Fleet(folder, store, random.Random(chance.random()), options.plant, dead_after)
         stack.enter_context(fleet)
+        caller.schedules.set("tick", "tick", every=1, overlap="allow", catch_up="all", args={"token": "tick"})
         for role in _ROLES:
             fleet.add(role, store)
         if database:

@@ -34,6 +34,7 @@ class Stored(NamedTuple):
 
     jobs: dict  # by state, then by id: a pair of the job's kind and its token
     runs: list  # as `runner history --json` gives them
+    slots: list | tuple = ()  # of the jobs of a stored schedule that is due each second
 
     def in_state(self, *states):
         return {job for state in states for job in self.jobs.get(state, {}).values()}
@@ -117,6 +118,7 @@ class Evidence:
             ),
             "workers killed by poison jobs": len(self.poisoned),
             "jobs under a limit or a key": sum(map(len, self.limited.values())),
+            "jobs of the stored schedule": len(stored.slots),
             "slots fired": len(self.slots),
             "runs interrupted": runs["interrupted"],
             "runs missed": runs["missed"],
@@ -133,6 +135,9 @@ class Evidence:
         """
         found = self._of_jobs(stored) | {
             "slot fired twice": {slot for slot, count in self.slots.items() if count > 1},
+            "stored slot without exactly one job": {
+                pair for pair in pairwise(sorted(stored.slots)) if round(pair[1] - pair[0]) != 1
+            },
             "ran in two processes at once": {
                 (name, later[0])
                 for name, spans in self.spans.items()

@@ -23,7 +23,7 @@ PLANT = SETTINGS.get("plant", False)
 
 #: These have attempts enough that they must succeed.
 MUST_SUCCEED = ("quick", "slow", "flaky", "first", "second", "awaited", "polling", "stubborn", "archive")
-MUST_SUCCEED += ("paired", "ordered", "latest")
+MUST_SUCCEED += ("paired", "ordered", "latest", "tick")
 #: How many starts each kind of job is allowed.
 ALLOWED = dict.fromkeys(MUST_SUCCEED, 30) | {"once": 1, "hang": 1, "hopeless": 3, "poison": 3}
 
@@ -168,6 +168,11 @@ class Work(Runner):
         work(ctx, token, 0.2)
         witness("limited", "latest", token, lane, 1, began)
         witness("caught up", lane, number)
+
+    @job
+    def tick(self, ctx, token):
+        """Of the stored schedule."""
+        witness("done", "tick", token)
 
     @job
     def once(self, ctx, token):
