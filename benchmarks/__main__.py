@@ -12,10 +12,10 @@ from benchmarks.measure import run_group
 
 GROUPS = (
     *("dispatch", "handlers", "schedules", "startup", "jobs", "postgres"),
-    *("coroutines", "blocking", "pipelines", "calls", "growth"),
+    *("coroutines", "blocking", "limits", "stored_schedules", "pipelines", "calls", "growth"),
 )
 #: The groups whose rows can be run alone, and at a small size.
-WITH_NAMED_ROWS = ("handlers", "coroutines", "blocking")
+WITH_NAMED_ROWS = ("handlers", "coroutines", "blocking", "limits", "stored_schedules")
 
 
 def selection(text):
