@@ -145,3 +145,38 @@ def test_bad_settings_are_refused_at_start_up(project, setting, message):
     project.set(setting)
     said = project.manage("check", code=1).err
     assert message in said and "secret" not in said
+
+
+def test_a_key_in_use_costs_a_transaction_no_other_job(project_on_each):
+    project_on_each.run("""
+        from contextlib import suppress
+        from django.db import transaction
+        from runner import KeyInUse
+        from runner.contrib.django import caller
+
+        caller.using(key="a").enqueue("ship", order=1)
+        with transaction.atomic():
+            with suppress(KeyInUse):
+                caller.using(key="a").enqueue("ship", order=2)
+                raise AssertionError("it is refused at once")
+            caller.using(key="b").enqueue("ship", order=3)
+            with suppress(KeyInUse):
+                caller.using(key="b").enqueue("ship", order=4)
+            caller.enqueue("ship", order=5)
+        assert [job.arguments["order"] for job in caller.jobs.list()] == [5, 3, 1]
+    """)
+
+
+def test_a_schedule_changes_only_if_its_transaction_commits(project_on_each):
+    project_on_each.run("""
+        from django.db import transaction
+        from runner.contrib.django import caller
+
+        caller.schedules.set("old", "ship", every="1h", args={"order": 1})
+        for is_undone, names in ((True, ["old"]), (False, ["new"])):
+            with transaction.atomic():
+                assert caller.schedules.set("new", "ship", every="1h", args={"order": 2}).next_at
+                assert caller.schedules.delete("old")
+                transaction.set_rollback(is_undone)
+            assert [each.name for each in caller.schedules.list()] == names
+    """)

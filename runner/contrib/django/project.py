@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Coroutine, Generator
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, cast
 
 from asgiref.sync import async_to_sync
@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from runner.contrib.django import connections, options
 from runner.contrib.django.children import AroundChild
 from runner.contrib.django.current_store import CurrentStore
-from runner.contrib.django.transactions import AtomicJobs
+from runner.contrib.django.transactions import AtomicJobs, AtomicSchedules
 from runner.errors import UsageError
 from runner.execution.context import Context
 from runner.execution.waiting import running_loop
@@ -46,6 +46,10 @@ class DjangoCaller(PeriodicCaller):
         super().__init__(store=lambda: store, **options.for_the_caller())
         self._env.executors.around_child, self._await_inline = AroundChild(), _await_inline
         self.use(self._with_connections)
+
+    @cached_property
+    def schedules(self) -> AtomicSchedules:
+        return AtomicSchedules(self.store, self.jobs, self._env.clock, lambda: self._env.zone)
 
     def _with_connections(self, ctx: Context) -> Generator[None, Any, None]:
         handler = self.registry.by_name[ctx.handler]

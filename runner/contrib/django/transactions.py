@@ -6,6 +6,7 @@ and stored after the commit.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -15,9 +16,11 @@ from django.db import connections
 
 from runner.contrib.django import options
 from runner.contrib.django.current_store import CurrentStore, is_testing
-from runner.errors import UsageError
+from runner.errors import KeyInUse, UsageError
 from runner.jobs.job import Job, Jobs
-from runner.stores.records import NewJob
+from runner.jobs.schedules import Schedules
+from runner.stores.records import NewJob, ScheduleRecord
+from runner.stores.sql.keys import are_alike
 
 Result = TypeVar("Result")
 
@@ -55,6 +58,8 @@ class AtomicJobs(Jobs):
             made = [(new, job.id) for new, job in zip(new_jobs, jobs, strict=True) if job.created]
             self.store.for_tests.watch([new for new, _ in made], [id for _, id in made], transactions)
             return jobs
+        for new in new_jobs:
+            self._refuse_key_in_use(new)
         unstored: list[Job[Any]] = [_UnstoredJob(self) for _ in new_jobs]
 
         def store() -> None:
@@ -78,14 +83,23 @@ class AtomicJobs(Jobs):
         """To the thread that has this request's connection, which may be in a transaction."""
         return await sync_to_async(function)()
 
+    def _refuse_key_in_use(self, new: NewJob) -> None:
+        """Now, while the error can still roll the transaction back."""
+        if new.key is None or new.if_key_in_use != "refuse":
+            return
+        for holder in self.store.jobs.find(handler=new.handler, key=new.key, limit=1):
+            is_rival = holder.finished_at is None and holder.id != new.enqueued_by
+            if is_rival and not are_alike(new.arguments, holder.arguments):
+                raise KeyInUse(
+                    f"Job {holder.id} of {holder.handler} has the key {holder.key!r} and other arguments. "
+                    "Say replace=True for the new ones to win, or replace=False to keep the old."
+                )
+
     def _transactions(self, given: object) -> tuple[list[Any], object]:
         """The transactions to wait for, or else the connection to store through."""
         if given is not None and not is_testing():
             return [], given
-        known: Sequence[Any] = connections.all(initialized_only=True)
-        transactions = [each for each in known if each.in_atomic_block]
-        for each in transactions:
-            each.validate_no_broken_transaction()
+        transactions = _open_transactions()
         if len(transactions) == 1 and self._is_in(transactions[0]):
             return [], transactions[0].connection
         return transactions, None
@@ -96,13 +110,44 @@ class AtomicJobs(Jobs):
         return is_the_projects and database.alias == options.shared_database()
 
 
+class AtomicSchedules(Schedules):
+    """A change is checked now, and made after the commit. A test's transaction never commits."""
+
+    def delete(self, name: str) -> bool:
+        if not (transactions := _open_transactions()) or is_testing():
+            return super().delete(name)
+        exists = self.get(name) is not None
+        _after_commit(transactions, partial(super().delete, name))
+        return exists
+
+    def _change(
+        self, name: str, change: Callable[[ScheduleRecord | None], ScheduleRecord | None]
+    ) -> ScheduleRecord | None:
+        if not (transactions := _open_transactions()) or is_testing():
+            return super()._change(name, change)
+        foreseen = change(self._store.schedules.get(name))
+        _after_commit(transactions, partial(super()._change, name, change))
+        return foreseen
+
+
+def _open_transactions() -> list[Any]:
+    known: Sequence[Any] = connections.all(initialized_only=True)
+    transactions = [each for each in known if each.in_atomic_block]
+    for each in transactions:
+        each.validate_no_broken_transaction()
+    return transactions
+
+
 def _after_commit(transactions: Sequence[Any], action: Callable[[], object]) -> None:
     waiting = {each.alias for each in transactions}
 
     def committed(alias: str) -> None:
         waiting.remove(alias)
-        if not waiting:
-            action()
+        try:
+            if not waiting:
+                action()
+        except KeyInUse:  # raising it would make Django drop the transaction's other jobs
+            logging.getLogger("runner").exception("A job was not stored after its transaction had committed")
 
     for each in transactions:
         each.on_commit(partial(committed, each.alias))
