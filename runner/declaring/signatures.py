@@ -91,7 +91,7 @@ class Signature:
         return rest
 
     def default_of(self, name: str, otherwise: Any) -> Any:
-        default = next(parameter.default for parameter in self.parameters if parameter.name == name)
+        default = next((each.default for each in self.parameters if each.name == name), REQUIRED)
         return otherwise if default is REQUIRED else default
 
     def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:

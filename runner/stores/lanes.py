@@ -11,13 +11,16 @@ import msgspec
 
 from runner.stores.records import JobLimit
 
-_decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_Values = dict[str, msgspec.Raw]
+#: Arguments of which some have a type, such as a date, are stored with a list of those names.
+_decode = msgspec.json.Decoder(_Values | tuple[_Values, msgspec.Raw]).decode
 
 
 def value_of(limit: JobLimit, arguments: str) -> str:
     """The JSON of a job's `per` argument. A job that cannot be read has the default, and fails later."""
     try:
-        raw = _decode(arguments).get(limit.per or "")
+        stored = _decode(arguments)
+        raw = (stored[0] if isinstance(stored, tuple) else stored).get(limit.per or "")
         if raw is None:
             return limit.default
         text = str(raw, "utf-8")

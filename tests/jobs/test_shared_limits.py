@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 from job_support import Hold
 
@@ -103,3 +104,24 @@ def test_the_workers_retry_decides_and_meta_reaches_later_steps(store, new_calle
     (job,) = new_caller(old).using(meta={"trace": "7"}).enqueue("pack")
     new_caller(Shop).work(drain=True)
     assert (job.refresh().max_attempts, seen) == (2, [{"trace": "7"}] * 3)
+
+
+def test_typed_arguments_do_not_hide_a_job_s_key(store, new_caller):
+    began = []
+
+    class Sync(Runner):
+        @limit(1, per="customer")
+        def on_sync(self, customer: str, day: date | None = None):
+            began.append(customer)
+            raise Later("1h")  # which keeps its place
+
+        @limit(1, per="customer")
+        def on_anything(self, **given):
+            began.append(given["customer"])
+
+    caller = new_caller(Sync)
+    for customer, day in [("acme", date.min), ("acme", None), ("globex", date.min), ("globex", date.max)]:
+        caller.enqueue("sync", customer=customer, day=day)
+    caller.enqueue("anything", customer="initech")
+    caller.work(drain=True)
+    assert sorted(began) == ["acme", "globex", "initech"]
