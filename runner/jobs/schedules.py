@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 200
 LARGEST_ARGUMENTS = 64 * 1024
-#: Goes before a schedule's name in the series of its jobs, which no handler's name can be taken for.
-SERIES = "schedule "
 
 
 class StoredSchedule:
@@ -240,6 +238,11 @@ def jittered(
     if slot is None or not timing.jitter:
         return slot
     return slot + uniform(0, min(timing.jitter, 0.9 * ((schedule.after(slot) or math.inf) - slot)))
+
+
+def series_of(record: ScheduleRecord) -> str:
+    """Whose jobs must not overlap. Those that wait for a handler that it no longer has do not count."""
+    return f"schedule {record.name!r} of {record.handler}"
 
 
 def job_of(record: ScheduleRecord) -> NewJob:

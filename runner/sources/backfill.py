@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from runner.declaring import options
 from runner.errors import UsageError, brief, expected
 from runner.jobs.job import Job, Jobs
-from runner.jobs.schedules import SERIES, job_of
+from runner.jobs.schedules import job_of, series_of
 from runner.runtime import messages
 from runner.schedules import Schedule
 from runner.schedules.timing import read_timing
@@ -66,7 +66,7 @@ def _of_stored(jobs: Jobs, name: str, now: float) -> PastSlots | None:
     if (record := jobs.store.schedules.get(name)) is None:
         return None
     timing, schedule = read_timing(record.rules)
-    job = job_of(record)._replace(series=SERIES + name, label=name)
+    job = job_of(record)._replace(series=series_of(record), label=name)
     if jobs.schemas is not None and (handler := jobs.schemas.registry.by_name.get(record.handler)):
         steps = [each.name for each in jobs.schemas.registry.reachable([handler])]
     else:

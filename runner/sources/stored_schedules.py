@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 from runner.errors import UsageError, brief
 from runner.execution.ids import new_id
-from runner.jobs.schedules import SERIES, aimed, jittered, job_of
+from runner.jobs.schedules import aimed, jittered, job_of, series_of
 from runner.runtime import messages
 from runner.runtime.source import Source, SourceContext, StoreLink
 from runner.schedules.options import is_worth_running
@@ -75,9 +75,7 @@ class StoredSchedules(Source):
         return None if due is None else max(0.0, due - context.clock.now())
 
     def _fire(self, records: list[ScheduleRecord], now: float) -> None:
-        batch = _Batch(
-            self.context, self._link, now, self._table.busy([SERIES + each.name for each in records])
-        )
+        batch = _Batch(self.context, self._link, now, self._table.busy([*map(series_of, records)]))
         changes, faults = [], {}
         for record in records:
             try:
@@ -142,7 +140,7 @@ class _Batch:
         takes_all, is_paused = timing.catch_up == "all", self._is_paused(record.handler)
         following = schedule.after(first)
         is_behind = following is not None and following <= now
-        series = SERIES + record.name
+        series = series_of(record)
         is_busy = timing.overlap != "allow" and series in self._busy
         is_owed = timing.overlap == "queue" or (takes_all and (is_behind or now - slot > timing.jitter + 1))
         if is_busy and is_owed and not is_paused:

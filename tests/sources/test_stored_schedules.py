@@ -202,6 +202,9 @@ def test_one_that_has_gone_or_cannot_be_read_is_reported_and_stops_no_other(daem
     cannot, gone = sorted(map(str, caller.errors))
     assert "'broken' cannot fire" in cannot and "'gone' is for Old.on_old, which has gone" in gone
     assert caller.schedules.get("broken").when.startswith("unreadable")
+    caller.schedules.set("gone", "report", every=60)
+    tick_after(caller, 60)
+    assert [job.state for job in caller.jobs.list(label="gone")] == ["succeeded", "queued"]
 
 
 @pytest.mark.parametrize(
