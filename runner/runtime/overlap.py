@@ -236,7 +236,8 @@ class OverlapGuard:
         name, now = self.handler.name, self._around.env.clock.now()
         source, at, overlap, shared, stream, _, attempts, stepped_back = fire
         finished, attempts = (None, attempts + 1) if reason is None else (now, 0)
-        fields = new_id(), name, name, source, state, now, at, finished, attempts, reason, None, None, count
+        first = new_id(), name, name, source, state, now, at, finished, attempts, reason
+        fields = (*first, None, None, count, None, None)
         key = name + stream if shared and stream is not None else None
         rivals = None if shared else self._around.relatives()
         return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None))
