@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from runner.caller import Caller
     from runner.declaring.base import Runner
     from runner.declaring.decorators import (
+        after,
         first_run,
         limit,
         max_failures,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         MissedRun,
         MissingArgumentError,
         ProcessError,
+        ReplayMismatch,
         ResultNotStored,
         RunnerError,
         Stop,
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from runner.execution.context import Context
     from runner.execution.state import HandlerStatus
     from runner.jobs.job import Job
+    from runner.jobs.schedules import StoredSchedule
     from runner.periodic_caller import PeriodicCaller
     from runner.sources.files import watch
     from runner.sources.item_runs import Item
@@ -63,15 +66,16 @@ if TYPE_CHECKING:
 _NAMES = {
     "declaring.base": "Runner",
     "caller": "Caller",
-    "declaring.decorators": "first_run limit max_failures named on on_failure priority process "
+    "declaring.decorators": "after first_run limit max_failures named on on_failure priority process "
     "queued resource retry then thread timeout",
     "errors": "CommandError Fail HandlerTimeout InterruptedRun JobFailed KeyInUse Later LoadError "
-    "MissedRun MissingArgumentError ProcessError ResultNotStored RunnerError Stop StoreError "
-    "StoreUnavailable UsageError WaitTimeout",
+    "MissedRun MissingArgumentError ProcessError ReplayMismatch ResultNotStored RunnerError Stop "
+    "StoreError StoreUnavailable UsageError WaitTimeout",
     "execution.context": "Context",
     "execution.state": "HandlerStatus",
     "declaring.handler": "Handler",
     "jobs.job": "Job",
+    "jobs.schedules": "StoredSchedule",
     "declaring.loading": "load_dir",
     "declaring.signatures": "injected",
     "declaring.entry_points": "load_entry_points",
@@ -105,6 +109,7 @@ __all__ = [
     "MissingArgumentError",
     "PeriodicCaller",
     "ProcessError",
+    "ReplayMismatch",
     "ResultNotStored",
     "Runner",
     "RunnerError",
@@ -112,9 +117,11 @@ __all__ = [
     "Store",
     "StoreError",
     "StoreUnavailable",
+    "StoredSchedule",
     "UsageError",
     "WaitTimeout",
     "__version__",
+    "after",
     "cron",
     "first_run",
     "injected",

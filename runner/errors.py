@@ -86,6 +86,10 @@ class Fail(RunnerError):
     """Raise it in a handler to fail with no further attempt."""
 
 
+class ReplayMismatch(Fail):
+    """A job that runs again does not make the steps that are stored for it."""
+
+
 class Later(RunnerError):
     """Raise it in a handler to run again after that long, at no cost in attempts."""
 

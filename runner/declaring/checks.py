@@ -44,6 +44,12 @@ def _check(registry: Registry, handler: Handler, arguments: Collection[str] | No
             )
         if source.feeds:
             registry.targets(handler, source.feeds, f"@{source.kind}")  # refuses those that cannot run
+            is_queued = {bool(each.marks.queued) for each in registry.tagged(source.feeds)}
+            if len(is_queued) > 1 and (joins := registry.joins(source.feeds)):
+                raise UsageError(
+                    f"{joins[0].name} cannot wait for items that are jobs and for others that are not. "
+                    f"Give @queued to all the handlers of {source.feeds[0]!r}, or to none."
+                )
     if arguments is None or not (marks.sources or marks.first_run or marks.on_failure):
         return
     if handler.signature.required:
@@ -64,7 +70,19 @@ def warnings(registry: Registry) -> Iterator[str]:
         if handler.method in ("on_error", "on_failure") and not handler.marks.on_failure:
             tag = handler.method.removeprefix("on_")
             yield f"{handler.name} only answers the tag {tag!r}. To get errors, mark it @on_failure."
+    yield from _chains_that_meet(registry)
     yield from _set_up_that_workers_skip(handlers)
+
+
+def _chains_that_meet(registry: Registry) -> Iterator[str]:
+    for tag, handlers in registry.by_tag.items():
+        for target in dict.fromkeys(each for handler in handlers for each in handler.marks.then):
+            names = [handler.name for handler in handlers if target in handler.marks.then]
+            if len(names) > 1:
+                yield (
+                    f"{some(names, 5)} share the tag {tag!r}, and each has @then({target!r}), which so runs "
+                    f"{len(names)} times. To run it once, when all have succeeded, give it @after({tag!r})."
+                )
 
 
 def _set_up_that_workers_skip(handlers: Collection[Handler]) -> Iterator[str]:
@@ -88,4 +106,4 @@ def _set_up_that_workers_skip(handlers: Collection[Handler]) -> Iterator[str]:
 
 def _can_be_a_job(handler: Handler) -> bool:
     marks = handler.marks
-    return bool(marks.queued or marks.tags) and not marks.first_run
+    return bool(marks.queued or marks.tags or marks.after) and not marks.first_run

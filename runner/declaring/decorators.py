@@ -27,6 +27,13 @@ def then(*tags: str) -> Decorator:
     return marker("@then", lambda marks: marks._replace(then=(*names, *marks.then)))
 
 
+def after(tag: str) -> Decorator:
+    """Run once when all that one call started for the tag has succeeded, with their `results` in order."""
+    if callable(tag):
+        raise expected("@after(tag)", "a tag", tag, options.NEEDS_PARENTHESES)
+    return setting("@after", "after", options.tag_names((tag,), "@after(tag)")[0])
+
+
 def named(name: str) -> Decorator:
     """Use `name` instead of the method's own in the handler's name."""
     return setting("@named", "name", options.text(name, "@named(name)"))

@@ -14,7 +14,7 @@ from runner.declaring.signatures import SUPPLIED, Signature, read_signature
 from runner.errors import MissingArgumentError, UsageError, unknown
 
 #: A first parameter called one of these was meant to get that argument, not the runner.
-_GIVEN_NAMES = frozenset({"ctx", "partial", "result", "item", "event", "path", "error", "handler"})
+_GIVEN_NAMES = frozenset({"ctx", "partial", "result", "results", "item", "event", "path", "error", "handler"})
 
 
 #: Selects handlers: a tag, a handler's name, or a method such as `Shop.on_ship`.

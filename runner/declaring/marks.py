@@ -93,6 +93,8 @@ class Marks(NamedTuple):
     sources: tuple[SourceMark, ...] = ()
     #: The queue in which its sources store a job, instead of running it. Also its default for `enqueue`.
     queued: str | None = None
+    #: The tag whose runs it joins.
+    after: str | None = None
     #: Its scope, if it is a resource and no handler.
     resource: str | None = None
     #: The settings that were written out, and so stand against the class's.

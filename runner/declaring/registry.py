@@ -28,6 +28,8 @@ class Registry:
         self.uses_processes = False
         self.by_name: dict[str, Handler] = {}
         self.by_tag: dict[str, list[Handler]] = {}
+        #: The `@after` handlers, by the tag that they wait for.
+        self.by_after: dict[str, list[Handler]] = {}
         self.resources = Resources()
         self._needs: dict[Handler, Needs | None] = {}
         self.failure_handlers: tuple[Handler, ...] = ()
@@ -61,6 +63,8 @@ class Registry:
             for handler in handlers.values():
                 for tag in handler.tags:
                     self.by_tag.setdefault(tag, []).append(handler)
+                if handler.marks.after is not None:
+                    self.by_after.setdefault(handler.marks.after, []).append(handler)
                 self.uses_processes |= handler.marks.process
                 if handler.marks.on_failure:
                     self.failure_handlers = tuple(sorted((*self.failure_handlers, handler), key=by_rank))
@@ -193,6 +197,13 @@ class Registry:
             known[handler] = self.targets(handler, handler.marks.then, "@then")
         return known[handler]
 
+    def joins(self, tags: Iterable[object]) -> tuple[Handler, ...]:
+        """The handlers whose `@after` names one of the tags."""
+        if not self.by_after:
+            return ()
+        found = {join for tag in tags if isinstance(tag, str) for join in self.by_after.get(tag, ())}
+        return tuple(sorted(found, key=by_rank))
+
     def targets(self, handler: Handler, tags: Iterable[str], where: str) -> tuple[Handler, ...]:
         for tag in tags:
             if tag not in self.by_tag:
@@ -209,6 +220,10 @@ class Registry:
 
     def reachable(self, heads: Iterable[Handler]) -> set[Handler]:
         """The handlers and all that their chains lead to. Refuses a bad target, cycle or resource."""
+        for tag, joins in self.by_after.items():
+            self.targets(joins[0], [tag], "@after")
+            for join in joins:
+                join.refuse_yielding()
         done: set[Handler] = set()
         path: dict[Handler, None] = {}
         unvisited: list[Iterator[Handler]] = [iter(heads)]
@@ -220,14 +235,15 @@ class Registry:
                     done.add(path.popitem()[0])
             elif handler in path:
                 cycle = [*list(path)[list(path).index(handler) :], handler]
+                mark = "@after" if any(step.marks.after for step in cycle) else "@then"
                 raise UsageError(
-                    f"@then makes a cycle: {' -> '.join(step.name for step in cycle)}. Use @repeat to loop."
+                    f"{mark} makes a cycle: {' -> '.join(step.name for step in cycle)}. Use @repeat to loop."
                 )
-            elif not handler.marks.then:
+            elif not (handler.marks.then or self.joins(handler.tags)):
                 done.add(handler)
             elif handler not in done:
                 path[handler] = None
-                unvisited.append(iter(self.followers(handler)))
+                unvisited.append(iter((*self.followers(handler), *self.joins(handler.tags))))
         for handler in (*sorted(done, key=by_rank), *self.failure_handlers):
             self.needs(handler)
         return done

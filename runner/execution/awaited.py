@@ -23,7 +23,7 @@ def awaited_dispatch(
     env: Environment,
     report: Report,
     states: Sequence[HandlerState],
-    generate: Callable[[Sequence[HandlerState], InTurn], AwaitedDispatch],
+    generate: Callable[[Sequence[HandlerState], InTurn], AwaitedDispatch] | None,
 ) -> AwaitedDispatch:
     """Coroutines that need nothing else are awaited in the asker's own task, by a generated function."""
 
@@ -37,11 +37,11 @@ def awaited_dispatch(
     def way_of(state: HandlerState) -> Any:
         if state.marks.thread:
             return in_background
-        return generate if is_inline(state, env, awaited=True) else in_turn
+        return generate if generate and is_inline(state, env, awaited=True) else in_turn
 
     # Neighbours that need a thread go to it together: the crossing costs far more than a run.
     stages: list[AwaitedDispatch] = [
-        generate(list(group), in_turn) if way is generate else partial(way, list(group))
+        generate(list(group), in_turn) if generate and way is generate else partial(way, list(group))
         for way, group in groupby(states, way_of)
     ]
     if len(stages) == 1 and way_of(states[0]) is generate:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from inspect import CORO_CREATED, getcoroutinestate, unwrap
 from math import inf
 from types import CodeType, FunctionType, MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary, proxy
 
 from runner.clock import Clock
+from runner.declaring import options
 from runner.declaring.members import under_partials
 from runner.durations import seconds
 from runner.errors import UsageError, expected
@@ -24,8 +25,13 @@ if TYPE_CHECKING:
     import os
     from datetime import datetime, tzinfo
 
+    from runner.declaring.handler import Which
     from runner.durations import Duration
     from runner.execution.output import Output
+    from runner.execution.workflow import Workflow
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 #: The run on whose behalf this code is executing. `run.current` is its typed name.
@@ -64,6 +70,8 @@ class Facts(NamedTuple):
     zone: tzinfo | None = None
     meta: Mapping[str, str] | None = None
     queue: str | None = None
+    #: Opens the backend of its workflow.
+    backend: Callable[[], Any] | None = None
 
 
 class Context(CancelScope):
@@ -78,7 +86,9 @@ class Context(CancelScope):
     find_output: Callable[[], Output | None] = staticmethod(_output_of_caller)
     _output: Output | None = None
 
-    #: The latest results of `sleep` and `sh` that the handler has to await.
+    saw_cancellation = False
+
+    #: The latest results of `sleep`, `sh` and the like that the handler has to await.
     unawaited: tuple[tuple[Coroutine[Any, Any, Any], str], ...] = ()
 
     @staticmethod
@@ -145,8 +155,14 @@ class Context(CancelScope):
         request = self.facts.request
         if self.shutdown.is_cancelled or (request is not None and request.is_cancelled):
             self.facts.on_cut_short()
-            return True
-        return self.is_cancelled
+        elif not self.is_cancelled:
+            return False
+        self.saw_cancellation = True
+        return True
+
+    @property
+    def clock(self) -> Clock:
+        return self.facts.clock
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -209,6 +225,61 @@ class Context(CancelScope):
             shell=shell,
         )
         return self._to_await(prepared.run_on_loop(), "sh") if self._in_coroutine() else prepared.run()
+
+    def step(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call it and store its result, which comes back instead whenever the job runs again.
+
+        Await it in a coroutine. Outside a job it only calls.
+        """
+        if not callable(function):
+            getattr(function, "close", lambda: None)()
+            fix = "Write ctx.step(send, user), not ctx.step(send(user))."
+            raise expected("ctx.step(function)", "a function", type(function).__name__, fix)
+        result: R = self._in_workflow("step", function, args, kwargs)
+        return result
+
+    def wait(self, duration: Duration | datetime) -> Any:
+        """Give the worker back for that long, or until then. The handler then runs again, past its steps.
+
+        Await it in a coroutine. Outside a job it sleeps.
+        """
+        from datetime import datetime
+
+        if not isinstance(duration, datetime):
+            return self._in_workflow("wait", seconds(duration, "ctx.wait(duration)"), None)
+        if duration.utcoffset() is None:
+            raise expected(
+                "ctx.wait", "a datetime with a zone", duration, "For local time, add .astimezone()."
+            )
+        return self._in_workflow("wait", None, duration.timestamp())
+
+    def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
+        """`wait` until `jobs.send` brings a message of that name; give its value, or None at the timeout."""
+        limit = options.optional_seconds(timeout, "ctx.wait_for(timeout)")
+        return self._in_workflow("wait_for", options.text(name, "ctx.wait_for(name)"), limit)
+
+    def gather(
+        self, which: Which, mappings: Iterable[Mapping[str, Any]] = ({},), return_errors: bool = False
+    ) -> Any:
+        """Start a child job for each mapping and handler, `wait` for all, and give their results in order.
+
+        A child that failed raises `JobFailed`, or with `return_errors` has that error as its result.
+        """
+        if isinstance(mappings, Mapping | str) or not isinstance(mappings, Iterable):
+            raise expected("ctx.gather(mappings)", "an iterable of mappings", type(mappings).__name__)
+        return self._in_workflow(
+            "gather", which, mappings, options.flag(return_errors, "ctx.gather(return_errors)")
+        )
+
+    def _in_workflow(self, name: str, *arguments: Any) -> Any:
+        workflow: Workflow | None = vars(self).get("_workflow")
+        if workflow is None:
+            assert self.facts.backend is not None
+            backend = self.facts.backend()
+            workflow = vars(self).setdefault("_workflow", backend.front(proxy(self), backend))
+        if self._in_coroutine():
+            return self._to_await(getattr(workflow, name)(*arguments, True), name)
+        return getattr(workflow, name)(*arguments, False)
 
     @property
     def scopes(self) -> tuple[CancelScope, ...]:

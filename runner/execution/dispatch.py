@@ -97,7 +97,9 @@ class Plan:
         }
         for index, state in enumerate(states):
             if self._inline[index]:
-                self._names[f"facts_{index}"] = Facts(state.handler.name, env.clock, env.logger, _cut_short)
+                self._names[f"facts_{index}"] = Facts(
+                    state.handler.name, env.clock, env.logger, _cut_short, backend=env.backend
+                )
             else:
                 self._names[f"entry_{index}"] = self._launcher(state)
         exec(compile(source.text, tracebacks.GENERATED, "exec"), self._names)

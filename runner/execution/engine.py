@@ -18,11 +18,17 @@ class Engine:
         self.env = env
         self.graceful = graceful
         self.errors = Errors(env)
+        env.backend = self._backend
         self.plans = Plans(env, self.errors.report, self.before_running)
         #: While one is running.
         self.scheduler: shutdown.Stoppable | None = None
         self._counted: dict[str, int] = {}
         shutdown.watch(self)
+
+    def _backend(self) -> object:
+        from runner.execution.gathering import InMemory
+
+        return InMemory(self.env, self.errors.report)
 
     def before_running(self) -> None:
         if multiprocessing := sys.modules.get("multiprocessing"):

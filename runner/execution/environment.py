@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runner.clock import Clock
+from runner.declaring.handler import Handler
 from runner.declaring.registry import Registry
 from runner.execution.cancellation import CancelScope
 from runner.execution.context import Context, Facts, new_context
 from runner.execution.executors.bundle import Executors
+from runner.execution.groups import STOPPED, Grouped, grouped
 from runner.execution.run import Middleware, Request, Run, current, passed_on
 from runner.execution.state import HandlerState, States
 from runner.execution.waiting import Changes
@@ -37,6 +39,8 @@ class Environment:
         #: Middleware of the form `(ctx, call)`, which holds a thread, and inside that the generators.
         self.middleware: tuple[Middleware, ...] = ()
         self.generators: tuple[Callable[..., Any], ...] = ()
+        #: Opens what `ctx.gather` uses outside a job. The engine sets it.
+        self.backend: Callable[[], Any] | None = None
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -126,16 +130,24 @@ class Environment:
                 zone,
                 request.meta,
                 request.queue,
+                request.backend or self.backend,
             )
             run.context = new_context(facts, self.shutdown, blocked_loop)
             run.context.given, run.context.find_output = run.arguments, run.find_output
         return run.context
 
     def followers(self, run: Run, result: Any) -> list[Run]:
-        """The `@then` steps of a run that has succeeded."""
-        arguments: Mapping[str, Any] = passed_on(run.arguments, "result", result)
+        """The `@then` steps of a run that has succeeded, and the joins that waited only for it."""
+        steps: list[tuple[Handler, Mapping[str, Any]]] = []
+        if (tags := run.handler.marks.then) and result is not STOPPED:
+            arguments: Mapping[str, Any] = passed_on(run.arguments, "result", result)
+            if self.registry.by_after:
+                arguments = grouped(self.registry, tags, arguments)
+            steps = [(handler, arguments) for handler in self.registry.followers(run.handler)]
+        if type(run.arguments) is Grouped:
+            steps += run.arguments.succeeded(run.handler, None if result is STOPPED else result)
         followers = []
-        for handler in self.registry.followers(run.handler):
+        for handler, arguments in steps:
             follower = Run(self.states[handler], arguments, run.request)
             follower.parent = run.id
             followers.append(follower)

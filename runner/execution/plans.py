@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 from runner.declaring.handler import Handler, Which
 from runner.declaring.options import LONGEST_NAME
+from runner.execution import shutdown
 from runner.execution.direct import DirectCalls, Report
 from runner.execution.dispatch import Arguments, AwaitedDispatch, Dispatch, Plan
 from runner.execution.environment import Environment
+from runner.execution.groups import grouped
 from runner.execution.state import HandlerState
 
 Made = TypeVar("Made")
@@ -48,12 +50,13 @@ class Plans:
             plan.after_fork()
 
     def for_tags(self, tags: tuple[object, ...]) -> Dispatch:
+        make = partial(self._joined, tags) if self._env.registry.joins(tags) else self.for_handlers
         if len(tags) == 1:
-            return self._kept(tags, self.by_tag, tags[0], self.for_handlers)
-        return self._kept(tags, self.by_tags, tags, self.for_handlers)
+            return self._kept(tags, self.by_tag, tags[0], make)
+        return self._kept(tags, self.by_tags, tags, make)
 
     def awaited_for_tags(self, tags: tuple[object, ...]) -> AwaitedDispatch:
-        return self._kept(tags, self.awaited, tags, self._awaited)
+        return self._kept(tags, self.awaited, tags, partial(self._awaited, tags))
 
     def one_at_a_time(self, tags: tuple[object, ...]) -> list[tuple[Handler, Dispatch]]:
         """Each handler, and a plan that runs it alone on the asker's thread, even with `@thread`."""
@@ -95,14 +98,41 @@ class Plans:
 
     def for_handlers(self, handlers: tuple[Handler, ...]) -> Dispatch:
         if not handlers:
+            self._env.registry.reachable(())  # the tag may be one that only an `@after` knows
             return _nothing
         with self._env.registry.lock:
             dispatch: Dispatch = self._generated(self._checked(handlers))
             return dispatch
 
-    def _awaited(self, handlers: tuple[Handler, ...]) -> AwaitedDispatch:
+    def _joined(self, tags: tuple[object, ...], handlers: tuple[Handler, ...]) -> Dispatch:
+        """For tags that have an `@after`, which has to hear of each run's end."""
+        calls, states = self._calls, self._checked(handlers)
+        starts = [calls.launcher(each) if each.marks.thread else partial(calls.call, each) for each in states]
+
+        def dispatch(arguments: Arguments) -> list[Any]:
+            arguments = self._grouped(tags, handlers, arguments)
+            try:
+                return [start(arguments) for start in starts]
+            finally:
+                shutdown.settle()
+
+        return dispatch
+
+    def _grouped(
+        self, tags: tuple[object, ...], handlers: tuple[Handler, ...], given: Arguments
+    ) -> Arguments:
+        for handler in handlers:
+            handler.require(given)
+        for join in self._env.registry.joins(tags):
+            join.require({*given, "results"})
+        return grouped(self._env.registry, tags, given)
+
+    def _awaited(self, tags: tuple[object, ...], handlers: tuple[Handler, ...]) -> AwaitedDispatch:
         from runner.execution.awaited import awaited_dispatch
 
+        if self._env.registry.joins(tags):
+            dispatch = awaited_dispatch(self._env, self._report, self._checked(handlers), None)
+            return lambda arguments: dispatch(self._grouped(tags, handlers, arguments))
         return awaited_dispatch(self._env, self._report, self._checked(handlers), self._generated)
 
     def _checked(self, handlers: tuple[Handler, ...]) -> list[HandlerState]:

@@ -43,7 +43,7 @@ class Listener(Protocol):
         """Its first attempt is about to start. False skips it, and an error fails it with no attempt."""
 
     def follow(self, run: Run, result: Any) -> None:
-        """It has succeeded, and has `@then` steps. An error fails it."""
+        """It has succeeded, and has `@then` steps or is part of a group. An error fails it."""
 
     def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
         """It has its outcome, or with "retried" one attempt has: `result` is then the wait for the next."""
@@ -81,6 +81,13 @@ class Request(CancelScope):
     has_asker = False
     #: Whether a first step that is still waiting at its `@limit` may be dropped when it is cancelled.
     expendable = False
+
+    #: If it is stored as jobs: the group that they are in, or the one that they are a join of.
+    group_id: int | None = None
+    joins: int | None = None
+    #: For a job: opens its workflow's `journal`, which stays None unless the handler uses it.
+    backend: Callable[[], Any] | None = None
+    journal: Any = None
 
     #: Where its runs wait and its coroutines are awaited, if not on the caller's own.
     timer: Timer | None = None

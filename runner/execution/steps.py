@@ -19,6 +19,7 @@ from runner.execution import attempt as attempts
 from runner.execution import tracebacks, waits
 from runner.execution.body import Body, exit_forked_child
 from runner.execution.environment import Environment, log_fields
+from runner.execution.groups import STOPPED, Grouped
 from runner.execution.run import Outcome, Run, Steps, current
 from runner.execution.waiting import Latch, Waitable
 from runner.execution.waits import Answer
@@ -97,6 +98,8 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
                     if type(raised) is GeneratorExit and tracebacks.raiser(raised) is None:
                         raise  # this generator is being closed
                     error = raised
+                if request.journal is not None and (error := request.journal.verdict(error)) is not None:
+                    outcome = "skipped"
             finally:
                 if run.places:
                     waits.leave_places(env, run, error is not None and not isinstance(error, Later))
@@ -105,10 +108,13 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             if error is None:
                 break
         if outcome == "succeeded":
-            if run.cut_short and (state.marks.then or not request.has_asker):
+            has_next = state.marks.then or type(run.arguments) is Grouped
+            if run.cut_short and (has_next or not request.has_asker):
                 outcome, error = "interrupted", _cut_short_error(run)
-            elif state.marks.then:
+            elif has_next:
                 listener.follow(run, result)
+        elif outcome == "stopped" and type(run.arguments) is Grouped:
+            listener.follow(run, STOPPED)
     except GeneratorExit:
         raise
     except (
@@ -229,6 +235,8 @@ def _retry_delay(env: Environment, run: Run, error: BaseException) -> float | No
         return None
     if isinstance(error, Fail | MissingArgumentError) or not isinstance(error, policy.on):
         return None
+    if run.request.journal is not None and run.request.journal.has_failed_children:
+        return None  # they have had their own attempts
     return backoff(run.attempt, policy.delay, policy.max_delay, policy.backoff, env.random)
 
 

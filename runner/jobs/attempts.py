@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -13,9 +14,12 @@ from runner.errors import Later
 from runner.execution import run as runs
 from runner.execution import tracebacks
 from runner.jobs.schemas import JobSchemas
+from runner.jobs.workflows import groups
+from runner.jobs.workflows.journal import Journal
+from runner.jobs.workflows.writer import StepWriter
 from runner.runtime.source import SourceContext, SourceRequest
 from runner.schedules.zones import resolve_zone
-from runner.stores.records import Claim, NewJob, Outcome
+from runner.stores.records import Claim, Links, NewJob, Outcome
 
 _DEFAULT_RETRY = Retry(0)
 
@@ -28,6 +32,11 @@ class Claims:
 
     def __init__(self, context: SourceContext, schemas: JobSchemas, wake: Callable[[], object]) -> None:
         self.context, self.schemas, self.wake = context, schemas, wake
+        assert context.link is not None
+        self.workflows = context.link.store.workflows
+        self.step_writer = StepWriter(self.workflows)
+        #: The id under which they were claimed.
+        self.member = 0
         #: Not yet begun, best first. Whoever removes one owns it: its run, or the worker to hand it back.
         self.waiting: dict[JobAttempt, bool] = {}
         #: For the worker: each attempt that has given its place back, and each outcome.
@@ -59,7 +68,21 @@ class JobAttempt(SourceRequest):
         return policy._replace(times=self.claim.max_attempts - 1)
 
     def released(self) -> Outcome:
-        return Outcome(self.claim.id, self.claim.attempt, "released")
+        return Outcome(self.claim.id, self.claim.attempt, "released", links=self._links())
+
+    def backend(self) -> Journal:
+        if self.journal is None:
+            claims, context = self._claims, self._claims.context
+            parts = (claims.workflows, claims.step_writer, claims.schemas, context.clock, claims.member)
+            me = weakref.proxy(self)
+            journal = Journal(*parts, self.claim, lambda: me.is_cancelled or context.is_ending)
+            vars(self).setdefault("journal", journal)
+        found: Journal = self.journal
+        return found
+
+    def _links(self) -> Links | None:
+        links = Links(self.claim.group_id) if self.journal is None else self.journal.links
+        return links if links != (None, None, None) else None
 
     def take(self) -> Mapping[str, Any] | None:
         claims, claim = self._claims, self.claim
@@ -81,6 +104,10 @@ class JobAttempt(SourceRequest):
             if claim.zone is not None:
                 self.zone = resolve_zone(claim.zone, "the job's zone")
             own = self._own = claims.schemas[claim.handler].load(claim.arguments, self.arguments)
+            if claim.joins is not None and claims.schemas[claim.handler].takes("results"):
+                own["results"] = groups.results_for(
+                    self.handler, claims.schemas, claims.workflows, claim.joins
+                )
         except Exception as error:
             tracebacks.trim(error)
             error.add_note("The job does not fit the handler. Mend that, then retry the job.")
@@ -91,23 +118,7 @@ class JobAttempt(SourceRequest):
         claims, claim = self._claims, self.claim
         try:
             arguments = runs.passed_on(self._own, "result", result)
-            schemas = (claims.schemas[each.name] for each in claims.context.registry.followers(self.handler))
-            self._next_jobs = tuple(
-                NewJob(
-                    schema.handler.name,
-                    schema.dump(arguments),
-                    schema.max_attempts,
-                    claim.queue,
-                    schema.handler.priority or claim.priority,
-                    attempts_given=False,
-                    meta=claim.meta,
-                    scheduled_at=claim.scheduled_at,
-                    since=claim.since,
-                    zone=claim.zone,
-                    series=claim.series,
-                )
-                for schema in schemas
-            )
+            self._next_jobs = groups.next_jobs(claims.schemas, self.handler, claim, arguments)
         except Exception as error:  # a result that is a mapping of the user's own may raise anything
             tracebacks.trim(error)
             error.add_note("The job's own work is done, but its @then cannot be queued.")
@@ -124,7 +135,11 @@ class JobAttempt(SourceRequest):
             return
         else:
             result = None if value is None else claims.schemas[claim.handler].dump_result(value)
-            stored = _new(Outcome, (claim.id, claim.attempt, "succeeded", result, None, 0.0, self._next_jobs))
+            stored = _new(
+                Outcome, (claim.id, claim.attempt, "succeeded", result, None, 0.0, self._next_jobs, None)
+            )
+        if claim.group_id is not None or self.journal is not None:
+            stored = stored._replace(links=self._links())
         if lingers and (stored.state != "failed" or self.is_cancelled):  # no attempt may start beside it
             claims.lingering[self] = stored
             claims.ended.append((self, None))

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum, EnumType
+from hashlib import blake2b
 from pathlib import PurePath
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -61,6 +62,7 @@ def _decode_other(kind: Any, value: object) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 _encode_by_alias = msgspec.json.Encoder(enc_hook=lambda value: _encode_other(value, True)).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_other, order="deterministic").encode
 _decode = msgspec.json.Decoder().decode
 _Stored = dict[str, Any] | tuple[dict[str, Any], list[str]]
 _decode_stored: Callable[[str], Any] = msgspec.json.Decoder(_Stored).decode
@@ -197,6 +199,36 @@ def _in_utc(value: Any) -> Any:
     if models.is_pydantic(type(value)):
         return type(value), _in_utc(dict(value)), value.__pydantic_private__
     return value
+
+
+def spelling(values: tuple[Any, ...], named: Mapping[str, Any]) -> bytes:
+    """A call's arguments, alike in every process. One that cannot be stored is only a placeholder."""
+    try:
+        return _encode_sorted((values, named))
+    except Exception:
+        parts = (*values, *({name: named[name]} for name in sorted(named, key=str)))
+        return b",".join(map(_spelled, parts))
+
+
+def _spelled(value: Any) -> bytes:
+    try:
+        return _encode_sorted(value)
+    except Exception:
+        return _spelled_by_item(value)
+
+
+def _spelled_by_item(value: Any) -> bytes:
+    """Only a mapping with text for keys can be sorted by msgspec."""
+    try:
+        return _encode_sorted(
+            msgspec.to_builtins(value, enc_hook=_encode_other, str_keys=True, order="deterministic")
+        )
+    except Exception:
+        return b"?"
+
+
+def fingerprint(values: tuple[Any, ...], named: Mapping[str, Any]) -> str:
+    return blake2b(spelling(values, named), digest_size=8).hexdigest()
 
 
 def dump_refusal(reason: str) -> str:

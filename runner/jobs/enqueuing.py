@@ -11,10 +11,12 @@ from runner.declaring import options
 from runner.durations import EARLIEST, LATEST, seconds
 from runner.errors import UsageError, expected
 from runner.execution.context import Context
+from runner.execution.groups import Shared
 from runner.jobs import meta as metas
 from runner.jobs.calls import EnqueueCalls
 from runner.jobs.job import Job, Jobs
 from runner.jobs.target import Target, refuse_untaken
+from runner.jobs.workflows.groups import join_arguments, new_group_id
 from runner.stores import borrowing
 from runner.stores.records import NewJob
 
@@ -88,7 +90,8 @@ class Enqueuer(EnqueueCalls):
                 if not self._jobs.has_news_of(which):
                     raise
                 new_jobs = self._checked(which, self._jobs.targets(which), named)
-            return self._add(new_jobs)
+            added = self._add(new_jobs)
+            return added if new_jobs[-1].joins is None else added[: sum(not job.joins for job in new_jobs)]
         schema = self._jobs.schema_of(which)
         return self._add(self._checked(which, [schema], schema.by_name(values, named) if values else named))[
             0
@@ -97,9 +100,17 @@ class Enqueuer(EnqueueCalls):
     def _checked(self, which: Which, targets: Sequence[Target], arguments: dict[str, Any]) -> list[NewJob]:
         _check_names(which, targets, arguments)
         new_jobs = [_new(NewJob, (each.name, each.encode(arguments), *self._rest(each))) for each in targets]
+        if joins := self._jobs.joins(which):
+            group_id = new_group_id()
+            new_jobs = [each._replace(group_id=group_id) for each in new_jobs]
+            new_jobs += [self._join(each, arguments, group_id, self._meta_text) for each in joins]
         if self._key is not None and (job_id := _running_job()):
             return [each._replace(enqueued_by=job_id) for each in new_jobs]
         return new_jobs
+
+    def _join(self, join: Target, shared: Mapping[str, Any], group_id: int, meta: str | None) -> NewJob:
+        text = join.encode(join_arguments(join, shared))
+        return self._blank(join)._replace(arguments=text, joins=group_id, meta=meta)
 
     def _add(self, new_jobs: list[NewJob]) -> list[Job[Any]]:
         jobs = self._jobs
@@ -121,10 +132,12 @@ class Enqueuer(EnqueueCalls):
         jobs = self._jobs
         if isinstance(which, str):
             jobs.has_news_of(which)  # the mappings cannot be read a second time
-        targets = jobs.targets(which)
+        targets, joins = jobs.targets(which), jobs.joins(which)
 
         def store(texts: list[str | None]) -> int:
-            return jobs.add_many(self._each_job(which, targets, mappings, texts), self._connection)
+            each = self._each_joined(which, targets, joins, mappings, texts) if joins else None
+            count = jobs.add_many(each or self._each_job(which, targets, mappings, texts), self._connection)
+            return count - len(joins)
 
         routes = [(each.name, self._queue or each.queue) for each in targets]
         return metas.around(jobs.hooks, self._meta, routes, store, lambda count, _: count // len(targets))
@@ -141,15 +154,34 @@ class Enqueuer(EnqueueCalls):
         twin._connection = connection
         return twin
 
+    def _each_joined(
+        self,
+        which: Which,
+        targets: Sequence[Target],
+        joins: Sequence[Target],
+        mappings: Iterable[Mapping[str, Any]],
+        meta_texts: Sequence[str | None],
+    ) -> Iterator[NewJob]:
+        group_id, shared = new_group_id(), Shared()
+
+        def noted() -> Iterator[Mapping[str, Any]]:
+            for arguments in mappings:
+                yield arguments  # which refuses what is no mapping
+                shared.add(arguments)
+
+        yield from self._each_job(which, targets, noted(), meta_texts, group_id)
+        yield from (self._join(each, shared.values, group_id, meta_texts[0]) for each in joins)
+
     def _each_job(
         self,
         which: Which,
         targets: Sequence[Target],
         mappings: Iterable[Mapping[str, Any]],
         meta_texts: Sequence[str | None],
+        group_id: int | None = None,
     ) -> Iterator[NewJob]:
         blanks = [
-            (target.encode, target.name, self._blank(target)._replace(meta=text)[2:])
+            (target.encode, target.name, self._blank(target)._replace(meta=text, group_id=group_id)[2:])
             for target, text in zip(targets, meta_texts, strict=True)
         ]
         checked: Any = None

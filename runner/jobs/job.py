@@ -33,6 +33,7 @@ from runner.jobs.target import Target
 from runner.jobs.waiting import Waiting, why_waiting
 from runner.stores.protocol import Store
 from runner.stores.records import ExistingJob, JobRecord, JobState, KeyTaken, NewJob
+from runner.stores.workflows import MOST_MESSAGES
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -83,6 +84,18 @@ class Job(JobFields, Generic[Result]):
     def waiting_for(self) -> Waiting | None:
         """Why it has not started, asked of the store now. None unless more than its turn holds it up."""
         return why_waiting(self._jobs.store, [self._jobs.get(self.id).record]).get(self.id)
+
+    @property
+    def parent(self) -> Job[Any] | None:
+        """The job whose `ctx.gather` or `@then` made it, if the store still has that."""
+        record = None if self.record.parent is None else self._jobs.store.jobs.get(self.record.parent)
+        return record and Job(self._jobs, record)
+
+    @property
+    def children(self) -> list[Job[Any]]:
+        """Those that its `ctx.gather` and its `@then` have made, oldest first, asked of the store now."""
+        records = self._jobs.store.jobs.find(limit=options.LARGEST, parents=[self.id])
+        return [Job(self._jobs, record) for record in reversed(records)]
 
     def refresh(self) -> Self:
         self.record = self._jobs.get(self.id).record
@@ -178,6 +191,17 @@ class Jobs:
             )
         raise unknown("tag or handler", which, [*own, *published.tags, *published.handlers])
 
+    def joins(self, which: Which) -> Sequence[Target]:
+        """The handlers that are `@after` the tag whose `targets` have just been asked for."""
+        schemas = self.schemas
+        if schemas is not None and schemas.knows(which):
+            registry = schemas.registry
+            if not registry.by_after or which in registry.by_name:
+                return ()
+            return [schemas[join.name] for join in registry.joins([which])]
+        published = self._published[1].handlers if self._published else {}
+        return () if which in published else [each for each in published.values() if each.after == which]
+
     def has_news_of(self, which: str) -> bool:
         """Whether `targets` may answer otherwise than it has, now that it will ask the store again."""
         if self.schemas is not None and self.schemas.knows(which):
@@ -266,7 +290,7 @@ class Jobs:
         """Cancel and count the queued and running jobs that match."""
         which = checked(state, handler, queue, filters)
         if which.state in _FINISHED:
-            raise expected("cancel_all(state)", "queued or running", state)
+            raise expected("cancel_all(state)", "queued, running or waiting", state)
         return self.store.jobs.cancel_all(which)
 
     def counts(self) -> dict[str, int]:
@@ -288,11 +312,24 @@ class Jobs:
         return job.refresh()
 
     def cancel(self, id: int) -> Job:
-        """Cancel a queued job, or set `ctx.cancelled` in a running one."""
+        """Cancel a job and its children. One that is running sees `ctx.cancelled`."""
         job = self.get(id)
         if not self.store.jobs.cancel(id) and job.refresh().state != "cancelled":
             raise UsageError(f"Job {id} has already {job.state}, so it cannot be cancelled.")
         return job.refresh()
+
+    def send(self, id: int, name: str, value: Any = None) -> None:
+        """Give a job a message for its `ctx.wait_for(name)`. It is kept until the job asks for it."""
+        name = options.text(name, "send(name)")
+        try:
+            text = codec.dump({"result": value}, lambda name: None, "send(value)")
+        except codec.BadValue:
+            raise expected("send(value)", "a JSON value", type(value).__name__) from None
+        answer = self.store.workflows.send(job_id(id, "a job's id"), name, text)
+        if answer == "ended":
+            raise UsageError(f"Job {id} has ended ({self.get(id).state}), so it can take no message.")
+        if answer == "full":
+            raise UsageError(f"Job {id} has {MOST_MESSAGES:,} unread messages, which is the limit.")
 
     def purge(
         self,

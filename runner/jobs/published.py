@@ -107,6 +107,8 @@ class _Note(msgspec.Struct):
     supplied: list[str]
     #: The folder that it was loaded from, if any.
     folder: str | None
+    #: The tag of its `@after`.
+    after: str | None = None
 
 
 class PublishedHandler(Target):
@@ -118,6 +120,7 @@ class PublishedHandler(Target):
         self.names = frozenset(each.name for each in note.parameters)
         self.required = frozenset(each.name for each in note.parameters if each.required)
         self.takes_any, self.supplied = note.takes_any, frozenset(note.supplied)
+        self.after = note.after
 
     def encode(self, arguments: dict[str, Any]) -> str:
         values, spelled = self._taken(arguments), []
@@ -200,6 +203,7 @@ def _note(schema: JobSchema) -> _Note:
         schema.takes_any,
         sorted(schema.supplied),
         None if package is None else package.folder,
+        handler.marks.after,
     )
 
 

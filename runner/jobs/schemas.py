@@ -45,11 +45,15 @@ class JobSchema(Target):
         for step in self._steps:
             supplied.update(step.signature.resources)
             for parameter in step.signature.parameters:
+                if parameter.name == "results" and step.marks.after and step is not handler:
+                    continue  # they are read when that step runs
                 if parameter.name not in supplied and parameter.name not in self.parameters:
                     self.parameters[parameter.name], self._takers[parameter.name] = parameter, step
         self.names = frozenset(self.parameters)
         self.supplied = frozenset(supplied) - self.names
         self.required = frozenset(handler.signature.required) - self.supplied
+        if handler.marks.after is not None:
+            self.required -= {"results"}
         self.name, self.priority = handler.name, handler.priority
         self.queue = handler.marks.queued or "default"
         retry = handler.marks.retry
@@ -79,7 +83,7 @@ class JobSchema(Target):
         for step in self._earlier:
             if name != "result":
                 yield _annotation(step, name)
-            elif self.handler in self._registry.followers(step):
+            elif self.handler in (*self._registry.followers(step), *self._registry.joins(step.marks.then)):
                 yield return_type(step.function)
         sources = (source for step in (self.handler, *self._earlier) for source in step.marks.sources)
         if name == "path" and any(source.kind == "watch" for source in sources):
@@ -88,7 +92,8 @@ class JobSchema(Target):
     @cached_property
     def _earlier(self) -> list[Handler]:
         registry = self._registry
-        return [step for step in registry.handlers if step.marks.then and self._follows(step)]
+        leading = (step for step in registry.handlers if step.marks.then or registry.joins(step.tags))
+        return [step for step in leading if self._follows(step)]
 
     def _follows(self, step: Handler) -> bool:
         try:

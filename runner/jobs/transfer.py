@@ -1,7 +1,8 @@
 """Moving what matters from one store to another, as JSON Lines.
 
 The first line is a header, and the last counts those between, so that a file cut short is noticed.
-Each of the others is `{"job": ...}`, `{"schedule": ...}`, `{"slot": ...}` or `{"note": ...}`.
+Each of the others is `{"job": ...}`, its `{"step": ...}` or `{"message": ...}`, or
+`{"schedule": ...}`, `{"slot": ...}` or `{"note": ...}`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import json
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,13 +21,23 @@ from runner.errors import UsageError
 from runner.jobs import codec
 from runner.runtime import messages
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, ScheduleRecord, Snapshot
+from runner.stores.records import (
+    Dumped,
+    JobRecord,
+    JobState,
+    Message,
+    ScheduleRecord,
+    Snapshot,
+    StepKind,
+    StepRecord,
+)
 from runner.stores.sql.spool import Spool
 
 FORMAT, VERSION = "runner-jobs", 1
 _LONGEST_LINE = 32 * 1024 * 1024
 
 Count = Annotated[int, Meta(ge=0, le=options.LARGEST)]
+Group = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Instant = Annotated[float, Meta(ge=-62_135_683_200, le=253_402_387_200)]  # any `datetime`, in any zone
 
 
@@ -45,7 +56,7 @@ class _Job(Struct, forbid_unknown_fields=True):
     priority: Annotated[int, Meta(ge=-options.LARGEST, le=options.LARGEST)]
     key: str | None
     label: str | None
-    state: Literal["queued", "running", "failed"]
+    state: JobState
     attempts: Count
     crashes: Count
     result: str | None
@@ -61,18 +72,49 @@ class _Job(Struct, forbid_unknown_fields=True):
     zone: str | None = None
     series: str | None = None
     parent: int | None = None
+    group_id: Group | None = None
+    joins: Group | None = None
     behind: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
     cancelling: bool = False
+    awaits: Group | None = None
 
     def __post_init__(self) -> None:
         options.text(self.handler, "handler")
         options.text(self.queue, "queue")
         codec.load(self.arguments)
+        if self.state in ("succeeded", "cancelled") and self.group_id is None:
+            raise ValueError(f"a job whose state is {self.state} is exported only as part of a workflow")
         for name in ("zone", "series"):
             if (text := getattr(self, name)) is not None:
                 options.text(text, name)
         if self.meta is not None:
             msgspec.json.decode(self.meta, type=dict[str, str])
+
+
+class _Step(Struct, forbid_unknown_fields=True):
+    job: int
+    position: Count
+    kind: StepKind
+    name: str
+    digest: Annotated[str, Meta(pattern="^[0-9a-f]*$")]
+    result: str | None
+    started_at: Instant
+    finished_at: Instant | None
+    until: Instant | None
+    group_id: Group | None
+    size: Count
+    depth: Count
+
+    def __post_init__(self) -> None:
+        if (self.kind == "gather") != (self.group_id is not None):
+            raise ValueError("expected a group for a gather, and for no other step")
+
+
+class _Message(Struct, forbid_unknown_fields=True):
+    job: int
+    name: str
+    value: str
+    sent_at: Instant
 
 
 class _Schedule(Struct, forbid_unknown_fields=True):
@@ -95,6 +137,8 @@ class _Schedule(Struct, forbid_unknown_fields=True):
 
 class _Line(Struct, forbid_unknown_fields=True):
     job: _Job | None = None
+    step: _Step | None = None
+    message: _Message | None = None
     schedule: _Schedule | None = None
     slot: tuple[str, Instant] | None = None  # key, newest
     note: tuple[str, str, str] | None = None  # topic, key, value
@@ -106,8 +150,13 @@ def export_jobs(store: Store, text_file: IO[str]) -> int:
     write = partial(_write, text_file)
     slots = store.schedules.slots({})  # first, so that a store that cannot be read leaves no header
     write({"format": FORMAT, "version": VERSION, "id": os.urandom(16).hex()})
-    jobs = sum(write({"job": job._asdict()}) for job in store.jobs.dump())
-    others = sum(write({"slot": slot}) for slot in slots.items())
+    jobs = others = 0
+    for each in store.jobs.dump():
+        if isinstance(each, JobRecord):
+            jobs += write({"job": each._asdict()})
+        else:
+            others += write({"step" if isinstance(each, StepRecord) else "message": each._asdict()})
+    others += sum(write({"slot": slot}) for slot in slots.items())
     others += sum(write({"schedule": each._asdict()}) for each in _schedules(store))
     others += sum(write({"note": note}) for note in _lasting_notes(store))
     write({"end": jobs + others})
@@ -143,10 +192,14 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
     slots: dict[str, float] = {}
     notes: dict[str, dict[str, str]] = {}
 
-    def jobs() -> Iterator[JobRecord]:
+    def jobs() -> Iterator[Dumped]:
         for line in _body(lines):
             if line.job is not None:
                 yield JobRecord(*msgspec.structs.astuple(line.job))
+            if line.step is not None:
+                yield StepRecord(*msgspec.structs.astuple(line.step))
+            if line.message is not None:
+                yield Message(*msgspec.structs.astuple(line.message))
             if line.schedule is not None:
                 spool.append([msgspec.structs.astuple(line.schedule)])
             if line.slot is not None:
@@ -187,10 +240,14 @@ def _export_id(lines: Iterator[tuple[int, str]]) -> str:
 
 
 def _body(lines: Iterator[tuple[int, str]]) -> Iterator[_Line]:
+    job_id = None
     for count, (number, text) in enumerate(lines):
         line: _Line = _parse(number, text, _Line)
-        if msgspec.structs.astuple(line).count(None) != 4:
-            raise _bad_line(number, "expected one job, schedule, slot or note")
+        if msgspec.structs.astuple(line).count(None) != len(_Line.__struct_fields__) - 1:
+            raise _bad_line(number, "expected one job, step, message, schedule, slot or note")
+        job_id = job_id if line.job is None else line.job.id
+        if (part := line.step or line.message) and part.job != job_id:
+            raise _bad_line(number, f"it belongs to job {part.job}, and does not follow that")
         if line.end is None:
             yield line
         elif line.end != count:

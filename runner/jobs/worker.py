@@ -141,7 +141,7 @@ class Worker(Source):
             demand, until_room = self._demand(capacity, offered is not None)
             batch = self._exchange(demand) if demand or self._outcomes or self._in_doubt else Batch([])
             if demand and batch.claims:
-                self._accept(batch, demand, is_urgent=offered is not None)
+                self._accept(member, batch, demand, is_urgent=offered is not None)
         finally:
             if offered is not None:
                 offered.open()
@@ -235,8 +235,9 @@ class Worker(Source):
             self._retrying.update(each.id for each in outcomes if each.state == "retry")
         return batch
 
-    def _accept(self, batch: Batch, demand: Demand, is_urgent: bool) -> None:
+    def _accept(self, member: int, batch: Batch, demand: Demand, is_urgent: bool) -> None:
         claims, by_name = self._claims, self.context.registry.by_name
+        claims.member = member
         attempts = [JobAttempt(claims, claim, by_name[claim.handler]) for claim in batch.claims]
         self._held.update({attempt.claim.id: attempt for attempt in attempts})
         self._in_use.update([attempt.handler for attempt in attempts])

@@ -102,9 +102,14 @@ class Queueing:
         # The caller's own arguments may be connections or secrets, and each worker has its own.
         own = {name: each for name, each in arguments.items() if self._arguments.get(name, self) is not each}
         jobs = []
-        for handler in (each for each in (request.handler, *request.also) if each.marks.queued):
+        for handler in (
+            each for each in (request.handler, *request.also) if each.marks.queued or request.joins
+        ):
             try:
-                jobs.append(self.new_job(handler, own)._replace(series=request.series))
+                job = self.new_job(handler, own)
+                jobs.append(
+                    job._replace(series=request.series, group_id=request.group_id, joins=request.joins)
+                )
             except Exception as error:  # encoding runs the user's own code
                 error.add_note(f"{handler.name} is @queued, so what its source gives must fit in a job.")
                 request.failed, request.error = True, error
@@ -118,7 +123,7 @@ class Queueing:
     def _run_the_rest(self, request: SourceRequest, arguments: Mapping[str, Any]) -> None:
         """An item may have handlers without `@queued` too."""
         rest = [each for each in (request.handler, *request.also) if not each.marks.queued]
-        if not rest:
+        if not rest or request.joins:
             request.done()
             return
         here = SourceRequest(rest[0], request.source, arguments, partial(_pass_outcome, request))

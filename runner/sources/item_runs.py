@@ -10,7 +10,6 @@ from runner.declaring.handler import Handler
 from runner.declaring.signatures import Signature, read_signature
 from runner.errors import expected
 from runner.execution import tracebacks
-from runner.execution.run import passed_on
 from runner.runtime.source import SourceContext, SourceRequest
 
 _OUTCOME = ("item", "result", "error")
@@ -58,7 +57,7 @@ class ItemRequest(SourceRequest):
         self,
         context: SourceContext,
         targets: Sequence[Handler],
-        next_item: Callable[[], Item | None],
+        next_item: Callable[[], tuple[Item, Mapping[str, Any]] | None],
         on_done: Callable[[ItemRequest], object],
     ) -> None:
         super().__init__(targets[0], "item", context.arguments, on_done)
@@ -67,12 +66,12 @@ class ItemRequest(SourceRequest):
             self.also = tuple(targets[1:])
 
     def take(self) -> Mapping[str, Any] | None:
-        item = self.item = self._next_item()
-        if item is None:
+        if (taken := self._next_item()) is None:
             return None
-        if item.callback is not None:
+        self.item, arguments = taken
+        if self.item.callback is not None:
             self.keeps_errors = False
-        return passed_on(self.arguments, "item", item.data)
+        return arguments
 
     def call_back(self) -> None:
         """Tell the item's callback how it went."""

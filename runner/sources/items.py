@@ -14,7 +14,9 @@ from runner.declaring import options
 from runner.declaring.handler import Handler
 from runner.declaring.marks import Decorator, source_decorator
 from runner.errors import UsageError, expected
+from runner.execution.run import passed_on
 from runner.runtime.source import Source, SourceContext, SourceRequest
+from runner.sources.item_joins import ItemJoins
 from runner.sources.item_reading import STRETCH_SECONDS, Reading
 from runner.sources.item_runs import Item, ItemRequest
 from runner.sources.loops import Delay, Loop, LoopMark
@@ -81,6 +83,9 @@ class Items(Loop):
         self._may_end_on_loop = any(each.marks.queued for each in self._targets) or not all(
             map(context.takes_a_thread, context.registry.reachable(self._targets))
         )
+        self._tag = mark.tag
+        #: For the turn under way, if the tag has an `@after`.
+        self._joins: ItemJoins | None = None
         self._lock = threading.Lock()
         self._heap: list[tuple[int, int, Item]] = []
         self._numbers = itertools.count()
@@ -112,12 +117,16 @@ class Items(Loop):
             self._unfinished -= len(dropped)
             if self._reading is not None:
                 self._reading.cleared = True
+            if self._joins is not None and (dropped or self._reading is not None):
+                self._joins.is_whole = False
             if self._offered is not None and self.context.is_ending:
                 self._offered.cancel()  # it has no item, and may be waiting at a `@limit`
         self._read_on_or_end_turn()
         return len(dropped)
 
     def new_request(self, arguments: Mapping[str, Any]) -> SourceRequest:
+        if self._tag in self.context.registry.by_after:
+            self._joins = ItemJoins(self.context, self._tag, self.handler.name)
         fetch = _Fetch(self.handler, "populate", arguments, self._fetched)
         fetch.start_reading = self._start_reading
         return fetch
@@ -197,9 +206,16 @@ class Items(Loop):
             else:
                 return
         if reading is None:
-            self.end_turn(self._failed, self._is_last and not self.is_cut_short)
+            joins, self._joins = self._joins, None
+            if joins is None or self._failed or self.is_cut_short:
+                self._end_turn()
+            else:
+                joins.run(self._end_turn)
         else:  # on the thread where it began, which may own a database cursor
             self.context.in_turn(self.handler, partial(self._read, reading))
+
+    def _end_turn(self) -> None:
+        self.end_turn(self._failed, self._is_last and not self.is_cut_short)
 
     def _read(self, reading: Reading) -> None:
         try:
@@ -224,20 +240,33 @@ class Items(Loop):
                 return
             request = self._offered = ItemRequest(self.context, self._targets, self._next_item, self._worked)
         request.series = self.handler.name
+        if (joins := self._joins) is not None:
+            request.group_id = joins.group_id
         self._submit(request)
 
-    def _next_item(self) -> Item | None:
+    def _next_item(self) -> tuple[Item, Mapping[str, Any]] | None:
         with self._lock:
-            self._offered = None
             if not self._heap or not self._may_work:
+                self._offered = None
                 return None
-            item = heappop(self._heap)[2]
-        self._offer()
-        return item
+            item, joins = heappop(self._heap)[2], self._joins
+            if joins is None:
+                self._offered = None
+        if joins is None:
+            self._offer()
+            return item, passed_on(self.context.arguments, "item", item.data)
+        try:  # before the next is offered, so that results keep their order
+            return item, joins.add(passed_on(self.context.arguments, "item", item.data))
+        finally:
+            with self._lock:
+                self._offered = None
+            self._offer()
 
     def _worked(self, request: ItemRequest) -> None:
         if request.item is None:
             return
+        if self._joins is not None and request.failed:
+            self._joins.is_whole = False
         if request.item.callback is None:
             self._count_done()
         elif self._may_end_on_loop:  # or on the thread that stores jobs: a callback must block neither

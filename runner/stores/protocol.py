@@ -17,6 +17,7 @@ from runner.stores.records import (
     Batch,
     Demand,
     DueJobs,
+    Dumped,
     HeartbeatReply,
     JobCount,
     JobFilter,
@@ -37,6 +38,7 @@ from runner.stores.records import (
     Wait,
 )
 from runner.stores.stored_schedules import StoredScheduleStore
+from runner.stores.workflows import WorkflowStore
 
 #: A newest slot further ahead than this was written by a clock that has since been corrected.
 CORRECTED_CLOCK = 3 * 3600.0
@@ -95,7 +97,7 @@ class JobStore(Protocol):
         """Cancel a queued job, or ask the holder of a running one to. False if it has finished.
 
         A running job that is asked still ends "succeeded" if it succeeds, but queues no next jobs.
-        Any other outcome, or its worker's death, makes it "cancelled".
+        Any other outcome, or its worker's death, makes it "cancelled". Its children are cancelled with it.
         """
 
     def retry_all(self, which: JobFilter) -> int:
@@ -172,10 +174,10 @@ class JobStore(Protocol):
         Minutes are told apart for two hours, and half hours for a day. The totals never fall.
         """
 
-    def dump(self) -> Iterable[JobRecord]:
-        """Unfinished and failed jobs as of one moment, oldest first, in bounded memory."""
+    def dump(self) -> Iterable[Dumped]:
+        """Unfinished and failed jobs, and all that their workflows need: as of one moment, oldest first."""
 
-    def restore(self, jobs: Iterable[JobRecord], snapshot: Snapshot | None = None) -> int:
+    def restore(self, jobs: Iterable[Dumped], snapshot: Snapshot | None = None) -> int:
         """Add dumped jobs under new ids, all or none, and count those added.
 
         Running ones are queued, or failed if that was their last attempt. An unfinished one whose
@@ -316,6 +318,9 @@ class Store(Protocol):
 
     @property
     def schedules(self) -> ScheduleStore: ...
+
+    @property
+    def workflows(self) -> WorkflowStore: ...
 
     @property
     def history(self) -> HistoryStore: ...

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+JobState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 RunState = Literal["running", "succeeded", "failed", "retried", "skipped", "missed", "interrupted"]
+StepKind = Literal["step", "wait", "wait_for", "gather"]
 Overlap = Literal["skip", "queue", "allow"]
 Topic = Literal["jobs", "control"]
 Verdict = Literal["recorded", "skipped", "busy", "taken"]
@@ -39,7 +40,9 @@ class NewJob(NamedTuple):
     enqueued_by: int | None = None  # the running job that asks for it
     zone: str | None = None  # of the slot
     series: str | None = None  # the schedule or loop whose chain it belongs to
-    parent: int | None = None  # the job before it in its chain
+    parent: int | None = None  # the job before it in its chain, or the one that gathers it
+    group_id: int | None = None  # see `workflows.py`
+    joins: int | None = None  # the group that must have succeeded before it runs
 
 
 class JobRecord(NamedTuple):
@@ -67,14 +70,45 @@ class JobRecord(NamedTuple):
     zone: str | None = None
     series: str | None = None
     parent: int | None = None
+    group_id: int | None = None
+    joins: int | None = None
     behind: int | None = None  # the job with its key that must finish first
     cancelling: bool = False  # it was asked to stop; this stays so if it succeeded all the same
+    awaits: int | None = None  # the group that it waits for, or that it was failed by
 
 
 class ExistingJob(JobRecord):
     """What `add` gives for a job that it did not create."""
 
     __slots__ = ()
+
+
+class StepRecord(NamedTuple):
+    """One call of a workflow: a step that has finished, or a wait that has begun."""
+
+    job: int
+    position: int  # from 0
+    kind: StepKind
+    name: str  # of its function, its message or its children
+    digest: str = ""  # of its arguments
+    result: str | None = None
+    started_at: float = 0.0
+    finished_at: float | None = None
+    until: float | None = None  # when a wait is over at the latest
+    group_id: int | None = None  # of a gather's children, as are the next two
+    size: int = 0
+    depth: int = 0
+
+
+class Message(NamedTuple):
+    job: int
+    name: str
+    value: str
+    sent_at: float
+
+
+#: A job's steps and unread messages come straight after it.
+Dumped = JobRecord | StepRecord | Message
 
 
 class KeyTaken(Exception):
@@ -199,6 +233,8 @@ class Claim(NamedTuple):
     since: float | None = None
     zone: str | None = None
     series: str | None = None
+    group_id: int | None = None
+    joins: int | None = None
 
     @property
     def risk(self) -> int:
@@ -212,6 +248,14 @@ class Batch(NamedTuple):
     next_in: float | None = None
     others_running: bool = False  # another member holds a matching job
     held_back: bool = False  # due jobs were left because of a room, `free`, bytes or a suspect
+
+
+class Links(NamedTuple):
+    """What an outcome means for a workflow."""
+
+    group_id: int | None  # the job's own
+    step: int | None = None  # with "later": the position of the wait that it is suspended at
+    awaits: int | None = None  # the group of that wait; with "failed", the group whose failure it raised
 
 
 class Outcome(NamedTuple):
@@ -232,6 +276,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     delay: float = 0.0
     next_jobs: Sequence[NewJob] = ()
+    links: Links | None = None
 
 
 class MemberRecord(NamedTuple):

@@ -12,6 +12,7 @@ from runner.declaring.base import Runner
 from runner.durations import seconds
 from runner.errors import InterruptedRun, UsageError, expected
 from runner.execution.run import Outcome, Run
+from runner.execution.workflow import Waits
 from runner.periodic_caller import PeriodicCaller
 from runner.runtime.lifecycle import Phase
 from runner.runtime.scheduler import Scheduler
@@ -19,6 +20,7 @@ from runner.sources.loops import LoopMark
 from runner.testing.virtual_time import VirtualClock, VirtualExecutors
 
 if TYPE_CHECKING:
+    from runner.declaring.handler import Which
     from runner.durations import Duration
     from runner.schedules import Zone
 
@@ -47,7 +49,8 @@ class _SimulatedScheduler(Scheduler):
         def hear(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
             if outcome != "skipped" and (outcome != "retried" or run.request.job_id is not None):
                 self._refuse_endless(run)
-                observer(run, outcome, result, error)
+                if not isinstance(error, Waits):
+                    observer(run, outcome, result, error)
 
         self._parts.runs.observer = hear
 
@@ -102,6 +105,7 @@ def simulate(
     tz: Zone = None,
     args: Mapping[str, Any] | None = None,
     schedules: Iterable[Mapping[str, Any]] = (),
+    jobs: Iterable[tuple[Which, Mapping[str, Any]]] = (),
     raise_errors: bool = True,
 ) -> list[SimulatedRun]:
     """Run a `PeriodicCaller` from `start` to `until`, included, without sleeping; give its runs in order.
@@ -110,6 +114,9 @@ def simulate(
     zone of `start`, or else the machine's.
 
     `schedules` are stored at `start`: each has the arguments of `caller.schedules.set`, by name.
+
+    `jobs` are enqueued at `start`: each is a tag, name or method, and its arguments. Ids count from 1.
+    A workflow is listed when it ends, and not at each wait.
 
     Each attempt at a job is a run of its own, so a failed one is listed with its error. An error is raised
     only when no attempt is left: one whose retry `until` cut off is listed, but not raised.
@@ -147,6 +154,10 @@ def simulate(
         caller.add(*runners)
         for schedule in schedules:
             caller.schedules.set(**schedule)
+        for job in jobs:
+            if not (isinstance(job, tuple | list) and len(job) == 2 and isinstance(job[1], Mapping)):
+                raise expected("simulate(jobs)", 'pairs such as ("signup", {"user": 7})', job)
+            caller.enqueue(job[0], **job[1])
         scheduler = caller.scheduler_for(dict(args or {}))
         scheduler.observe(observe)
         clock.end = end

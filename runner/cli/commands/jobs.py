@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from runner import monitor
-from runner.cli import flags, job_table, moments, records, storage, text
+from runner.cli import flags, job_table, moments, records, storage, text, workflow_lines
 from runner.cli.commands.enqueue import warn_if_stranded
 from runner.cli.commands.transfer import export_command, import_command
 from runner.cli.records import absence_as_json, job_as_json
-from runner.errors import UsageError, suggestion
+from runner.errors import UsageError, expected, suggestion
 from runner.jobs.job import STATES, Job, Jobs
 from runner.wording import counted, headline
 
@@ -33,7 +33,7 @@ Examples:
 """,
 )
 def jobs_command() -> None:
-    """List, count, show, retry, cancel, purge, export and import jobs."""
+    """List, count, show, retry, cancel, purge, export and import jobs, or send one a message."""
 
 
 def _filters(command: flags.Command) -> flags.Command:
@@ -120,7 +120,7 @@ def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> No
 @flags.stored
 @flags.as_json
 def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None, as_json: bool) -> None:
-    """Show a job's arguments, result, traceback and earlier errors, and why it waits."""
+    """Show a job's arguments, result, traceback and earlier errors, its steps, and why it waits."""
     opened = storage.existing(store, dirs)
     job = Jobs(opened).get(id)
     absence, earlier = monitor.Absences(opened).of(job.record), monitor.earlier_attempts(opened, job.record)
@@ -131,9 +131,12 @@ def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None,
             fields
             | absence_as_json(absence)
             | {"earlier_errors": errors, "waiting_for": waiting and waiting._asdict()}
+            | {"steps": workflow_lines.as_json(opened, job, tz)}
         )
         return
     del fields["error"], fields["attempts_given"], fields["behind"]
+    del fields["group_id"], fields["joins"], fields["awaits"]
+    fields["run_at"] = None if job.state == "waiting" else fields["run_at"]
     fields["cancelling"] = fields["cancelling"] or None
     fields["waiting_for"] = waiting and waiting.words
     fields["state"] = records.state(job.record, absence)
@@ -143,6 +146,8 @@ def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None,
                 json.dumps(value, ensure_ascii=False) if name in ("arguments", "result", "meta") else value
             )
             text.say(f"{name.replace('_', ' '):13} {shown}")
+    for line in workflow_lines.lines(opened, job, tz):
+        text.say(line)
     if job.error:
         click.echo(f"error\n{text.indented(job.error)}")
     if earlier:
@@ -202,14 +207,14 @@ def _retry_all(jobs: Jobs, filters: dict[str, Any]) -> int:
     epilog="\b\nExamples:\n  runner jobs cancel 12 13\n  runner jobs cancel --label import-7 --state queued",
 )
 @click.argument("ids", nargs=-1, type=_ID)
-@click.option("--all", "everything", is_flag=True, help="Every queued and running job, instead of IDS.")
-@_state("queued", "running")
+@click.option("--all", "everything", is_flag=True, help="Every unfinished job, instead of IDS.")
+@_state("queued", "running", "waiting")
 @_searches
 @flags.stored
 def cancel_jobs(
     ids: Sequence[int], everything: bool, dirs: Sequence[str], store: str | None, **filters: Any
 ) -> int:
-    """Cancel queued jobs, and ask running ones to end: those with IDS, or those that match."""
+    """Cancel queued and waiting jobs, and ask running ones to end: those with IDS, or those that match."""
     if bool(ids) == (everything or _narrows(filters)):
         raise click.UsageError("Give the ids of jobs, or else --all or filters such as --handler.")
     jobs = Jobs(storage.existing(store, dirs))
@@ -228,6 +233,31 @@ def cancel_jobs(
         return f"{_named(job)} is {job.state}."
 
     return _each(ids, cancel)
+
+
+@jobs_command.command(
+    "send",
+    epilog="\b\nExamples:\n  runner jobs send 12 approved\n  runner jobs send 12 city Oslo --text",
+)
+@click.argument("id", type=_ID)
+@click.argument("name", type=flags.NAME)
+@click.argument("value", default="true")
+@click.option("--text", "is_text", is_flag=True, help="VALUE is text as it stands, and not JSON.")
+@flags.stored
+def send_message(
+    id: int, name: str, value: str, is_text: bool, dirs: Sequence[str], store: str | None
+) -> None:
+    """Give a job a message for its ctx.wait_for(NAME). VALUE is JSON, and true if it is left out."""
+    try:
+        parsed = value if is_text else json.loads(value)
+    except (ValueError, RecursionError):
+        raise expected("VALUE", "JSON", value, "To send it as text, give --text.") from None
+    jobs = Jobs(storage.existing(store, dirs))
+    job = jobs.get(id)
+    jobs.send(id, name, parsed)
+    text.say(f"{_named(job)} has the message {name!r}.")
+    if (waiting := job.waiting_for) and waiting.kind == "message":
+        text.note(waiting.words)
 
 
 def _each(ids: Sequence[int], act: Callable[[int], str]) -> int:

@@ -61,6 +61,7 @@ def _described(registry: Registry, handler: Handler) -> dict[str, object]:
             if each.name not in SUPPLIED
         ],
         "then": [each.name for each in registry.followers(handler)],
+        "after": handler.marks.after,
         "feeds": [each.name for each in _fed(registry, handler)],
         "how": list(_how(handler)),
     }
@@ -68,7 +69,10 @@ def _described(registry: Registry, handler: Handler) -> dict[str, object]:
 
 def _trees(registry: Registry) -> Iterator[list[str]]:
     """A row for each handler, under the one that leads to it. Each one's own steps are shown once."""
-    steps = {each: (*registry.followers(each), *_fed(registry, each)) for each in registry.handlers}
+    steps = {
+        each: (*registry.followers(each), *_fed(registry, each), *registry.joins(each.tags))
+        for each in registry.handlers
+    }
     led_to = {step for following in steps.values() for step in following}
     shown: set[Handler] = set()
     for root in sorted(steps, key=lambda each: each in led_to and not each.when):
@@ -85,6 +89,8 @@ def _trees(registry: Registry) -> Iterator[list[str]]:
             for index, step in enumerate(reversed(following)):
                 corner, bar = ("├─ ", "│  ") if index else ("└─ ", "   ")
                 cause = "then" if step in registry.followers(handler) else "for each item"
+                if step.marks.after in handler.tags:
+                    cause = f"once, after all of {step.marks.after!r}"
                 waiting.append((step, indent + corner, indent + bar, cause))
 
 

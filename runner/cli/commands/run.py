@@ -69,14 +69,28 @@ def run_command(
         if "logging" in sys.modules or any(map(_may_log, caller.handlers)):
             report.logs()
         recorded = _to_be_recorded(handlers, store, dirs)
+        joins = {join: arguments.Converter(registry, [join]).values(given) for join in registry.joins(tags)}
+        joins = {join: values for join, values in joins.items() if _all_among(registry, join, handlers)}
+        for join in joins:
+            join.require({*given, "results"}, "Give it with --arg NAME=VALUE.")
         for handler, values in calls.items():
             if not (report.run_recorded if handler in recorded else report.run)(caller, handler, values):
                 break
+        else:
+            for join, values in joins.items():
+                results = report.results_of(registry.tagged([join.marks.after]))
+                if results is not None and not report.run(caller, join, values | {"results": results}):
+                    break
         try:
             caller.join()
         except (Exception, SystemExit):  # an @on_failure handler's own error, which has been logged
             report.failed = True
     return int(report.failed)
+
+
+def _all_among(registry: Registry, join: Handler, handlers: Sequence[Handler]) -> bool:
+    """A tag that is only a setting may have yielded to --handler."""
+    return set(registry.tagged([join.marks.after])).issubset(handlers)
 
 
 def select(registry: Registry, tags: Sequence[str], names: Sequence[str]) -> list[Handler]:
@@ -120,6 +134,7 @@ class _Report:
         self._log_options = log_format, log_level
         self.failed = False
         self._is_recording = False
+        self._results: dict[Handler, Any] = {}
 
     def logs(self) -> ModuleType:
         from runner.cli import logs
@@ -153,10 +168,18 @@ class _Report:
         self.failed |= not went_well
         return went_well
 
+    def results_of(self, handlers: Sequence[Handler]) -> list[Any] | None:
+        """Waits for those in the background. None if one has failed."""
+        results = {each: self._results.get(each) for each in handlers}
+        futures = {each: result for each, result in results.items() if each.thread and result is not None}
+        if any(future.exception() for future in futures.values()):
+            return None
+        return [futures[each].result() if each in futures else results[each] for each in handlers]
+
     def run(self, caller: Caller, handler: Handler, values: dict[str, Any]) -> bool:
         """Run the handler, and say whether to go on to the next."""
         try:
-            caller.run_handler(handler.name, **values)
+            self._results[handler] = caller.run_handler(handler.name, **values)
         except KeyboardInterrupt:
             raise
         except BaseException as error:

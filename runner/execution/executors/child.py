@@ -11,19 +11,21 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from multiprocessing.context import SpawnProcess
 from multiprocessing.spawn import import_main_path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.clock import Clock
 from runner.declaring import folder_imports
-from runner.errors import ProcessError
+from runner.errors import Fail, ProcessError
 from runner.execution import tracebacks
 from runner.execution.cancellation import CancelScope
 from runner.execution.commands.groups import kill_group
 from runner.execution.context import Context, Facts, new_context
 from runner.execution.executors.child_call import Request, call, resources
 from runner.execution.executors.child_logs import Sender, SentOutput
+from runner.execution.workflow import Ask, RemoteBackend
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -53,15 +55,45 @@ class ChildTraceback(Exception):
 #: That of the run under way, or else of the next.
 _scope = CancelScope()
 _logs: Sender
+_questions: Connection
+_asking = threading.Lock()
 
 
 def facts_of(context: Context) -> dict[str, Any]:
     return {name: getattr(context.facts, name) for name in _FACTS} | {"meta": dict(context.meta)}
 
 
-def connect(log_pipe: Connection) -> None:
-    global _logs
-    _logs = Sender(log_pipe)
+def connect(log_pipe: Connection, question_pipe: Connection) -> None:
+    global _logs, _questions
+    _logs, _questions = Sender(log_pipe), question_pipe
+
+
+def _ask_parent(method: str, *arguments: object) -> Any:
+    """Call a method of the workflow's backend."""
+    with _asking:
+        _questions.send_bytes(pickle.dumps((method, arguments)))
+        value, is_error = pickle.loads(_questions.recv_bytes())
+    if is_error:
+        raise pickle.loads(value)
+    return value
+
+
+def _ask_nobody(method: str, *arguments: object) -> Any:
+    raise Fail(
+        "A @process handler on Caller(executor=) cannot reach its worker, so it can have no stored steps, "
+        "waits or children. Give the workflow a plain handler, which gathers the @process ones."
+    )
+
+
+def answer_question(context: Context, question: bytes) -> bytes:
+    """In the parent: the other end of `_ask_parent`."""
+    try:
+        method, arguments = pickle.loads(question)
+        assert context.facts.backend is not None
+        member = getattr(context.facts.backend(), method)
+        return pickle.dumps((member if method == "front" else member(*arguments), False))
+    except BaseException as error:
+        return pickle.dumps((_portable(error), True))
 
 
 def prepare(script: str | None) -> None:
@@ -102,7 +134,7 @@ def work(handler: str, request: bytes, keeps_output: bool, keeps_prints: bool) -
     global _scope
     output = _logs.output(keeps_prints) if keeps_output else None
     try:
-        return answer(handler, request, _scope, _logs.logger, output)
+        return answer(handler, request, _scope, _logs.logger, output, _ask_parent)
     finally:
         if output is not None:
             output.close()
@@ -131,6 +163,7 @@ def answer(
     scope: CancelScope,
     logger_for: Callable[[int], Logger],
     output: SentOutput | None = None,
+    ask: Ask = _ask_nobody,
 ) -> Reply:
     """Make one attempt. Several threads may do so at once."""
     cut_short = threading.Event()
@@ -140,6 +173,7 @@ def answer(
             received = _received(handler, rest)
             logger = logger_for(received.log_level)
             facts = Facts(clock=Clock(), logger=logger, on_cut_short=cut_short.set, **received.facts)
+            facts = facts._replace(backend=partial(RemoteBackend, ask, facts.job_id is not None))
             if received.is_cancelled:
                 scope.cancel()
             context = new_context(facts, scope)

@@ -8,9 +8,12 @@ import os
 import pickle
 import signal
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
+from multiprocessing.connection import Connection
 from multiprocessing.context import SpawnContext
 from typing import Any, TypeVar
 
@@ -60,7 +63,8 @@ class _Child:
         self.closing_log: logging.Logger | None = None
         spawner = _Spawner()
         self._logs, theirs = spawner.Pipe(duplex=False)
-        self.executor = ProcessPoolExecutor(1, spawner, child.connect, (theirs,))
+        questions, their_questions = spawner.Pipe()
+        self.executor = ProcessPoolExecutor(1, spawner, child.connect, (theirs, their_questions))
         try:
             self.executor.submit(child.prepare, _SCRIPT).result()
         except BaseException as error:
@@ -73,6 +77,12 @@ class _Child:
             ) from None
         finally:
             theirs.close()
+            their_questions.close()
+        #: Answers the questions of the run under way, in its context variables.
+        self._answer: list[Callable[[bytes], bytes]] = []
+        threading.Thread(
+            target=_serve, args=(questions, self._answer), name="runner-child", daemon=True
+        ).start()
         self.process = spawner.process
         self.killed = False
         self._known: set[type] = set()
@@ -86,6 +96,8 @@ class _Child:
             if is_ready is not None:
                 is_ready()
             with context.hooked(wake=self.ask_to_end):
+                variables = copy_context()
+                self._answer[:] = [lambda question: variables.run(child.answer_question, context, question)]
                 keeps = context.find_output() is not None, capture.copies_prints
                 reply = self.executor.submit(child.work, context.handler, request, *keeps)
                 child_logs.relay(
@@ -107,6 +119,9 @@ class _Child:
             imported.result()
             self._known.add(runner_class)
             self._packages.update(packages)
+
+    def forget_run(self) -> None:
+        self._answer.clear()
 
     def ask_to_end(self) -> None:
         if self.process.pid and hasattr(os, "killpg"):
@@ -161,6 +176,7 @@ class Processes:
                 raise
             ending = describe_exit(worker.process.exitcode or 0)
             raise ProcessError(f"{handler.name}: its child process {ending}.") from None
+        worker.forget_run()
         self._put_back(worker)
         if reply.was_cut_short:
             context.facts.on_cut_short()
@@ -192,6 +208,14 @@ class Processes:
             if not worker.killed and worker.process.is_alive():
                 return worker
             worker.executor.shutdown()
+
+
+def _serve(questions: Connection, answer: list[Callable[[bytes], bytes]]) -> None:
+    """Until the child has ended. A thread that its handler left behind gets the end of the pipe."""
+    with questions, suppress(EOFError, OSError, IndexError):
+        while True:
+            question = questions.recv_bytes()
+            questions.send_bytes(answer[0](question))
 
 
 def _result(future: Future[Answer]) -> Answer:

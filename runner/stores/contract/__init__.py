@@ -21,6 +21,7 @@ pytest.register_assert_rewrite(
             "keys",
             "limits",
             "finding",
+            "workflows",
         )
     )
 )
@@ -36,6 +37,7 @@ from runner.stores.contract.limits import LimitTests  # noqa: E402
 from runner.stores.contract.members import MemberTests  # noqa: E402
 from runner.stores.contract.slots import SlotTests  # noqa: E402
 from runner.stores.contract.stored_schedules import StoredScheduleTests  # noqa: E402
+from runner.stores.contract.workflows import WorkflowTests  # noqa: E402
 
 __all__ = ["StoreContract"]
 
@@ -52,5 +54,6 @@ class StoreContract(
     SlotTests,
     StoredScheduleTests,
     HistoryTests,
+    WorkflowTests,
 ):
     """Every test of the `Store` protocol."""

@@ -12,6 +12,7 @@ from runner.stores.contract.support import (
     add,
     claim,
     demand,
+    dumped_jobs,
     eventually,
     finish,
     finished,
@@ -83,7 +84,7 @@ class JobTests:
     def test_add_many_keeps_order_and_every_field(self, store: Store) -> None:
         jobs = [job("ab"[n % 2], str(n), priority=n % 3, label=None if n % 5 else "L") for n in range(2345)]
         assert store.jobs.add_many(iter(jobs)) == len(jobs)
-        stored = [job(j.handler, j.arguments, priority=j.priority, label=j.label) for j in store.jobs.dump()]
+        stored = [job(j.handler, j.arguments, priority=j.priority, label=j.label) for j in dumped_jobs(store)]
         assert stored == jobs
         assert store.jobs.add_many([job()] * 200) == 200
         assert store.jobs.add_many([]) == 0
@@ -163,7 +164,7 @@ class JobTests:
         store.close()
         assert store.jobs.get(last) is None
         assert not (store.jobs.retry(last) or store.jobs.cancel(last))
-        assert not (store.jobs.find() or store.jobs.counts() or list(store.jobs.dump()))
+        assert not (store.jobs.find() or store.jobs.counts() or dumped_jobs(store))
         assert add(store) > last
         last = max(finished(store, "cancelled") for _ in range(3))
         store.prune(Retention(finished_jobs=0))
@@ -187,10 +188,10 @@ class JobTests:
         running, last_try = add(store, "a", "a\0", key="k"), add(store, max_attempts=1)
         claim(store, store.members.join(""))
         delayed = add(store, delay=3600, priority=5, label="L")
-        dumped = list(store.jobs.dump())
+        dumped = dumped_jobs(store)
         assert ids(dumped) == [failed, running, last_try, delayed]
         assert store.jobs.restore([*dumped, dumped[1]._replace(key="free")]) == 4
-        again = [record for record in store.jobs.dump() if record.id > delayed]
+        again = [record for record in dumped_jobs(store) if record.id > delayed]
         assert [record.state for record in again] == ["failed", "failed", "queued", "queued"]
         assert (again[0][1:], again[2][1:]) == (dumped[0][1:], dumped[3][1:])
         assert [(held.arguments, held.attempt) for held in claim(store, store.members.join(""))] == [
@@ -199,7 +200,7 @@ class JobTests:
 
     def test_a_snapshot_is_restored_with_its_jobs_and_only_once(self, store: Store) -> None:
         add(store)
-        dumped = list(store.jobs.dump())
+        dumped = dumped_jobs(store)
         store.schedules.slots({"behind": 1.0, "ahead": 3.0})
         slots = dict.fromkeys(["behind", "ahead", "new"], 2.0)
         assert store.jobs.restore(dumped, Snapshot("r", slots, {"topic": {"a": "1"}})) == 1

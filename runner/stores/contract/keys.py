@@ -8,7 +8,7 @@ import pytest
 
 from runner.stores.contract.support import Kill, add, claim, expect_wake, finish, get, ids, job, together
 from runner.stores.protocol import Store
-from runner.stores.records import ExistingJob, JobRecord, KeyTaken, Wait
+from runner.stores.records import Demand, ExistingJob, JobFilter, JobRecord, KeyTaken, Outcome, Wait
 
 
 def replace(store: Store, arguments: str = "{}", **options: Any) -> JobRecord:
@@ -130,3 +130,12 @@ class KeyTests:
         record = get(store, job_id)
         assert (held.attempt, record.state, record.attempts, record.error) == (1, "queued", 0, None)
         assert (claim(store, member), store.history.find(job_id=job_id)) == ([], [])
+
+    def test_of_failed_jobs_with_one_key_the_newest_is_retried(self, store: Store) -> None:
+        member, ids = store.members.join(""), []
+        for arguments in ("1", "2"):
+            ids += [store.jobs.add([job(arguments=arguments, key="k")])[0].id]
+            store.jobs.exchange(member, [], Demand(frozenset("a"), None, 1, 1))
+            store.jobs.exchange(member, [Outcome(ids[-1], 1, "failed")], None)
+        assert store.jobs.retry_all(JobFilter()) == 1
+        assert [each.id for each in store.jobs.find("queued")] == ids[1:]

@@ -11,6 +11,7 @@ from runner.stores.contract.support import (
     add,
     claim,
     demand,
+    dumped_jobs,
     expect_wake,
     finish,
     finished,
@@ -135,7 +136,7 @@ class MemberTests:
 
     def test_every_way_of_queueing_wakes_listeners(self, store: Store, kill: Kill) -> None:
         member, failed = store.members.join(""), finished(store, "failed", max_attempts=9)
-        dumped = list(store.jobs.dump())
+        dumped = dumped_jobs(store)
         with expect_wake(store, "jobs"):
             store.jobs.retry(failed)
         for state in ("retry", "released"):

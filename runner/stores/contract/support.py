@@ -100,3 +100,7 @@ def expect_wake(store: Store, topic: Topic, seconds: float = 5.0) -> Iterator[No
         assert heard.wait(seconds), f"no {topic!r} wake-up came"
     finally:
         stop()
+
+
+def dumped_jobs(store: Store) -> list[JobRecord]:
+    return [each for each in store.jobs.dump() if isinstance(each, JobRecord)]

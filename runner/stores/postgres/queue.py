@@ -17,7 +17,7 @@ from runner.stores.sql.listing import DUE
 _LOCK_CLAIMS = f"""
     SELECT id, handler, CASE WHEN octet_length(arguments) > {LARGE_ARGUMENTS} THEN '' ELSE arguments END
         AS arguments, queue, priority, attempts + 1 AS attempt, max_attempts, crashes,
-        meta, scheduled_at, since, zone, series
+        meta, scheduled_at, since, zone, series, group_id, joins
     FROM jobs WHERE {{}} {BEST_FIRST} LIMIT ? FOR UPDATE SKIP LOCKED"""
 _IN_GROUP = _LOCK_CLAIMS.format(f"{DUE.condition} AND route = ? AND risk = ?")
 _AMONG = _LOCK_CLAIMS.format(f"id = ANY(?) AND ({DUE.condition}) IS TRUE")

@@ -54,12 +54,24 @@ TABLES = f"""
         lane bigint,
         behind bigint,
         parent bigint,
+        group_id bigint,
+        joins bigint,
+        awaits bigint,
         scheduled_at float8,
         since float8,
         zone text,
         series text,
         meta text
     ) WITH (autovacuum_vacuum_scale_factor = 0.02);  -- claims step over dead rows until a vacuum
+    CREATE TABLE steps (
+        job bigint NOT NULL REFERENCES jobs ON DELETE CASCADE, position bigint NOT NULL,
+        started_at float8 NOT NULL, finished_at float8, until float8, group_id bigint, size bigint NOT NULL,
+        depth bigint NOT NULL, kind text NOT NULL, name text NOT NULL, digest text NOT NULL, result text,
+        PRIMARY KEY (job, position));
+    CREATE TABLE messages (
+        id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+        job bigint NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        sent_at float8 NOT NULL, name text NOT NULL, value text NOT NULL);
     CREATE TABLE starts (
         handler text NOT NULL, lane bigint NOT NULL, member bigint NOT NULL, jobs bigint NOT NULL,
         until float8 NOT NULL);
@@ -117,6 +129,12 @@ INDEXES = f"""
     CREATE INDEX jobs_freed ON jobs (route) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (name_hash(series)) WHERE series IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_slots ON jobs (name_hash(handler), scheduled_at) WHERE scheduled_at IS NOT NULL;
+    CREATE INDEX jobs_waiting ON jobs (route) WHERE state = 'waiting';
+    CREATE INDEX jobs_by_group ON jobs (group_id, state) WHERE group_id IS NOT NULL;
+    CREATE INDEX jobs_joining ON jobs (joins) WHERE joins IS NOT NULL;
+    CREATE INDEX jobs_awaiting ON jobs (awaits) WHERE awaits IS NOT NULL;
+    CREATE INDEX steps_by_group ON steps (group_id) WHERE group_id IS NOT NULL;
+    CREATE INDEX messages_by_job ON messages (job, id);
     CREATE INDEX starts_by_lane ON starts (lane);
     CREATE INDEX starts_by_end ON starts (name_hash(handler), until);
     CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;

@@ -18,6 +18,7 @@ from runner.stores.sql.database import Columns, Row, Transaction
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 _ROWS_AT_ONCE = 2000
+_GROUP_LOCKS = 32
 
 
 @lru_cache(maxsize=512)
@@ -92,6 +93,16 @@ class PostgresTransaction(Transaction):
         if isinstance(next(iter(values), 0), int):
             return f"{{{','.join(map(str, values))}}}"
         return list(values)
+
+    def last_job_id(self) -> int:
+        return int(self.value("SELECT currval(pg_get_serial_sequence('jobs', 'id'))"))
+
+    def lock_groups(self, groups: Collection[int] | None) -> None:
+        # Groups share a few locks, so that it is cheap to take all. Only these have negative numbers.
+        shares = range(_GROUP_LOCKS) if groups is None else {(group >> 1) % _GROUP_LOCKS for group in groups}
+        if shares:
+            locks = f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, number) FROM unnest(?::int[]) AS number"
+            self.run(locks, self.array(sorted(-1 - share for share in shares)))
 
     def lock_state(self) -> None:
         self.run(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, 1)")

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from runner.stores.records import FRAGILE, ORDINARY, ExistingJob, JobRecord, KeyTaken, NewJob, risk
-from runner.stores.sql import keys
+from runner.stores.sql import groups, keys
 from runner.stores.sql.database import Columns, Row, Transaction
-from runner.stores.sql.listing import BEHIND_KEY
+from runner.stores.sql.listing import BEHIND_KEY, SELECT_JOBS, to_job
 from runner.stores.sql.outcomes import CUT_OFF, due_time
 from runner.stores.sql.text import pack, pack_all
 
 #: What a job is given, and keeps as it is, beyond the columns that every job has.
-_EXTRAS = ("meta", "scheduled_at", "since", "zone", "series", "parent")
+_EXTRAS = ("meta", "scheduled_at", "since", "zone", "series", "parent", "group_id", "joins")
 _COLUMNS = (
     *("handler", "max_attempts", "queue", "priority", "enqueued_at", "due_at", "delayed", "risk"),
     *("arguments", "attempts_given", "key", "label", *_EXTRAS, "behind"),
@@ -48,17 +48,21 @@ def queued(job_id: int, job: NewJob, now: float, behind: int | None = None) -> J
     """The record of a job that has just been inserted."""
     run_at = now if job.at is None and not job.delay else due_time(now, job.delay, job.at)
     progress = ("queued", 0, 0, None, None, now, run_at, None, None)
-    return JobRecord._make((job_id, *job[:5], *job[7:9], *progress, *job[9:13], *job[15:], behind, False))
+    return JobRecord._make(
+        (job_id, *job[:5], *job[7:9], *progress, *job[9:13], *job[15:], behind, False, None)
+    )
 
 
 def add_one(tx: Transaction, job: NewJob) -> JobRecord:
+    if job.joins is not None:
+        return _add_join(tx, job, job.joins)
     # Between two statements another job may take the key, or its holder may start or finish.
     while True:
         behind = None
         if holders := keys.holders(tx, job):
             newest = holders[-1]
             is_own = holders[0].id == job.enqueued_by and holders[0].state == "running"
-            if newest.state == "running" and (is_own or job.if_key_in_use == "replace"):
+            if newest.state != "queued" and (is_own or job.if_key_in_use == "replace"):
                 behind = newest.id
             elif job.if_key_in_use == "replace":
                 if replaced := keys.replace(tx, newest, job):
@@ -72,6 +76,22 @@ def add_one(tx: Transaction, job: NewJob) -> JobRecord:
         if job_id := tx.insert_one(f"{INSERT_JOB[len(row)]} {_SKIP_KEYS_IN_USE}", row):
             tx.topics.add("jobs")
             return queued(job_id, job, tx.now, behind)
+
+
+def _add_join(tx: Transaction, job: NewJob, group_id: int) -> JobRecord:
+    """Its key is that of its group's jobs. If they were all there before, so was their join."""
+    if job.key is not None and not groups.has_jobs(tx, group_id):
+        with_key = "key IS NOT NULL AND name_hash(key) = name_hash(?) AND finished_at + 0 IS NULL"
+        joins = f"joins IS NOT NULL AND joins IN (SELECT group_id FROM jobs WHERE {with_key})"
+        sql = f"{SELECT_JOBS} WHERE {joins} AND (handler = ?) IS TRUE"
+        found = max(map(to_job, tx.rows(sql, pack(job.key), job.handler)), default=None)
+        if found and job.if_key_in_use == "replace":
+            tx.set_arguments(found.id, pack(job.arguments))
+        return ExistingJob._make(found or queued(0, job, tx.now))
+    row = job_row(job._replace(key=None), tx.now)
+    job_id = tx.insert_one(INSERT_JOB[len(row)], row)
+    groups.hold_joins(tx, [group_id])
+    return to_job(tx.rows(f"{SELECT_JOBS} WHERE id = ?", job_id)[0])
 
 
 def chunks(jobs: Iterable[AnyJob]) -> Iterator[list[Row]]:
@@ -98,23 +118,29 @@ def add_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
     columns["delayed"] = [1 if due_at > now else 0 for due_at in columns["due_at"]]
     columns["risk"] = [ORDINARY if most > 1 else FRAGILE for most in columns["max_attempts"]]
     columns["enqueued_at"] = [now] * len(chunk[0])
-    return _insert(tx, columns)
+    added = _insert(tx, columns)
+    groups.hold_joins(tx, set(filter(None, columns["joins"])))
+    return added
 
 
 def restore_chunk(tx: Transaction, chunk: Sequence[Row]) -> int:
     """Insert one of the `chunks` of dumped jobs, and count those added."""
     jobs = [_as_restored(JobRecord._make(row), tx.now) for row in zip(*chunk, strict=True)]
     columns: dict[str, Sequence[Any]] = dict(zip(JobRecord._fields, zip(*jobs, strict=True), strict=True))
-    del columns["id"], columns["cancelling"], columns["parent"]  # jobs get new ids
+    del columns["id"], columns["cancelling"]  # jobs get new ids
     columns["due_at"] = columns.pop("run_at")
     columns["risk"] = [risk(job.crashes, job.attempts + 1, job.max_attempts) for job in jobs]
-    columns["delayed"] = [
-        BEHIND_KEY if job.behind else int(job.state == "queued" and job.run_at > tx.now) for job in jobs
-    ]
+    columns["delayed"] = [BEHIND_KEY if job.behind else int(_is_delayed(job, tx.now)) for job in jobs]
     return _insert(tx, columns)
 
 
+def _is_delayed(job: JobRecord, now: float) -> bool:
+    return job.state == "waiting" or (job.state == "queued" and job.run_at > now)
+
+
 def _as_restored(job: JobRecord, now: float) -> JobRecord:
+    if job.state == "waiting":
+        return job._replace(finished_at=None, behind=None)
     if job.state not in ("queued", "running"):
         return job._replace(finished_at=now if job.finished_at is None else job.finished_at, behind=None)
     if job.attempts >= job.max_attempts:

@@ -238,7 +238,7 @@ def _promote(tx: Transaction, delayed: list[_Head]) -> bool:
     if ripe := [head.key[:-1] for head in delayed if head.due_at <= tx.now]:
         share = max(1, _PROMOTIONS // len(ripe))
         tx.run_each(
-            f"""UPDATE jobs SET delayed = 0 WHERE id IN (
+            f"""UPDATE jobs SET delayed = 0, state = 'queued' WHERE id IN (
                     SELECT id FROM jobs WHERE {DELAYED.condition} AND {on_route(tx)}
                     AND due_at <= ? ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
             [(*route, tx.now, share) for route in ripe],

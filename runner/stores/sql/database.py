@@ -79,6 +79,14 @@ class Transaction(ABC):
     def lock_limits(self, handlers: Collection[str]) -> None:
         """Wait for others who claim under these handlers' limits. Call it at most once."""
 
+    @abstractmethod
+    def lock_groups(self, groups: Collection[int] | None) -> None:
+        """Wait for others who end jobs of these groups, or with None of any. It precedes row locks."""
+
+    @abstractmethod
+    def last_job_id(self) -> int:
+        """That of the job which this transaction has just inserted."""
+
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
         rows = self.rows(sql, *parameters)

@@ -9,13 +9,12 @@ from typing import Any
 from runner.errors import UsageError
 from runner.stores.lanes import dump_limits, load_limits
 from runner.stores.records import (
-    FRAGILE,
-    ORDINARY,
     Activity,
     AtLimit,
     Batch,
     Demand,
     DueJobs,
+    Dumped,
     JobCount,
     JobFilter,
     JobRecord,
@@ -30,7 +29,9 @@ from runner.stores.records import (
 from runner.stores.sql import (
     activity,
     adding,
+    copying,
     finding,
+    groups,
     keys,
     limits,
     listing,
@@ -49,11 +50,6 @@ from runner.stores.sql.text import pack
 
 _RECEIPTS = "imported"
 _STEP = 1000  # jobs in each commit of a bulk change
-_RETRY = f"""
-    UPDATE jobs SET state = 'queued', attempts = 0, crashes = 0, result = NULL, error = NULL, due_at = ?,
-        started_at = NULL, finished_at = NULL, cancelling = 0,
-        risk = CASE WHEN max_attempts > 1 THEN {ORDINARY} ELSE {FRAGILE} END"""
-_CANCEL = "UPDATE jobs SET state = 'cancelled', delayed = 0, behind = NULL, finished_at = ?"
 
 
 class SqlJobs:
@@ -63,13 +59,16 @@ class SqlJobs:
 
     def add(self, jobs: Sequence[NewJob], connection: object = None) -> list[JobRecord]:
         with self._writing(connection) as tx:
+            # A loop's items are added before their join, and may be ending now.
+            if connection is None and (joined := {job.joins for job in jobs if job.joins}):
+                tx.lock_groups(joined)
             return [adding.add_one(tx, job) for job in jobs]
 
     def add_many(self, jobs: Iterable[NewJob], connection: object = None) -> int:
         return self._load(adding.chunks(jobs), adding.add_chunk, connection)
 
-    def restore(self, jobs: Iterable[JobRecord], snapshot: Snapshot | None = None) -> int:
-        return self._load(adding.chunks(jobs), adding.restore_chunk, None, snapshot)
+    def restore(self, jobs: Iterable[Dumped], snapshot: Snapshot | None = None) -> int:
+        return self._load(copying.pieces(jobs), copying.Restoring().insert, None, snapshot)
 
     def _load(
         self,
@@ -104,7 +103,13 @@ class SqlJobs:
                 return Batch([])
             if demand and load_limits(declared) != demand.limits:
                 tx.run("UPDATE members SET limits = ? WHERE id = ?", dump_limits(demand.limits), member)
+            linked = [each for each in outcomes if each.links]
+            if holding is not None:
+                tx.lock_groups(None)
+            elif linked:
+                groups.lock_for(tx, linked)
             following = end(tx, member, outcomes)
+            groups.follow_up(tx, linked)
             if holding is not None:
                 release_all_but(tx, member, holding)
             for chunk in adding.chunks(following):
@@ -125,11 +130,15 @@ class SqlJobs:
     def _retry(self, ids: list[int], condition: str, parameters: list[object]) -> int:
         try:
             with self._database.write() as tx:
+                tx.lock_groups(None)
+                if len(ids) > 1:
+                    ids = keys.newest_of_each(tx, ids)
                 retried = tx.run(
-                    f"{_RETRY} WHERE id = ANY(?) AND ({condition}) IS TRUE AND {keys.IS_FREE}",
+                    f"{groups.RETRY} WHERE id = ANY(?) AND ({condition}) IS TRUE AND {keys.IS_FREE}",
                     *(tx.now, tx.array(ids), *parameters),
                 )
                 if retried:
+                    groups.retry_children(tx, ids)
                     tx.topics.add("jobs")
                 return retried
         except Conflict:  # two of them have one key, or a key has just been taken
@@ -142,22 +151,25 @@ class SqlJobs:
         return bool(self._cancel([bounded(job_id)], "true", []))
 
     def cancel_all(self, which: JobFilter) -> int:
-        return self._in_steps(self._cancel, which, "state IN ('queued', 'running')")
+        return self._in_steps(self._cancel, which, "state IN ('queued', 'running', 'waiting')")
 
     def _cancel(self, ids: list[int], condition: str, parameters: list[object]) -> int:
         with self._database.write() as tx:
+            tx.lock_groups(None)
             sql = f"SELECT id, state FROM jobs WHERE id = ANY(?) AND ({condition}) IS TRUE"
             # Waiting for one row while holding others could deadlock with a worker.
             lock = "FOR UPDATE" if len(ids) == 1 else "FOR UPDATE SKIP LOCKED"
             found = tx.rows(f"{sql} {lock}", tx.array(ids), *parameters)
             rest = set(ids).difference(row[0] for row in found) if len(ids) > 1 else ()
             busy = tx.rows(sql, tx.array(rest), *parameters) if rest else []
-            if queued := [job_id for job_id, state in found if state == "queued"]:
-                tx.run(f"{_CANCEL} WHERE id = ANY(?)", tx.now, tx.array(queued))
+            if queued := [job_id for job_id, state in found if state in ("queued", "waiting")]:
+                tx.run(f"{groups.CANCEL} WHERE id = ANY(?)", tx.now, tx.array(queued))
                 tx.topics.add("jobs")  # others may have waited for their keys or places
             if running := [job_id for job_id, state in found if state == "running"]:
                 tx.run("UPDATE jobs SET cancelling = 1 WHERE id = ANY(?)", tx.array(running))
                 tx.topics.add("control")
+            if queued or running:
+                groups.cancel_children(tx, queued + running)
         singly = (self._cancel([job_id], condition, parameters) for job_id, _ in busy)
         return len(queued) + len(running) + sum(singly)
 
@@ -190,11 +202,12 @@ class SqlJobs:
             chosen, parameters = where(
                 {"finished_at <= ?": before, "handler = ?": handler, "queue = ?": queue}
             )
-            return self._delete_all(
-                tx,
-                f"state IN ({finished}) AND finished_at IS NOT NULL AND place = 0 AND {chosen}",
-                parameters,
-            )
+            chosen = f"state IN ({finished}) AND finished_at IS NOT NULL AND place = 0 AND {chosen}"
+            deleted = 0
+            # A workflow's children are free to go once it has gone.
+            while more := self._delete_all(tx, f"{chosen} AND NOT {groups.IS_NEEDED}", parameters):
+                deleted += more
+            return deleted
 
     def _delete_all(self, tx: Transaction, condition: str, parameters: list[object]) -> int:
         return tx.run(f"DELETE FROM jobs WHERE {condition}", *parameters)
@@ -202,6 +215,7 @@ class SqlJobs:
     def prune(self, keep: Retention) -> None:
         database, most = self._database, bounded(keep.finished_jobs)
         prunable = "state IN ('succeeded', 'cancelled') AND finished_at IS NOT NULL"
+        prunable += f" AND NOT {groups.IS_NEEDED}"
         # Checked again, since a job may be retried meanwhile; IS TRUE keeps the search to the ids.
         delete = f"DELETE FROM jobs WHERE id = ANY(?) AND ({prunable} AND place = 0) IS TRUE"
         for tidy in (limits.let_go, limits.forget_idle):
@@ -270,10 +284,8 @@ class SqlJobs:
         with self._database.read() as tx:
             return list(map(Activity._make, activity.read(tx, since, step)))
 
-    def dump(self) -> Iterator[JobRecord]:
-        sql = f"{SELECT_JOBS} /* by id */ WHERE state IN ('queued', 'running', 'failed') ORDER BY id"
-        for page in self._database.snapshot(sql, size=50):
-            yield from map(to_job, page)
+    def dump(self) -> Iterator[Dumped]:
+        return copying.dump(self._database)
 
 
 def _restore_snapshot(tx: Transaction, snapshot: Snapshot) -> None:

@@ -39,6 +39,14 @@ def holders(tx: Transaction, job: NewJob) -> list[JobRecord]:
     return sorted(found, key=lambda holder: holder.behind is not None)
 
 
+def newest_of_each(tx: Transaction, ids: list[int]) -> list[int]:
+    """The ids, less each job that has the same key as a newer one among them."""
+    sql = "SELECT id, handler, key FROM jobs WHERE id = ANY(?) AND (key IS NOT NULL) IS TRUE"
+    keyed = sorted(tx.rows(sql, tx.array(ids)))
+    older = {row[0] for row in keyed}.difference({row[1:]: row[0] for row in keyed}.values())
+    return [job_id for job_id in ids if job_id not in older]
+
+
 def replace(tx: Transaction, old: JobRecord, job: NewJob) -> ExistingJob | None:
     """Make a queued job over into the new one. None if it has just left the queue."""
     due_at = due_time(tx.now, job.delay, job.at)
@@ -47,6 +55,7 @@ def replace(tx: Transaction, old: JobRecord, job: NewJob) -> ExistingJob | None:
     if not tx.run(_REPLACE, *attempts, *facts, job.series, due_at, int(due_at > tx.now), old.id):
         return None
     tx.set_arguments(old.id, pack(job.arguments))
+    tx.run("DELETE FROM steps WHERE job = ?", old.id)  # a workflow starts over
     tx.topics.add("jobs")
     return ExistingJob._make(to_job(tx.rows(f"{SELECT_JOBS} WHERE id = ?", old.id)[0]))
 

@@ -1,6 +1,6 @@
 """Counting jobs without reading them all.
 
-Every job is in just one of five partial indexes. Four of them lead with its route (its queue and
+Every job is in just one of `PARTS`, each a partial index. Most of them lead with its route (its queue and
 handler), so that a question about some routes costs nothing for the jobs on others.
 """
 
@@ -34,21 +34,31 @@ ENDED = {
     state: Part(state, f"state = '{state}' AND finished_at IS NOT NULL", "finished_at")
     for state in tuple[JobState, ...](("succeeded", "failed", "cancelled"))
 }
-PARTS = (DUE, DELAYED, BLOCKED, HELD, *ENDED.values())
+#: A job that waits for a message or for other jobs is among the delayed ones too, due at `NEVER` or sooner.
+WAITING = Part("waiting", "state = 'waiting'")
+NEVER = 253_402_300_799.0  # the end of the year 9999
+PARTS = (
+    DUE,
+    DELAYED._replace(condition="delayed = 1 AND state = 'queued'"),
+    BLOCKED,
+    HELD,
+    WAITING,
+    *ENDED.values(),
+)
 #: Jobs that are done with their places under a limit. See `limits.py`.
 FREED = Part("queued", "place > 0 AND (finished_at IS NOT NULL OR (place = 1 AND delayed = 1))")
 
 SELECT_JOBS = """
     SELECT id, handler, /* whole */ arguments, max_attempts, queue, priority, key, label, state, attempts,
         crashes, result, error, enqueued_at, due_at, started_at, finished_at, attempts_given, meta,
-        scheduled_at, since, zone, series, parent, behind, cancelling FROM jobs"""
+        scheduled_at, since, zone, series, parent, group_id, joins, behind, cancelling, awaits FROM jobs"""
 
 
 def to_job(row: Row) -> JobRecord:
     job_id, handler, arguments, most, queue, priority, key, label = row[:8]
     state, tries, crashes, result, error = row[8:13]
     head = (job_id, handler, unpack(arguments), most, queue, priority, unpack(key), unpack(label))
-    tail = (*row[13:17], bool(row[17]), *row[18:-1], bool(row[-1]))
+    tail = (*row[13:17], bool(row[17]), *row[18:-2], bool(row[-2]), row[-1])
     return JobRecord._make((*head, state, tries, crashes, unpack(result), unpack(error), *tail))
 
 

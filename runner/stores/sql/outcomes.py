@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from runner.stores.records import NewJob, Outcome, RunRecord, RunState, risk
-from runner.stores.sql import activity, runs
+from runner.stores.sql import activity, groups, runs
 from runner.stores.sql.database import Row, Transaction
-from runner.stores.sql.text import pack
+from runner.stores.sql.listing import NEVER
+from runner.stores.sql.text import pack, unpack
 
 CUT_OFF = "Its worker stopped before the job had finished."
 CRASHED = "Its worker died, or lost touch with the store, before the job had finished."
 
-_LATEST = 253_402_300_799.0  # the end of the year 9999
 _AT_ONCE = 5000  # jobs in one statement, so that none meets a timeout
 # `coalesce` keeps the database from searching among all that the member holds.
 _HELD_BY = "coalesce(member, 0) = ?"
@@ -29,7 +29,7 @@ _SUCCEED_ALIKE = f"{_SUCCEED}, result = ? WHERE id = ANY(?) AND {_HELD_BY} AND a
 _SUCCEED_EACH = f"""{_SUCCEED}, result = results.value FROM json_each_text(?) AS results
     WHERE jobs.id = CAST(results.key AS bigint) AND {_HELD_BY} AND attempts = ?"""
 _LOCK = f"""
-    SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at
+    SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at, label
     FROM jobs WHERE id = ANY(?) AND {_HELD_BY} FOR UPDATE"""
 _END = "state = ?, result = ?, error = ?, finished_at = ?, crashes = ?"
 _REQUEUE = "state = 'queued', error = ?, due_at = ?, delayed = ?, attempts = ?, crashes = ?, risk = ?"
@@ -41,7 +41,7 @@ _CANCEL_UNSTARTED = f"state = 'cancelled', finished_at = ?, {_UNCLAIM}"
 def due_time(now: float, delay: float, at: float | None = None) -> float:
     """Always a time that can be stored and shown, even for an infinite delay."""
     due_at = now + delay if at is None else at
-    return min(due_at, _LATEST) if due_at > -62_135_596_800 else now
+    return min(due_at, NEVER) if due_at > -62_135_596_800 else now
 
 
 def end(tx: Transaction, member: int, outcomes: Sequence[Outcome]) -> list[NewJob]:
@@ -60,15 +60,18 @@ def end(tx: Transaction, member: int, outcomes: Sequence[Outcome]) -> list[NewJo
 
 
 def release_all_but(tx: Transaction, member: int, holding: Collection[int]) -> None:
-    kept = set(holding)
+    kept, group_ids = set(holding), groups.held_by(tx, member)
     end(tx, member, [Outcome(*held, "released") for held in _held(tx, member) if held[0] not in kept])
+    groups.wake(tx, group_ids)
 
 
 def abandon(tx: Transaction, member: int, crashed: bool) -> None:
     """End every claim of a member that is gone."""
     outcome = Outcome(0, 0, "retry", error=CRASHED) if crashed else Outcome(0, 0, "interrupted")
+    group_ids = groups.held_by(tx, member)
     for part in _parts([Outcome._make(held + outcome[2:]) for held in _held(tx, member)]):
         _end_each(tx, member, part, is_gone=True, crashed=crashed)
+    groups.wake(tx, group_ids)
 
 
 def _held(tx: Transaction, member: int) -> list[tuple[int, int]]:
@@ -101,10 +104,10 @@ def _end_each(
     ended: defaultdict[str, list[int]] = defaultdict(list)
     following: list[NewJob] = []
     attempts: list[RunRecord] = []
-    for job_id, attempt, state, result, error, delay, next_jobs in outcomes:
+    for job_id, attempt, state, result, error, delay, next_jobs, *_ in outcomes:
         if job_id not in held or held[job_id][1] != attempt:
             continue
-        _, _, max_attempts, crashes, cancelled, handler, started_at = held.pop(job_id)
+        _, _, max_attempts, crashes, cancelled, handler, started_at, label = held.pop(job_id)
         crashes += crashed
         if state == "interrupted":
             error = error or CUT_OFF
@@ -132,7 +135,7 @@ def _end_each(
             ended_at = max(now, run.started_at)
             attempts.append(run._replace(finished_at=ended_at, attempts=attempt, error=error, job_id=job_id))
         if not cancelled:
-            following += [job._replace(parent=job_id) for job in next_jobs]
+            following += [job._replace(parent=job_id, label=unpack(label)) for job in next_jobs]
     for how, ids in ended.items():
         activity.count(tx, member, how, ids)
     _save(tx, changes)

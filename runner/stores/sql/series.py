@@ -9,7 +9,8 @@ from runner.stores.records import JobRecord
 from runner.stores.sql.database import Transaction
 from runner.stores.sql.listing import SELECT_JOBS, to_job
 
-UNFINISHED = "series IS NOT NULL AND finished_at IS NULL"
+# A join that waits for a failed job must not hold up every later slot.
+UNFINISHED = """series IS NOT NULL AND finished_at IS NULL AND (joins + 0 = awaits + 0) IS NOT TRUE"""
 OF_HANDLER = "name_hash(handler) = name_hash(?) AND scheduled_at IS NOT NULL"
 
 

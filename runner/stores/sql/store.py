@@ -12,6 +12,7 @@ from runner.stores.sql.jobs import SqlJobs
 from runner.stores.sql.members import SqlMembers
 from runner.stores.sql.notes import SqlNotes
 from runner.stores.sql.schedules import SqlSchedules
+from runner.stores.sql.workflows import SqlWorkflows
 from runner.stores.wakeups import Listeners
 
 
@@ -21,6 +22,7 @@ class SqlStore:
         self._database = database
         self.jobs = jobs
         self.schedules = SqlSchedules(database)
+        self.workflows = SqlWorkflows(database)
         self.history = SqlHistory(database)
         self.members = members
         self.notes = SqlNotes(database)

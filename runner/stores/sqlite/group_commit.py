@@ -44,7 +44,12 @@ class GroupCommit:
         leading, waiting = turns
         request = None
         try:
-            is_one_row = len(jobs) == 1 and jobs[0].key is None and len(jobs[0].arguments) <= LARGE_ARGUMENTS
+            is_one_row = (
+                len(jobs) == 1
+                and jobs[0].key is None
+                and not jobs[0].joins
+                and len(jobs[0].arguments) <= LARGE_ARGUMENTS
+            )
             if not waiting and is_one_row and leading.acquire(False):
                 added = self._database.add_alone(jobs[0])
                 leading.release()

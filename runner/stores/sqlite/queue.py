@@ -18,7 +18,7 @@ from runner.stores.sqlite.opening import MEMORY
 from runner.stores.sqlite.schema import PLACEHOLDER
 
 _CLAIMS = """SELECT id, handler, arguments, queue, priority, attempts + 1, max_attempts, crashes,
-    meta, scheduled_at, since, zone, series FROM jobs"""
+    meta, scheduled_at, since, zone, series, group_id, joins FROM jobs"""
 _IN_GROUP = f"WHERE {DUE.condition} AND queue = ? AND handler = ? AND risk = ? {BEST_FIRST} LIMIT ?"
 _PLACES = "SELECT -priority, id FROM jobs"
 

@@ -125,11 +125,22 @@ MIGRATIONS = [
         lane INTEGER,
         behind INTEGER,
         parent INTEGER,
+        group_id INTEGER,
+        joins INTEGER,
+        awaits INTEGER,
         scheduled_at REAL,
         since REAL,
         zone TEXT,
         series TEXT,
         meta TEXT);
+    CREATE TABLE steps (
+        job INTEGER NOT NULL, position INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+        digest TEXT NOT NULL, started_at REAL NOT NULL, finished_at REAL, until REAL, group_id INTEGER,
+        size INTEGER NOT NULL, depth INTEGER NOT NULL, result TEXT,
+        PRIMARY KEY (job, position)) WITHOUT ROWID;
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY, job INTEGER NOT NULL, name TEXT NOT NULL, sent_at REAL NOT NULL,
+        value TEXT NOT NULL);
     CREATE TABLE starts (
         handler TEXT NOT NULL, lane INTEGER NOT NULL, member INTEGER NOT NULL, jobs INTEGER NOT NULL,
         until REAL NOT NULL);
@@ -167,7 +178,7 @@ MIGRATIONS = [
 
     CREATE INDEX jobs_due ON jobs (queue, handler, risk, priority DESC)
         WHERE state = 'queued' AND delayed = 0;
-    CREATE INDEX jobs_delayed ON jobs (queue, handler, due_at) WHERE delayed = 1;
+    CREATE INDEX jobs_delayed ON jobs (queue, handler, due_at, state) WHERE delayed = 1;
     CREATE INDEX jobs_held ON jobs (member, risk, queue, handler) WHERE member IS NOT NULL;
     CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
@@ -181,6 +192,12 @@ MIGRATIONS = [
     CREATE INDEX jobs_freed ON jobs (queue, handler) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (series) WHERE series IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_slots ON jobs (handler, scheduled_at) WHERE scheduled_at IS NOT NULL;
+    CREATE INDEX jobs_waiting ON jobs (queue, handler) WHERE state = 'waiting';
+    CREATE INDEX jobs_by_group ON jobs (group_id, state) WHERE group_id IS NOT NULL;
+    CREATE INDEX jobs_joining ON jobs (joins) WHERE joins IS NOT NULL;
+    CREATE INDEX jobs_awaiting ON jobs (awaits) WHERE awaits IS NOT NULL;
+    CREATE INDEX steps_by_group ON steps (group_id) WHERE group_id IS NOT NULL;
+    CREATE INDEX messages_by_job ON messages (job);
     CREATE INDEX starts_by_lane ON starts (lane);
     CREATE INDEX starts_by_end ON starts (handler, until);
     CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
@@ -190,6 +207,10 @@ MIGRATIONS = [
     CREATE INDEX runs_by_job ON runs (job_id) WHERE job_id IS NOT NULL;
     CREATE INDEX runs_unreported ON runs (reporter) WHERE unreported = 1;
 
+    CREATE TRIGGER drop_workflow AFTER DELETE ON jobs BEGIN
+        DELETE FROM steps WHERE job = old.id;
+        DELETE FROM messages WHERE job = old.id;
+    END;
     CREATE TRIGGER drop_large_arguments AFTER DELETE ON jobs WHEN old.arguments = '' BEGIN
         DELETE FROM large_arguments WHERE job_id = old.id;
     END;

@@ -110,6 +110,12 @@ class SqliteTransaction(Transaction):
     def array(self, values: Collection[int] | Collection[str]) -> object:
         return json.dumps(list(values), ensure_ascii=False)
 
+    def last_job_id(self) -> int:
+        return int(self.value("SELECT max(id) FROM jobs"))
+
+    def lock_groups(self, groups: Collection[int] | None) -> None:
+        """The write lock covers it."""
+
     def lock_state(self) -> None:
         """The write lock covers it."""
 
