@@ -3,10 +3,22 @@
 Orders go the other way, through `runner.monitor.steering`.
 """
 
+from runner.monitor import chains, queues
 from runner.monitor.absences import Absence, Absences
 from runner.monitor.health import problems
 from runner.monitor.members import Process, processes
-from runner.monitor.view import HandlerView, Overview, earlier_attempts, job_totals, listings, overview
+from runner.monitor.verdict import Verdict, judge
+from runner.monitor.view import (
+    HandlerView,
+    Overview,
+    attempts,
+    earlier_attempts,
+    job_totals,
+    leaders,
+    listings,
+    overview,
+    stranded,
+)
 
 __all__ = [
     "Absence",
@@ -14,10 +26,17 @@ __all__ = [
     "HandlerView",
     "Overview",
     "Process",
+    "Verdict",
+    "attempts",
+    "chains",
     "earlier_attempts",
     "job_totals",
+    "judge",
+    "leaders",
     "listings",
     "overview",
     "problems",
     "processes",
+    "queues",
+    "stranded",
 ]

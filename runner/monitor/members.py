@@ -44,6 +44,11 @@ class Process(NamedTuple):
         """If jobs that have lasted far too long hold all of its threads: their handlers."""
         return self.heartbeat.get("stuck_jobs", []) if self.heartbeat else []
 
+    @property
+    def source_errors(self) -> dict[str, str]:
+        """By handler, the error of a source that raised and ended."""
+        return dict(self.heartbeat.get("broken", {})) if self.heartbeat else {}
+
     def takes(self, queue: str) -> bool:
         return self.profile["queues"] is None or queue in self.profile["queues"]
 

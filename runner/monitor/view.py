@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, cast
 
+from runner.monitor import chains
 from runner.monitor.absences import Absence, Absences
 from runner.monitor.members import Process, processes
 from runner.runtime import messages
 from runner.runtime.messages import Listing, Running
 from runner.stores.protocol import Store
-from runner.stores.records import JobCount, JobRecord, RunRecord, Summary
+from runner.stores.records import JobCount, JobRecord, RunRecord, RunState, Summary
+from runner.stores.stored_schedules import ScheduleCount
 
 
 class HandlerView(NamedTuple):
@@ -30,6 +32,25 @@ class HandlerView(NamedTuple):
     upcoming: list[float]  # its next few slots, if a live daemon has it
     absence: Absence | None  # of the process of one of its running runs or jobs
     failure: RunRecord | None  # its last run, if that went wrong and none has succeeded since
+    later_step: chains.Record | None = None  # the gravest after its last run, unless all have succeeded
+    source_error: str | None = None  # why one of its sources raised and ended
+
+    @property
+    def failed_step(self) -> chains.Record | None:
+        """Of the chain that its last run began."""
+        is_first = self.last is not None and self.last.parent is None
+        has_failed = self.later_step is not None and self.later_step.state in ("failed", "interrupted")
+        return self.later_step if is_first and has_failed else None
+
+    @property
+    def trouble(self) -> chains.Record | None:
+        """What went wrong last time, in its own run or later in its chain."""
+        return self.failure or self.failed_step
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether a process has it or should: it was neither taken out of its folder nor forgotten."""
+        return self.loaded or (self.listing is not None and self.listing.get("home", "") is not None)
 
     @property
     def has_runs(self) -> bool:
@@ -43,6 +64,7 @@ class Overview(NamedTuple):
     handlers: list[HandlerView]
     jobs: list[JobCount]
     stranded: list[JobCount]  # queued, and no live process could take them
+    schedules: list[ScheduleCount]  # stored ones
 
 
 def listings(store: Store) -> dict[str, Listing]:
@@ -59,6 +81,7 @@ def overview(store: Store) -> Overview:
     in_daemons = set().union(*(loaded[each.id] for each in live if each.profile["kind"] == "daemon"))
     anywhere = set().union(*loaded.values())
     paused, given_up, running = Counter[str](), set[str](), dict[str, Running]()
+    broken = {name: error for process in live for name, error in process.source_errors.items()}
     for process in live:
         if heartbeat := process.heartbeat:
             paused.update(heartbeat["paused"])
@@ -70,9 +93,14 @@ def overview(store: Store) -> Overview:
                 if run["age"] >= running.get(run["handler"], run)["age"]:
                     running[run["handler"]] = run
     jobs, absences = store.jobs.counts(), Absences(store, live).by_handler()
+    lasts = _last_records(store, summaries, known)
+    later = chains.later_outcomes(store, list(lasts.values()))
     handlers = []
     for name in sorted({*known, *summaries, *(count.handler for count in jobs)}):
         summary = summaries.get(name) or Summary(name, None, 0, 0, 0)
+        last = lasts.get(name)
+        if isinstance(last, JobRecord):
+            summary = summary._replace(last=_as_run(last))
         is_scheduled = name in in_daemons and name in known and known[name]["zone"] is not None
         slots = json.loads(upcoming.get(name, "[]")) if is_scheduled else []
         handlers.append(
@@ -90,20 +118,49 @@ def overview(store: Store) -> Overview:
                 [slot for slot in slots if slot > now],
                 absences.get(name),
                 _standing_failure(store, summary),
+                later.get(last.id) if last else None,
+                broken.get(name),
             )
         )
-    stranded = [
+    return Overview(now, live, handlers, jobs, stranded(jobs, live), store.schedules.counts())
+
+
+def stranded(jobs: Iterable[JobCount], live: Iterable[Process]) -> list[JobCount]:
+    """Those that are queued, and that no live process could take."""
+    loaded = [(process, set(process.profile["handlers"])) for process in live]
+    return [
         count
         for count in jobs
         if count.state == "queued"
-        and not any(count.handler in loaded[each.id] and each.takes(count.queue) for each in live)
+        and not any(count.handler in names and process.takes(count.queue) for process, names in loaded)
     ]
-    return Overview(now, live, handlers, jobs, stranded)
+
+
+def _last_records(
+    store: Store, summaries: Mapping[str, Summary], known: Mapping[str, Listing]
+) -> dict[str, chains.Record]:
+    """The slots of a `@queued` handler leave jobs in place of runs."""
+    lasts: dict[str, chains.Record] = {name: each.last for name, each in summaries.items() if each.last}
+    queued = [name for name, listing in known.items() if listing.get("queued")]
+    for name, job in store.schedules.last_jobs(queued).items():
+        run = lasts.get(name)
+        if run is None or (job.scheduled_at or 0) >= (run.scheduled_at or run.started_at or 0):
+            lasts[name] = job
+    return lasts
+
+
+def _as_run(job: JobRecord) -> RunRecord:
+    """Its latest attempt, which has no record in the history and so no id."""
+    state = cast(RunState, "skipped" if job.state == "cancelled" else job.state)
+    run = RunRecord(
+        "", job.handler, job.handler, "job", state, job.started_at or job.run_at, job.scheduled_at
+    )
+    return run._replace(finished_at=job.finished_at, attempts=job.attempts, error=job.error, job_id=job.id)
 
 
 def _standing_failure(store: Store, summary: Summary) -> RunRecord | None:
     last = summary.last
-    if last is None or last.state == "succeeded":
+    if last is None or last.state in ("succeeded", "skipped"):
         return None
     for success in store.history.find(last.handler, "succeeded", limit=1) if summary.succeeded else ():
         # A record of several runs starts with the first of them, so the others may be later than `last`.
@@ -119,6 +176,24 @@ def earlier_attempts(store: Store, job: JobRecord) -> list[RunRecord]:
     if attempts and attempts[0].error == job.error:
         del attempts[0]
     return attempts[::-1]
+
+
+def attempts(store: Store, job: JobRecord) -> list[RunRecord]:
+    """Each attempt, oldest first. One that is under way or has succeeded is known from the job alone."""
+    found = store.history.find(job_id=job.id)[::-1]
+    is_recorded = any((run.state, run.started_at) == (job.state, job.started_at) for run in found)
+    if job.state in ("running", "succeeded") and not is_recorded:
+        found.append(_as_run(job)._replace(error=None))
+    return found
+
+
+def leaders(handlers: Iterable[HandlerView]) -> dict[str, list[str]]:
+    """For each handler that follows others in a chain, those others."""
+    found: dict[str, list[str]] = {}
+    for handler in handlers:
+        for follower in handler.listing["then"] if handler.listing else ():
+            found.setdefault(follower, []).append(handler.name)
+    return found
 
 
 def job_totals(counts: Iterable[JobCount], by: str) -> dict[str, Counter[str]]:

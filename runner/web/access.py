@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import re
 from ipaddress import ip_address
+from urllib.parse import unquote
 
 from flask import abort, g, redirect, request, url_for
 from werkzeug import Response
@@ -13,10 +14,10 @@ from runner.errors import UsageError
 from runner.web import cookie
 from runner.web.addresses import below_root, quoted
 
-LARGEST_BODY = 16_384
+LARGEST_BODY = 1 << 20
 _FEWEST_DIFFERENT = 8
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
-_WRONG = "That token is not this server's. A new one is made at each start, unless one is given."
+WRONG = "That token is not this server's. A new one is made at each start, unless one is given."
 
 
 def checked_token(token: object) -> str:
@@ -45,12 +46,13 @@ class Gate:
         self._loopback = loopback
 
     def admit(self) -> Response | None:
-        g.trusted = g.welcome = False
+        g.trusted = g.welcome = g.outdated = False
         if self._loopback and not _names_this_machine(request.host):
             abort(403, "This server answers only to localhost and to loopback addresses.")
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         has_bearer = scheme.lower() == "bearer" and _same(bearer.strip(), self._token)
         g.trusted = has_bearer or _same(request.cookies.get(cookie.NAME, ""), cookie.value(self._token))
+        g.outdated = not g.trusted and cookie.NAME in request.cookies
         g.welcome = g.trusted or (self._loopback and _is_local())
         if request.endpoint == "probes.healthz":
             return None
@@ -58,22 +60,40 @@ class Gate:
             if not _is_from_our_page(if_unknown=has_bearer):
                 abort(403, "A change must come from this page, or carry the token in a bearer header.")
             if (request.endpoint, request.method) == ("sign_in", "POST"):
-                return self._sign_in(request.form.get("token", ""), "/")
+                return self._sign_in(_token_in(request.form.get("token", "")), onward())
             if not g.trusted:
                 abort(401, "A change needs the token.")
         elif "token" in request.args:
-            return self._sign_in(request.args["token"], below_root(token=None) if request.endpoint else "/")
+            return self._sign_in(request.args["token"], onward())
         elif not g.welcome:
             abort(401, "This page needs the token.")
         return None
 
-    def _sign_in(self, token: str, onward: str) -> Response:
+    def _sign_in(self, token: str, path: str) -> Response:
         if not _same(token.strip(), self._token):
             if request.method == "POST":
-                abort(401, _WRONG)
+                abort(401, WRONG)
             # A wrong token leaves the address bar too: it may be right for another server.
-            return redirect(quoted(request.script_root) + onward if g.trusted else url_for("sign_in"), 303)
-        return cookie.grant(self._token, onward)
+            if g.trusted:
+                return redirect(quoted(request.script_root) + path, 303)
+            return redirect(url_for("sign_in", refused=1, next=None if path == "/" else path), 303)
+        return cookie.grant(self._token, path)
+
+
+def onward() -> str:
+    """Where signing in leads: back to the page that was asked for, and never out of this application."""
+    if request.endpoint == "sign_in":
+        path = request.args.get("next", "/")
+    else:
+        path = below_root(token=None) if request.endpoint and request.method == "GET" else "/"
+    is_plain = re.fullmatch(r"/(?!/)[\w/-]*(\?[!-~]*)?", path, re.ASCII)
+    return path if is_plain and not path.startswith("/sign-") else "/"
+
+
+def _token_in(pasted: str) -> str:
+    """The whole link will do as well."""
+    link = re.fullmatch(r"\s*https?://\S*[?&]token=([^&#\s]+)\S*\s*", pasted)
+    return unquote(link[1]) if link else pasted
 
 
 def _same(given: str, wanted: str) -> bool:

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Generic, NamedTuple, TypeVar
-from urllib.parse import quote, urlencode
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
-from flask import request
+from flask import request, url_for
 
 from runner.declaring import options
 from runner.errors import expected, unknown
 
-Row = TypeVar("Row")
-
-#: A store gives its newest rows, with no offset, so a deep page costs all those before it.
-MOST_PAGES = 40
-
-
-class Page(NamedTuple, Generic[Row]):
-    rows: Sequence[Row]
-    number: int
-    has_next: bool
-    is_cut: bool  # there are more rows, past the last page
+#: What the reader has chosen on the overview goes along from link to link.
+_KEPT = ("show", "span")
 
 
 def quoted(path: str) -> str:
@@ -37,6 +28,31 @@ def with_query(**changes: object) -> str:
 def below_root(**changes: object) -> str:
     query = {name: value for name, value in {**request.args.to_dict(), **changes}.items() if value}
     return quoted(request.path) + (f"?{urlencode(query)}" if query else "")
+
+
+def keep_choices(endpoint: str, values: dict[str, Any]) -> None:
+    if "." in endpoint and not endpoint.startswith("probes."):
+        for name in _KEPT:
+            if name in request.args:
+                values.setdefault(name, request.args[name])
+
+
+def back() -> str:
+    """The page from which this one was reached, if that is one of ours."""
+    came_from = urlsplit(request.referrer or "")
+    is_ours = came_from.path.startswith(quoted(request.script_root) + "/") and came_from.path[1:2] not in (
+        "/",
+        "\\",
+    )
+    if not is_ours or came_from.path == quoted(request.script_root + request.path):
+        return url_for("handlers.overview")
+    return came_from.path + (f"?{came_from.query}" if came_from.query else "")
+
+
+def whole_number(given: str, name: str, least: int = 0) -> int:
+    given = given.strip()
+    is_number = given.isdecimal() and len(given) < 20
+    return options.whole_number(int(given) if is_number else given, name, least, 2**63 - 1)
 
 
 def text(name: str) -> str | None:
@@ -57,17 +73,3 @@ def choice(name: str, among: Collection[str]) -> str | None:
     if value and value not in among:
         raise unknown(name, value, among)
     return value or None
-
-
-def page(first_rows: Callable[[int], Sequence[Row]], size: int, most: int = MOST_PAGES) -> Page[Row]:
-    """The page that was asked for, given a function that returns so many rows from the top."""
-    given = request.args.get("page", "1").strip()
-    is_number = given.isdecimal() and len(given) < 10
-    number = options.whole_number(int(given) if is_number else given, "page", 1, most)
-    rows = first_rows(number * size + 1)
-    # A list can shrink under its reader.
-    number = max(1, min(number, -(-len(rows) // size)))
-    more = len(rows) > number * size
-    return Page(
-        rows[(number - 1) * size : number * size], number, more and number < most, more and number == most
-    )

@@ -15,8 +15,10 @@ from werkzeug.exceptions import HTTPException
 from runner.errors import StoreError, UsageError
 from runner.stores.protocol import Store
 from runner.version import __version__
-from runner.web import actions, addresses, charts, context, cookie, pages, probes, wording
+from runner.web import access, addresses, charts, context, cookie, probes, wording
 from runner.web.access import LARGEST_BODY, Gate
+from runner.web.once import Once
+from runner.web.views import BLUEPRINTS
 
 # Notices carry this inline, since whoever lacks the token may not be able to fetch a file.
 _BASE_STYLE = (files("runner.web") / "static" / "base.css").read_text(encoding="utf-8")
@@ -35,12 +37,14 @@ _HEADERS = {
 def build(store: Store, token: str, loopback: bool) -> Flask:
     app = Flask("runner.web")
     app.wsgi_app = cookie.in_any_folder(app.wsgi_app)  # type: ignore[method-assign, assignment]
-    app.config["MAX_CONTENT_LENGTH"] = LARGEST_BODY
+    app.config.update(MAX_CONTENT_LENGTH=LARGEST_BODY, MAX_FORM_MEMORY_SIZE=LARGEST_BODY)
     app.extensions[context.EXTENSION] = store
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(wording.FILTERS)
     app.jinja_env.globals.update(
         absence_of=context.absence_of,
+        back=addresses.back,
+        onward=access.onward,
         spans=charts.SPANS,
         base_style=Markup(_BASE_STYLE),
         version=__version__,
@@ -49,8 +53,11 @@ def build(store: Store, token: str, loopback: bool) -> Flask:
     app.before_request(Gate(token, loopback).admit)
     app.before_request(wording.set_time)
     app.after_request(_finish)
-    for part in (pages, actions, probes):
-        app.register_blueprint(part.blueprint)
+    app.url_defaults(addresses.keep_choices)
+    for blueprint in (*BLUEPRINTS, probes.blueprint):
+        app.register_blueprint(blueprint)
+    Once().guard(app)
+    app.add_url_rule("/sign-out", "sign_out", cookie.revoke, methods=["POST"])
     app.add_url_rule("/sign-in", "sign_in", _ask_for_token, methods=["GET", "POST"])
     app.register_error_handler(HTTPException, _refused)
     app.register_error_handler(UsageError, _bad_request)
@@ -67,11 +74,14 @@ def _finish(response: Response) -> Response:
 
 
 def _ask_for_token() -> Response:
+    if "refused" in request.args:
+        return _notice(401, "Sign in", access.WRONG)
     return _notice(401, "Sign in", "Changes, arguments, results and errors need this server's token.")
 
 
 def _refused(error: HTTPException) -> Response:
-    return _notice(error.code or 500, "Sign in" if error.code == 401 else error.name, error.description or "")
+    title = {401: "Sign in", 409: "Nothing was changed"}.get(error.code or 0, error.name)
+    return _notice(error.code or 500, title, error.description or "")
 
 
 def _bad_request(error: UsageError) -> Response:

@@ -1,16 +1,17 @@
-"""The geometry of the timeline, the durations and a chain, in percent. The templates draw it."""
+"""The geometry of the timeline, the durations, a chain and a queue, in percent. The templates draw it."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
 from datetime import timedelta
 from statistics import median
 from typing import NamedTuple
 
 from runner.monitor import HandlerView
+from runner.monitor.chains import GRAVITY, Step
 from runner.stores.protocol import Store
-from runner.stores.records import Retention, RunRecord, took
+from runner.stores.records import JobTimes, Retention, RunRecord, took
 from runner.web.wording import local, placed_at
 
 _HOUR, _DAY = 3600, 86400
@@ -23,8 +24,6 @@ SPANS = {
 }
 _COLUMNS = 160
 _MOST_RUNS, _MOST_JOBS = Retention().runs_per_handler, 100
-#: Where runs share a column, the one latest in this list is drawn.
-_WEIGHT = ("succeeded", "cancelled", "skipped", "running", "retried", "missed", "interrupted", "failed")
 
 
 class Window(NamedTuple):
@@ -63,6 +62,7 @@ class Event(NamedTuple):
     run_id: str | None = None
     job_id: int | None = None
     runs: int = 1  # how many it stands for
+    step: str | None = None  # its handler, if it is a later step of this one's chain
 
 
 class Mark(NamedTuple):
@@ -80,23 +80,50 @@ class Timeline(NamedTuple):
     tally: dict[str, int]
 
 
-def timeline(store: Store, handler: HandlerView, window: Window, has_jobs: bool) -> Timeline:
-    runs = store.history.find(handler.name, since=window.start, limit=_MOST_RUNS)
-    jobs = store.jobs.find(handler=handler.name, limit=_MOST_JOBS) if has_jobs else []
+def timelines(
+    store: Store, handlers: Sequence[HandlerView], window: Window, with_jobs: Container[str]
+) -> dict[str, Timeline]:
+    """A step that failed is drawn for the handler that began its chain too."""
+    failed_steps = defaultdict[str, list[Event]](list)
+    for state in ("failed", "interrupted"):
+        for run in store.history.find(state=state, since=window.start, limit=_MOST_RUNS):
+            if run.origin != run.handler:
+                failed_steps[run.origin].append(_event(run, window.now)._replace(step=run.handler))
+    jobs = defaultdict[str, list[JobTimes]](list)
+    if names := [each.name for each in handlers if each.name in with_jobs]:
+        for job in store.jobs.times(names, window.start, _MOST_JOBS):
+            jobs[job.handler].append(job)
+    runs = defaultdict[str, list[RunRecord]](list)
+    for run in store.history.during([each.name for each in handlers], window.start, _MOST_RUNS):
+        runs[run.handler].append(run)
+    return {
+        each.name: _timeline(each, window, runs[each.name], jobs[each.name], failed_steps[each.name])
+        for each in handlers
+    }
+
+
+def _timeline(
+    handler: HandlerView,
+    window: Window,
+    runs: list[RunRecord],
+    jobs: list[JobTimes],
+    failed_steps: list[Event],
+) -> Timeline:
     latest = {(job.id, job.started_at) for job in jobs if job.state != "queued"}  # drawn from the job itself
     events = [_event(run, window.now) for run in runs if (run.job_id, run.started_at) not in latest]
-    events = [event for event in events if event.end >= window.start]
+    events = [event for event in events if event.end >= window.start] + failed_steps
     events += [
         Event(job.state, job.started_at, job.finished_at or window.now, job_id=job.id)
         for job in jobs
         if job.state != "queued" and job.started_at and (job.finished_at or window.now) >= window.start
     ]
-    if (run := handler.running) and run["age"] > window.now - window.start:
+    drawn = {event.run_id for event in events}
+    if (run := handler.running) and run["age"] > window.now - window.start and run["run_id"] not in drawn:
         events.append(Event("running", window.now - run["age"], window.now, run["run_id"], run["job_id"]))
-    known_from = max(
-        runs[-1].started_at if len(runs) == _MOST_RUNS else 0,
-        jobs[-1].enqueued_at if len(jobs) == _MOST_JOBS else 0,
-    )
+    known_from = runs[-1].started_at if len(runs) >= _MOST_RUNS else 0
+    for state in ("succeeded", "failed"):
+        if len(ends := [job.finished_at or 0 for job in jobs if job.state == state]) >= _MOST_JOBS:
+            known_from = max(known_from, sorted(ends)[-_MOST_JOBS])
     held = handler.paused or handler.given_up
     slots = [
         *([] if held else handler.upcoming),
@@ -124,11 +151,11 @@ def _marks(events: Iterable[Event], window: Window) -> list[Mark]:
         columns.setdefault(max(event.start, start) // size, []).append(event)
     marks = []
     for together in columns.values():
-        event = max(together, key=lambda each: (_WEIGHT.index(each.state), each.end - each.start))
+        event = max(together, key=lambda each: (GRAVITY.index(each.state), each.end - each.start))
         x = window.x(event.start)
         width = round(max(window.x(event.end) - x, 100 / _COLUMNS), 2)
         marks.append(Mark(x, width, event, sum(each.runs for each in together)))
-    return sorted(marks, key=lambda mark: (_WEIGHT.index(mark.event.state), mark.x))
+    return sorted(marks, key=lambda mark: (GRAVITY.index(mark.event.state), mark.x))
 
 
 class Durations(NamedTuple):
@@ -148,15 +175,17 @@ def durations(newest_first: Sequence[RunRecord]) -> Durations | None:
     return Durations(bars, median(seconds for _, seconds in timed), longest)
 
 
-def waterfall(steps: Sequence[RunRecord], now: float) -> list[tuple[RunRecord, float, float]]:
-    """Each step with its x and its width."""
-    first = min(step.started_at for step in steps)
-    scale = 99 / (max((step.finished_at or now) - first for step in steps) or 1)
-    return [
-        (
-            step,
-            round((step.started_at - first) * scale, 2),
-            round(max(1, ((step.finished_at or now) - step.started_at) * scale), 2),
-        )
-        for step in steps
-    ]
+def waterfall(steps: Sequence[Step], now: float) -> list[tuple[Step, tuple[float, float] | None]]:
+    """Each step, with the x and the width of its bar if it has started."""
+    spans = {
+        at: (record.started_at, record.finished_at or now)
+        for at, step in enumerate(steps)
+        if (record := step.record) and record.started_at and record.state != "queued"
+    }
+    first = min((start for start, _ in spans.values()), default=0)
+    scale = 99 / (max((end - first for _, end in spans.values()), default=0) or 1)
+    bars = {
+        at: (round((start - first) * scale, 2), round(max(1, (end - start) * scale), 2))
+        for at, (start, end) in spans.items()
+    }
+    return [(step, bars.get(at)) for at, step in enumerate(steps)]

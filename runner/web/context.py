@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from flask import current_app, g, request
+from flask import current_app, g, jsonify, make_response, render_template, request
+from werkzeug import Response
 
 from runner.monitor import Absence, Absences
 from runner.stores.protocol import Store
@@ -28,3 +29,10 @@ def absence_of(record: RunRecord | JobRecord) -> Absence | None:
 
 def wants_json() -> bool:
     return request.accept_mimetypes.best == "application/json"
+
+
+def say(message: str) -> Response:
+    """The answer to an order that was carried out."""
+    if wants_json():
+        return jsonify(message=message)
+    return make_response(render_template("notice.html", status=200, title="Done", message=message))

@@ -53,6 +53,12 @@ def grant(token: str, onward: str) -> Response:
     return response
 
 
+def revoke() -> Response:
+    response = redirect(quoted(request.script_root) + "/", 303)
+    response.delete_cookie(NAME, path=quoted(request.script_root) or "/", httponly=True, samesite="Lax")
+    return response
+
+
 def _derived(token: str, purpose: str) -> str:
     """Good for this host and port alone, and no clue to the token."""
     return hmac.new(token.encode(), f"{purpose} {request.host}".encode(), sha256).hexdigest()

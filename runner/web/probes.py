@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from flask import Blueprint, g, request
@@ -95,5 +95,29 @@ class _StoreCollector(Collector):
         for count in seen.jobs:
             jobs.add_metric([count.queue, count.handler, count.state], count.jobs)
         yield jobs
+        yield from self._queues({count.queue for count in seen.jobs})
         stranded = sum(count.jobs for count in seen.stranded)
         yield GaugeMetricFamily("runner_stranded_jobs", "Queued jobs that no live process takes.", stranded)
+
+    def _queues(self, queues: set[str]) -> Iterator[Metric]:
+        totals, ages = self._store.jobs.activity(), self._store.jobs.oldest_due()
+        counts = {(row.queue, row.outcome): row.attempts for row in totals}
+        attempts = CounterMetricFamily(
+            "runner_job_attempts", "Attempts that have ended.", labels=["queue", "outcome"]
+        )
+        waited = CounterMetricFamily(
+            "runner_job_wait_seconds", "How long those attempts were due before they began.", labels=["queue"]
+        )
+        oldest = GaugeMetricFamily(
+            "runner_oldest_due_job_seconds", "How long its oldest due job has been due.", labels=["queue"]
+        )
+        seconds = defaultdict[str, float](float)
+        for row in totals:
+            seconds[row.queue] += row.waited
+        for queue in sorted({*queues, *seconds}):
+            for outcome in ("succeeded", "failed", "retried", "interrupted"):
+                attempts.add_metric([queue, outcome], counts.get((queue, outcome), 0))
+            # Sums of floats vary with their order, and the least fall would be taken for a reset.
+            waited.add_metric([queue], round(seconds[queue], 3))
+            oldest.add_metric([queue], ages.get(queue, 0))
+        yield from (attempts, waited, oldest)

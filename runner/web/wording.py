@@ -6,20 +6,24 @@ import json
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from flask import g, request
 
 from runner.durations import in_words, within_calendar
 from runner.errors import UsageError
 from runner.jobs import codec
+from runner.jobs.schedules import StoredSchedule, job_of
+from runner.jobs.waiting import limit_in_words
 from runner.schedules.zones import resolve_zone, zone_name
-from runner.stores.records import RunRecord, took
+from runner.stores.records import JobRecord, RunRecord, took
 from runner.wording import counted, headline
 
 _UNITS = (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1))
 _NEAR_DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
 # Indenting makes text grow with the square of its depth.
 _LONGEST_INDENTED = 20_000
+_UNFOLDED_LINES, _UNFOLDED_CHARACTERS, _LONGEST_SHOWN = 40, 3000, 50_000
 
 
 def set_time() -> None:
@@ -65,8 +69,10 @@ def relative(instant: float) -> str:
     return f"in {roughly(ahead)}" if ahead > 0 else f"{roughly(-ahead)} ago"
 
 
-def placed_at(run: RunRecord) -> float:
+def placed_at(run: RunRecord | JobRecord) -> float:
     """A slot that did not run is looked for when it was due, however much later that was found out."""
+    if isinstance(run, JobRecord):
+        return run.started_at or run.run_at
     return (run.scheduled_at if run.state in ("missed", "skipped") else None) or run.started_at
 
 
@@ -84,12 +90,56 @@ def stored_json(text: str, key: str | None = None) -> str:
     return json.dumps(value, indent=2 if len(text) <= _LONGEST_INDENTED else None, ensure_ascii=False)
 
 
+class Folded(NamedTuple):
+    start: str
+    more: str | None  # all of it, or as much as a page takes; None if `start` is all
+    is_cut: bool
+
+
+def folded(text: str) -> Folded:
+    lines = text.split("\n", _UNFOLDED_LINES)
+    if len(lines) <= _UNFOLDED_LINES and len(text) <= _UNFOLDED_CHARACTERS:
+        return Folded(text, None, False)
+    return Folded("\n".join(lines[:8])[:500] + " …", text[:_LONGEST_SHOWN], len(text) > _LONGEST_SHOWN)
+
+
+def in_brief(arguments: str) -> str:
+    """The start of a job's arguments, at no more cost for large ones."""
+    if len(arguments) > _LONGEST_INDENTED or isinstance(values := codec.shown(arguments), str):
+        return arguments[:100] + "…"
+    text = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
+    return text if len(text) <= 100 else text[:100] + "…"
+
+
+def schedule_arguments(schedule: StoredSchedule) -> str:
+    try:
+        return in_brief(job_of(schedule.record).arguments)
+    except UsageError as error:  # no stored row may stop a listing
+        return str(error)
+
+
+def as_typed(value: object) -> str:
+    """What someone would write in a form's field to give this value."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def grouped(number: int) -> str:
     return f"{number:,}"
 
 
 _ALL: list[Callable[..., object]] = [
     *(clock, stamp, roughly, relative, placed_at, took, duration),
-    *(headline, stored_json, counted, grouped, zone_name),
+    *(
+        headline,
+        stored_json,
+        folded,
+        in_brief,
+        schedule_arguments,
+        as_typed,
+        limit_in_words,
+        counted,
+        grouped,
+        zone_name,
+    ),
 ]
 FILTERS = {function.__name__: function for function in _ALL}

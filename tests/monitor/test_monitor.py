@@ -79,7 +79,7 @@ class Shop(Runner):
 
 
 def test_the_overview_follows_a_daemon_from_start_to_stop(store, daemon):
-    assert monitor.overview(store)[1:] == ([], [], [], [])
+    assert monitor.overview(store)[1:] == ([], [], [], [], [])
     caller = daemon(Shop)
     wait_until(lambda: view(store, "Shop.on_archive").last and view(store, "Shop.backup").upcoming)
     backup, archive, send = monitor.overview(store).handlers

@@ -30,19 +30,32 @@ def test_loopback_shows_outcomes_but_nothing_private_without_the_token(scene):
     assert TOKEN not in shown
 
 
+def test_only_someone_with_the_token_searches_by_what_only_they_may_see(scene):
+    stranger = client(scene.store)
+    for path in ("/jobs", "/jobs/retry", "/jobs/cancel"):
+        assert [stranger.get(f"{path}?{name}=private").status_code for name in ("q", "error")] == [401, 401]
+    for path in ("/schedules", "/enqueue", f"/jobs/{scene.done.id}/arguments"):
+        assert stranger.get(path).status_code == 401
+    scene.caller.enqueue("send", text=str(scene.done.id))
+    assert re.findall(r'id="job-(\d+)"', stranger.get(f"/jobs?q={scene.done.id}").text) == [
+        str(scene.done.id)
+    ]
+
+
 def test_every_route_needs_the_token_elsewhere_and_every_change_on_loopback(scene):
     for loopback in (True, False):
         stranger = client(scene.store, loopback)
         urls = stranger.application.url_map
-        values = {"number": scene.waiting.id, "order": "pause", "filename": "live.js"}
+        values = {"number": scene.waiting.id, "part": "result", "filename": "live.js"}
         for rule in urls.iter_rules():
+            values["order"] = "cancel" if "cancel" in rule.rule else "pause"
             path = urls.bind("localhost").build(
                 rule.endpoint, {name: values[name] for name in rule.arguments}
             )
             for method in rule.methods & ({"POST"} if loopback else {"GET", "HEAD", "POST", "OPTIONS"}):
                 response = stranger.open(f"{path}?name=Shop.backup", method=method, headers=OURS)
                 assert response.status_code == (200 if path == "/healthz" else 401), (method, path)
-                assert "Shop" not in response.text
+                assert "Shop" not in response.text.replace("name%3DShop.backup", "")  # the way back
     assert not scene.view("Shop.backup").paused
     assert scene.waiting.refresh().state == "queued"
 
@@ -96,8 +109,8 @@ def test_a_post_from_any_other_origin_is_refused(scene):
         assert owner.post(PAUSE, headers=headers).status_code == 403, headers
     assert owner.get(PAUSE).status_code == 405
     assert not scene.view("Shop.backup").paused
-    for headers in (OURS, {"Origin": "http://localhost"}, BEARER):
-        assert owner.post(PAUSE, headers=headers).status_code == 200, headers
+    for headers, status in ((OURS, 200), ({"Origin": "http://localhost"}, 409), (BEARER, 409)):
+        assert owner.post(PAUSE, headers=headers).status_code == status, headers  # 409: already paused
     assert scene.view("Shop.backup").paused
 
 
@@ -119,7 +132,7 @@ def test_a_cookie_is_good_for_one_token_only():
 def test_a_wrong_token_leads_to_the_form(wrong):
     remote = client(":memory:", loopback=False)
     response = remote.get("/", query_string={"token": wrong})
-    assert response.location == "/sign-in" and "Set-Cookie" not in response.headers
+    assert response.location == "/sign-in?refused=1" and "Set-Cookie" not in response.headers
     assert "not this server" in remote.post("/sign-in", data={"token": wrong}, headers=OURS).text
     assert remote.get("/").status_code == 401
     response = remote.post("/sign-in", data={"token": f" {TOKEN}\r\n"}, headers=OURS)
@@ -129,6 +142,9 @@ def test_a_wrong_token_leads_to_the_form(wrong):
 def test_signing_in_never_leads_to_another_host():
     response = client(":memory:").get(f"/?token={TOKEN}", environ_overrides={"PATH_INFO": "//other.example/"})
     assert re.fullmatch(f"{FOLDER}/", response.location)
+    for onward in ("//other.example", "/../..//other.example", "https://other.example", "/\\other", "/?a=\n"):
+        sent = {"query_string": {"next": onward}, "data": {"token": TOKEN}, "headers": OURS}
+        assert re.fullmatch(f"{FOLDER}/", client(":memory:").post("/sign-in", **sent).location)
 
 
 def test_the_folder_alone_opens_nothing_and_an_old_one_leads_to_the_new():

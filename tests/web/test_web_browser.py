@@ -1,9 +1,6 @@
 """The page in headless Chromium, served by its own process, over a real daemon."""
 
 import json
-import os
-import re
-import shutil
 import sqlite3
 import threading
 from contextlib import closing
@@ -11,9 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browser_support import *  # noqa: F403
+from browser_support import button, home, update
+from playwright.sync_api import expect
 from support import PATIENCE, wait_until
-from web_support import ARGUMENT, ERROR, ODD, TAG, TOKEN, scene_fixture, start_server  # noqa: F401
+from web_support import ARGUMENT, ERROR, ODD, TAG, TOKEN, on_both_stores, scene_fixture, start_server  # noqa: F401
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.serving import make_server
@@ -21,62 +20,10 @@ from werkzeug.serving import make_server
 from runner.monitor import steering
 from runner.web import create_app
 
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        (pytest.fail if os.environ.get("REQUIRE_ALL_TESTS") == "1" else pytest.skip)(
-            "chromium is not on PATH"
-        )
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
-
-
-@pytest.fixture
-def server(scene, script):
-    return start_server(script, scene.store.location)
-
-
-@pytest.fixture
-def base(server):
-    return server[1].partition("/?")[0]
-
-
-@pytest.fixture
-def page(browser, server, base):
-    """Signed in by the link. Afterwards: no script failed, and nothing was asked of another host."""
-    with browser.new_context(timezone_id="Asia/Tokyo") as context:
-        page, faults, asked = context.new_page(), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(server[1])
-        expect(page.locator("footer")).to_contain_text("Asia/Tokyo")
-        yield page
-        assert faults == []
-        assert [url for url in asked if not url.startswith(f"{base}/")] == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def home(page):
-    return re.match(r"http://[^/]+/~\w+", page.url)[0]
-
-
-def update(page):
-    """As on coming back to the tab: sooner than the page's own timer."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-
 
 def test_the_link_leads_from_a_failure_to_its_traceback_and_chain(page):
     assert page.url == f"{home(page)}/" and TOKEN not in page.content() + page.evaluate("document.cookie")
-    expect(page).to_have_title("1 handler needs attention · runner")
+    expect(page).to_have_title("2 handlers need attention · runner")
     page.locator("#verdict").get_by_role("link", name="Shop.on_archive failed").click()
     expect(page.locator("pre")).to_contain_text("Traceback (most recent call last)")
     expect(page.locator("pre")).to_contain_text(f"OSError: {ERROR}")
@@ -86,6 +33,7 @@ def test_the_link_leads_from_a_failure_to_its_traceback_and_chain(page):
     expect(page.get_by_role("heading", level=1)).to_have_text("Run of Shop.on_archive")
 
 
+@on_both_stores
 def test_markup_stays_text_and_no_page_overflows_a_narrow_window(page, scene):
     page.set_viewport_size({"width": 360, "height": 700})
     shown = ""
@@ -116,12 +64,14 @@ def test_the_keyboard_pokes_pauses_and_resumes(page, scene):
     page.keyboard.press("Tab")
     page.keyboard.press("Space")
     expect(button(page, f"Resume {ODD}")).to_be_focused()
+    expect(button(page, f"Resume {ODD}")).to_be_enabled()
     assert scene.view(ODD).paused
     page.keyboard.press("Enter")
     expect(button(page, f"Pause {ODD}")).to_be_focused()
     assert not scene.view(ODD).paused and page.locator(".injected").count() == 0
 
 
+@on_both_stores
 def test_jobs_are_retried_and_cancelled(page, scene):
     scene.shop.broken = False
     page.get_by_role("link", name="Jobs", exact=True).click()
@@ -142,16 +92,18 @@ def test_it_updates_by_itself_and_keeps_focus_scroll_and_typing(page, scene):
     assert page.evaluate("scrollY") == 250
     expect(button(page, "Pause Shop.on_send")).to_be_focused()
 
-    # Once it has succeeded, the row that has the focus moves from the top to its place by name.
+    # Once it has succeeded, its row goes from the top to its place by name, but not while it has the focus.
     names = page.locator(".handlers tbody .name")
-    expect(names.first).to_have_text("Shop.on_archive")
+    expect(names.nth(1)).to_have_text("Shop.on_archive")
     button(page, "Pause Shop.on_archive").focus()
     scene.shop.broken = False
     scene.caller.poke("Shop.backup")
     wait_until(lambda: scene.view("Shop.on_archive").succeeded)
     update(page)
-    expect(names).to_have_text([ODD, "Shop.backup", "Shop.on_archive", "Shop.on_linger", "Shop.on_send"])
+    expect(page.locator("#held")).to_be_visible()
     expect(button(page, "Pause Shop.on_archive")).to_be_focused()
+    page.get_by_role("searchbox").focus()
+    expect(names).to_have_text([ODD, "Shop.backup", "Shop.on_archive", "Shop.on_linger", "Shop.on_send"])
     expect(page.get_by_role("searchbox")).to_have_value("half typ")
 
 
@@ -170,6 +122,7 @@ def test_it_says_when_the_server_or_the_store_is_away_and_recovers(page, scene, 
     button(page, "Pause Shop.backup").click()
     expect(page.get_by_role("status")).to_contain_text("may not have been carried out")
     expect(alert).to_contain_text("The server does not answer.")
+    expect(page).to_have_title("Not up to date · runner")
     expect(page.locator("#verdict")).to_be_visible()
     start_server(script, scene.store.location, urlsplit(base).port)
     expect(alert).to_be_empty()
@@ -209,7 +162,10 @@ def test_under_any_prefix_it_stays_signed_in_from_link_to_link(browser, scene, p
 
 
 def test_a_server_on_another_port_gets_no_cookie_and_its_form_changes_nothing(page, scene):
-    heard, form = [], f'<form method="post" action="{home(page)}/all/pause"><button>Go</button>'
+    heard, form = (
+        [],
+        f'<form method="post" action="{home(page)}/handler/pause?name=Shop.backup"><button>Go</button>',
+    )
 
     class Neighbour(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -3,13 +3,16 @@ import json
 import re
 import time
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import PATIENCE, wait_until
 from web_support import BEARER, JSON, ODD, QUEUE, TOKEN, Scene, scene_fixture  # noqa: F401
 
-from runner import PeriodicCaller, Runner
+from runner import PeriodicCaller, Runner, monitor
+from runner.execution.executors.child import ChildTraceback
+from runner.monitor import steering
 from runner.runtime import messages
 from runner.stores import open_store
 from runner.stores.records import NewJob, RunRecord
@@ -48,8 +51,10 @@ def with_runs(*runs):
 def test_the_overview_says_what_failed_and_why_until_it_is_put_right(scene):
     client = visit(scene.store)
     shown = words(client.get("/"))
-    assert "1 handler needs attention" in shown and "1 job failed" in shown
-    assert re.search(r"Shop\.on_archive failed \w+ \d\d:\d\d OSError: private-error", shown)
+    assert "2 handlers need attention" in shown and "1 job failed" in shown
+    assert re.search(
+        r"Shop\.on_archive failed \w+ \d\d:\d\d , in the chain of Shop\.backup OSError: private-error", shown
+    )
 
     scene.shop.broken = False
     assert order(client, "/handler/poke", name="Shop.backup") == (200, "Poked Shop.backup.")
@@ -59,7 +64,7 @@ def test_the_overview_says_what_failed_and_why_until_it_is_put_right(scene):
     assert "All is well" in words(client.get("/"))
     assert (client.get("/healthz").status_code, client.get("/healthz").text) == (200, "ok\n")
 
-    assert order(client, "/all/pause") == (200, "Paused everything.")
+    steering.pause(scene.store)
     assert "Healthy, with 5 handlers paused" in words(client.get("/"))
     scene.caller.stop()
     shown = words(client.get("/"))
@@ -67,12 +72,49 @@ def test_the_overview_says_what_failed_and_why_until_it_is_put_right(scene):
     assert "It cannot start" in words(client.get(f"/jobs/{scene.waiting.id}"))
 
 
+def test_a_form_that_is_sent_twice_acts_once(scene):
+    client, form = visit(scene.store), {"once": "a", "argument-text": "x"}
+    places = [
+        client.post("/enqueue?handler=Shop.on_send", data=form | {"once": mark}).location for mark in "aab"
+    ]
+    assert places == ["/jobs/4", "/jobs/4", "/jobs/5"]
+
+
+def test_a_bulk_order_reaches_no_job_that_came_after_its_question(scene):
+    client = visit(scene.store)
+    before = re.search(r'name="before" value="(\d+)"', client.get("/jobs/cancel").text)[1]
+    (newer,) = scene.caller.using(delay="1h").enqueue("send", text="x")
+    form = {"before": before, "expect": "queued"}
+    assert "1 job cancelled" in words(client.post("/jobs/cancel", data=form))
+    assert client.post("/jobs/cancel", data=form).status_code == 409
+    assert "Nothing to cancel" in words(client.get("/jobs/cancel?selected=1"))
+    assert client.post("/jobs/cancel?selected=1", data=form | {"before": 99}).status_code == 409
+    assert (scene.waiting.refresh().state, newer.refresh().state) == ("cancelled", "queued")
+
+
+def test_errors_that_differ_by_a_number_are_one_group_whose_text_finds_them():
+    errors = [
+        f"OSError: order {n}: '{n}' {why}" for n in range(4) for why in ("was refused for good", "is lost")
+    ]
+    errors += [
+        "HTTPError: 503",
+        "HTTPError: 503",
+        "HTTPError: 404",
+        "OSError: order 9: 'x' was refused for good",
+    ]
+    groups = monitor.queues.error_groups(SimpleNamespace(error=error) for error in errors)
+    assert [group[1:] for group in groups] == [
+        *[(" was refused for good", 5), (" is lost", 4)],
+        *[("HTTPError: 503", 2), ("HTTPError: 404", 1)],
+    ]
+
+
 def test_every_page_works_on_postgresql(postgres_url):
     scene = Scene(postgres_url)
     with scene.caller:
         client = visit(scene.store)
         assert [client.get(path).status_code for path in scene.paths] == [200] * len(scene.paths)
-        assert "1 handler needs attention" in words(client.get("/"))
+        assert "2 handlers need attention" in words(client.get("/"))
         scene.caller.stop()
 
 
@@ -107,7 +149,8 @@ def test_bad_addresses_get_a_reason():
         ("/?span=2y", 400, "unknown span"),
         ("/?page=0", 400, "expected a whole number"),
         ("/?page=" + "9" * 5000, 400, "expected a whole number"),
-        ("/runs?page=41", 400, "from 1 to 40"),
+        ("/runs?from=nan_1", 400, "a place in the list"),
+        ("/jobs?from=-1", 400, "expected a whole number"),
         ("/runs?state=faild", 400, "Did you mean 'failed'"),
         ("/jobs?queue=%00", 400, "no NUL"),
         ("/run", 400, "id: expected text"),
@@ -145,16 +188,33 @@ def test_handlers_are_paged_and_found_by_name_or_tag():
     assert rows("q=nightly+MANY") == [42] and rows("q=h0") == list(range(10)) and rows("show=paused") == []
 
 
-def test_runs_are_paged_newest_first_and_filtered():
-    client = visit(with_runs(*(("A.b", "failed" if n == 70 else "succeeded", n, {}) for n in range(120))))
+def walk(client, path, pattern, way="next"):
+    """The numbers on each page, and the last page's address."""
+    pages = []
+    while True:
+        text = client.get(path).text
+        pages.append([int(n) for n in re.findall(pattern, text)])
+        if not (onward := re.search(rf'rel="{way}" href="([^"]+)"', text)):
+            return pages, path
+        path = html.unescape(onward[1])
 
-    def rows(path):
-        return [int(n) for n in re.findall(r'id="run-r(\d+)"', client.get(path).text)]
 
-    assert rows("/runs?page=2") == list(range(50, 100))
-    assert rows("/handler?name=A.b&state=failed") == [70]
-    assert 'rel="next"' in client.get("/runs?page=2").text
-    assert 'rel="next"' not in client.get("/runs?page=3").text
+def test_runs_are_paged_to_the_end_and_back_though_many_began_at_once():
+    runs = [
+        ("A.b", "failed" if n == 70 else "succeeded", 0, {"started_at": 1e9 - n // 120}) for n in range(260)
+    ]
+    client, pattern = visit(with_runs(*runs)), r'id="run-r(\d+)"'
+    pages, last = walk(client, "/runs", pattern)
+    assert len(pages) == 6 and sorted(n for page in pages for n in page) == list(range(260))
+    assert "Page 6 of 6" in words(client.get(last)) and walk(client, last, pattern, "prev")[0] == pages[::-1]
+    assert walk(client, "/handler?name=A.b&state=failed", pattern)[0] == [[70]]
+
+
+def test_jobs_are_paged_to_the_end():
+    store = open_store(":memory:")
+    store.jobs.add_many(NewJob("A.b", "{}", 1) for _ in range(2100))
+    pages, _ = walk(visit(store), "/jobs?state=queued", r'id="job-(\d+)"')
+    assert [n for page in pages for n in page] == list(range(2100, 0, -1))
 
 
 def marks(response):
@@ -218,6 +278,20 @@ def test_the_cause_is_the_line_that_names_the_error():
     assert headline(formatted(inner)) == "KeyError: 'inner'"
     assert headline(formatted(ValueError("two\nlines"), inner)) == "ValueError: two"
     assert headline(formatted(ExceptionGroup("several", [inner]))) == "KeyError: 'inner'"
+    assert headline(formatted(ValueError("\n  late\nmore"))) == "ValueError: late"
+    for quoted in (
+        formatted(inner),
+        formatted(OSError("next"), inner),
+        formatted(ExceptionGroup("", [inner])),
+    ):
+        quoting = RuntimeError(f"The child said:\n{quoted}")
+        assert headline(formatted(quoting)) == "RuntimeError: The child said:"
+        assert headline(formatted(quoting, inner)) == "RuntimeError: The child said:"
+        assert headline(formatted(OSError("last"), quoting)) == "OSError: last"
+        assert (
+            headline(formatted(OSError("last"), ChildTraceback(f"in it\n{quoted.strip()}")))
+            == "OSError: last"
+        )
     assert headline("It was paused.") == "It was paused."
     assert len(headline("x" * 9000)) == 300
 
@@ -236,6 +310,8 @@ def test_metrics_parse_and_keep_odd_names(scene):
     assert samples["runner_handler_next_run_timestamp_seconds", ODD] == scene.view(ODD).upcoming[0]
     assert ("runner_handler_last_run_success", ODD) not in samples
     assert samples["runner_jobs", "Shop.on_send", QUEUE, "failed"] == 1
+    assert samples["runner_job_attempts_total", "failed", QUEUE] == 1
+    assert samples["runner_oldest_due_job_seconds", "default"] == 0
 
 
 def test_a_failed_reload_is_shown_and_its_reason_needs_the_token(scene, request):

@@ -53,7 +53,7 @@ class Shop(Runner):
     def odd(self):
         self.poked.release()
 
-    def on_send(self, text, fail=False):
+    def on_send(self, text, fail: bool = False):
         if fail and self.broken:
             raise Fail(ERROR)
         return RESULT
@@ -67,7 +67,7 @@ class Scene:
     """A failed chain; and jobs that have succeeded, have failed, and wait."""
 
     def __init__(self, store):
-        self.shop = Shop()
+        self.address, self.shop = store, Shop()
         self.caller = PeriodicCaller(self.shop, store=store, tz="UTC", graceful=False)
         self.caller.on_error(lambda error: None)
         self.store = self.caller.store
@@ -83,25 +83,38 @@ class Scene:
         wait_until(lambda: self.view(ODD).upcoming and self.view("Shop.backup").last)
 
     def view(self, name):
-        return next(each for each in monitor.overview(self.store).handlers if each.name == name)
+        return wait_until(
+            lambda: [each for each in monitor.overview(self.store).handlers if each.name == name]
+        )[0]
 
     @property
     def paths(self):
         """Every kind of page."""
         return [
-            *("/", "/runs", "/jobs", f"/run?id={self.failed_run.id}"),
+            *(
+                "/",
+                "/runs",
+                "/jobs",
+                "/jobs?state=failed",
+                "/queues",
+                "/queues?last=24h",
+                f"/run?id={self.failed_run.id}",
+            ),
             *(f"/handler?{urlencode({'name': name})}" for name in (ODD, "Shop.on_archive", "Shop.on_send")),
             *(f"/jobs/{job.id}" for job in (self.done, self.failed, self.waiting)),
         ]
 
 
 @pytest.fixture(name="scene")
-def scene_fixture(tmp_path):
-    scene = Scene(tmp_path / "state.db")
+def scene_fixture(request, tmp_path):
+    is_postgres = getattr(request, "param", None) == "postgres"
+    scene = Scene(request.getfixturevalue("postgres_url") if is_postgres else tmp_path / "state.db")
     yield scene
     scene.caller.stop()
     scene.caller.close()
 
+
+on_both_stores = pytest.mark.parametrize("scene", ["sqlite", "postgres"], indirect=True)
 
 SERVER = """
     import logging, sys

@@ -13,10 +13,18 @@ from runner import monitor
 from runner.cli import flags, moments, records, storage, text
 from runner.errors import RunnerError
 from runner.monitor import HandlerView, Overview, Process, steering
+from runner.monitor.queues import Waits
 from runner.stores.records import JobState
 from runner.wording import counted, headline, some
 
 _STATES: tuple[JobState, ...] = get_args(JobState)
+_MOST_LINES = 20
+_WAITS = {
+    "pause": "on a pause",
+    "limit": "at its @limit",
+    "key": "behind a running job with the same key",
+    "delay": "on a delay",
+}
 
 
 @click.command("status", epilog="\b\nExamples:\n  runner status\n  runner status Backup.nightly --json")
@@ -32,18 +40,25 @@ def status_command(
     WHICH, a tag or a handler's name, narrows it to those handlers.
     """
     opened = storage.existing(store, dirs)
-    view, problems = monitor.overview(opened), monitor.problems(opened)
+    view = monitor.overview(opened)
+    verdict = monitor.judge(opened, view)
+    problems = verdict.problems
     if which is not None:
         names = set(steering.select(opened, which))
         view = view._replace(
             handlers=[each for each in view.handlers if each.name in names],
             jobs=[each for each in view.jobs if each.handler in names],
             stranded=[each for each in view.stranded if each.handler in names],
+            schedules=[each for each in view.schedules if each.handler in names],
         )
+    waits = monitor.queues.waits(opened, view)
     if as_json:
-        text.write_json({"store": opened.location, "problems": problems, **_as_json(view, tz)})
+        summary = {"store": opened.location, "verdict": verdict.headline, "problems": problems}
+        text.write_json({**summary, **_as_json(view, tz), "waiting": [each._asdict() for each in waits]})
         return
-    text.say(f"Store {opened.location}, at {moments.local(view.at, tz):%Y-%m-%d %H:%M:%S %Z}")
+    text.say(
+        f"Store {opened.location}, at {moments.local(view.at, tz):%Y-%m-%d %H:%M:%S %Z}: {verdict.headline}"
+    )
     for process in view.processes:
         text.say(_process_line(process, view.at))
         if process.reload_error:
@@ -56,7 +71,8 @@ def status_command(
         jobs = monitor.job_totals(view.jobs, "handler")
         rows = (row for each in view.handlers for row in _rows(each, view, jobs.get(each.name), tz))
         text.write_table(headings, rows)
-    _write_jobs(view)
+    _write_jobs(view, waits)
+    _write_schedules(view, tz)
 
 
 def _process_line(process: Process, now: float) -> str:
@@ -81,7 +97,11 @@ def _rows(
         outcome = ["-", "-", "-"]
     else:
         at = last.scheduled_at if last.state == "missed" else last.started_at
-        outcome = [last.state, moments.shown(at, zone), records.took(last)]
+        outcome = [
+            f"chain {handler.failed_step.state}" if handler.failed_step else last.state,
+            moments.shown(at, zone),
+            records.took(last),
+        ]
     coming = moments.shown(handler.upcoming[0], zone) if handler.upcoming and not handler.paused else "-"
     counts = [f"{count:,}" for count in (handler.succeeded, handler.failed, handler.skipped)]
     if jobs and not handler.has_runs:  # its jobs are counted on a line of their own
@@ -89,6 +109,10 @@ def _rows(
     yield [handler.name, *outcome, coming, *counts, ", ".join(_conditions(handler, view))]
     if handler.failure and handler.failure.error:
         yield headline(handler.failure.error)
+    if step := handler.failed_step:
+        yield f"Its chain ended at {step.handler}: {headline(step.error or step.state)}"
+    if handler.source_error:
+        yield f"A source has ended: {headline(handler.source_error)}"
     if jobs:
         yield f"Jobs: {', '.join(f'{jobs[state]:,} {state}' for state in _STATES if jobs[state])}"
 
@@ -106,17 +130,33 @@ def _conditions(handler: HandlerView, view: Overview) -> Iterator[str]:
         yield "not loaded" if view.processes else "no daemon"
 
 
-def _write_jobs(view: Overview) -> None:
+def _write_jobs(view: Overview, waits: Sequence[Waits]) -> None:
     queues = _queues(view)
     if queues:
         text.say()
         rows = [[name, *(f"{counts[state]:,}" for state in _STATES)] for name, counts in queues.items()]
         text.write_table(["QUEUE", *(state.upper() for state in _STATES)], rows)
-    for count in view.stranded:
-        jobs = counted(count.jobs, "queued job")
-        text.say(f"No worker can take {jobs} of {count.handler} in the queue {count.queue!r}.", "yellow")
+    for each in waits[:_MOST_LINES]:
+        jobs = counted(each.jobs, "queued job")
+        if each.reason == "no worker":
+            text.say(f"No worker can take {jobs} of {each.handler} in the queue {each.queue!r}.", "yellow")
+        else:
+            verb = "waits" if each.jobs == 1 else "wait"
+            text.say(f"{jobs} of {each.handler} in the queue {each.queue!r} {verb} {_WAITS[each.reason]}.")
+    if len(waits) > _MOST_LINES:
+        text.say(f"And {counted(sum(each.jobs for each in waits[_MOST_LINES:]), 'more job')}: see --json.")
     if failed := sorted({count.handler for count in view.jobs if count.state == "failed"}):
         text.say(f"Jobs of {some(failed)} have failed: see `runner jobs list --state failed`.", "red")
+
+
+def _write_schedules(view: Overview, zone: tzinfo | None) -> None:
+    if view.schedules:
+        text.say()
+        rows = [
+            [each.handler, f"{each.schedules:,}", f"{each.paused:,}", moments.shown(each.due_at, zone)]
+            for each in view.schedules
+        ]
+        text.write_table(["STORED SCHEDULES OF", "IN ALL", "PAUSED", "NEXT"], rows)
 
 
 def _queues(view: Overview) -> dict[str, Counter[str]]:
@@ -147,6 +187,8 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
             "running": each.running,
             **records.absence_as_json(each.absence),
             "last": each.last and records.run_as_json(each.last, zone),
+            "failed_step": each.failed_step and each.failed_step.handler,
+            "source_error": each.source_error,
             "succeeded": each.succeeded,
             "failed": each.failed,
             "skipped": each.skipped,
@@ -160,6 +202,15 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
         "processes": processes,
         "handlers": handlers,
         "queues": {name: {state: each[state] for state in _STATES} for name, each in _queues(view).items()},
+        "stored_schedules": [
+            {
+                "handler": each.handler,
+                "schedules": each.schedules,
+                "paused": each.paused,
+                "next_at": moments.iso(each.due_at, zone),
+            }
+            for each in view.schedules
+        ],
         "stranded": [
             {"queue": each.queue, "handler": each.handler, "jobs": each.jobs} for each in view.stranded
         ],

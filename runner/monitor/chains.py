@@ -1,0 +1,140 @@
+"""Chains as a whole: each step's place, how the chain ended, and a schedule's slots by steps.
+
+A sourced chain is made of runs, and a durable one of jobs. Each step names the one before it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from runner.runtime.messages import Listing
+from runner.stores.protocol import Store
+from runner.stores.records import JobRecord, RunRecord
+
+Record = RunRecord | JobRecord
+
+#: Of several states, the latest in this list speaks for all.
+GRAVITY = (
+    *("succeeded", "cancelled", "skipped", "queued", "waiting", "running"),
+    *("retried", "missed", "interrupted", "failed"),
+)
+_MOST_CHILDREN = 5000
+
+
+class Step(NamedTuple):
+    handler: str
+    depth: int
+    record: Record | None  # None if it has not started
+    may_start: bool = False  # the step before it has not ended
+
+
+class Grid(NamedTuple):
+    steps: list[str]  # handlers, each after the one that it follows
+    slots: list[tuple[float, dict[str, Record]]]  # oldest first, with each handler's gravest record
+
+
+def gravest(records: Iterable[Record]) -> Record:
+    return max(records, key=lambda record: GRAVITY.index(record.state))
+
+
+def chain_of(store: Store, record: Record, known: Mapping[str, Listing]) -> list[Step]:
+    """Every step of its chain, other branches too, each below the one that it follows."""
+    first = _first_step(store, record)
+    after = _by_parent(_later_steps(store, [first]))
+
+    def below(step: Record, depth: int) -> Iterator[Step]:
+        yield Step(step.handler, depth, step)
+        for each in after[step.id]:
+            yield from below(each, depth + 1)
+        if not after[step.id] and (step.state != "succeeded" or _was_asked_to_stop(step)):
+            for name, level in _followers(step.handler, known):
+                yield Step(name, depth + level, None, step.finished_at is None)
+
+    return list(below(first, 0))
+
+
+def later_outcomes(store: Store, records: Sequence[Record]) -> dict[str | int, Record]:
+    """By id, for each step that succeeded though its chain has not: the gravest of the steps after it."""
+    succeeded = [record for record in records if record.state == "succeeded"]
+    after = _by_parent(_later_steps(store, succeeded))
+    found = {record.id: gravest(_subtree(record, after)) for record in succeeded}
+    return {key: step for key, step in found.items() if step.state != "succeeded"}
+
+
+def lengths(store: Store, firsts: Sequence[JobRecord]) -> list[float]:
+    """For each of these jobs, the seconds from its enqueuing to the end of its chain."""
+    after = _by_parent(_later_steps(store, firsts))
+    return [max(step.finished_at or 0 for step in _subtree(job, after)) - job.enqueued_at for job in firsts]
+
+
+def grid(store: Store, handler: str, known: Mapping[str, Listing], slots: int) -> Grid:
+    """How each step fared in the handler's newest slots."""
+    runs = store.history.find(handler, limit=4 * slots)
+    firsts: list[Record] = [run for run in runs if run.parent is None and run.job_id is None]
+    if handler in known and known[handler]["zone"]:  # otherwise its slots are of many stored schedules
+        firsts += [job for job in store.schedules.slot_jobs(handler, 4 * slots) if job.parent is None]
+    firsts.sort(key=lambda each: -(each.enqueued_at if isinstance(each, JobRecord) else each.started_at))
+    after = _by_parent(_later_steps(store, firsts))
+    columns: dict[float, dict[str, Record]] = {}
+    for first in firsts:  # newest first, so that a slot that was run again shows how that went
+        if first.scheduled_at is not None and first.scheduled_at not in columns:
+            by_handler = defaultdict[str, list[Record]](list)
+            for step in _subtree(first, after):
+                by_handler[step.handler].append(step)
+            columns[first.scheduled_at] = {name: gravest(steps) for name, steps in by_handler.items()}
+    newest = sorted(columns.items())[-slots:]
+    declared = [handler, *(name for name, _ in _followers(handler, known))]
+    return Grid(list(dict.fromkeys([*declared, *(name for _, cells in newest for name in cells)])), newest)
+
+
+def _was_asked_to_stop(step: Record) -> bool:
+    return isinstance(step, JobRecord) and step.cancelling
+
+
+def _first_step(store: Store, record: Record) -> Record:
+    """Or the earliest that has not been pruned."""
+    if isinstance(record, RunRecord):
+        chain = {step.id: step for step in store.history.chain(record.id)}
+        return next((step for step in chain.values() if step.parent not in chain), record)
+    while record.parent is not None and (parent := store.jobs.get(record.parent)):
+        record = parent
+    return record
+
+
+def _later_steps(store: Store, records: Sequence[Record]) -> list[Record]:
+    run_ids = [record.id for record in records if isinstance(record, RunRecord)]
+    # An attempt that was followed by another is filed under its run, but is no step.
+    found: list[Record] = [run for run in store.history.steps_after(run_ids) if run.state != "retried"]
+    parents = [record.id for record in records if isinstance(record, JobRecord)]
+    while parents:
+        children = store.jobs.find(parents=parents, limit=_MOST_CHILDREN)
+        found += children
+        parents = [job.id for job in children] if len(found) < _MOST_CHILDREN else []
+    return found
+
+
+def _by_parent(steps: Iterable[Record]) -> defaultdict[str | int | None, list[Record]]:
+    after = defaultdict[str | int | None, list[Record]](list)
+    for step in sorted(steps, key=lambda step: (step.started_at or float("inf"), step.handler)):
+        after[step.parent].append(step)
+    return after
+
+
+def _subtree(first: Record, after: Mapping[str | int | None, Sequence[Record]]) -> list[Record]:
+    steps = [first]
+    for step in steps:  # grows as it goes
+        steps += after.get(step.id, ())
+    return steps
+
+
+def _followers(handler: str, known: Mapping[str, Listing]) -> list[tuple[str, int]]:
+    """All that are declared to come after it, each once, with how many steps after."""
+    found, pending = dict[str, int](), [(handler, 0)]
+    while pending:
+        name, level = pending.pop()
+        if name not in found:
+            found[name] = level
+            pending += [(each, level + 1) for each in reversed(known[name]["then"] if name in known else [])]
+    return list(found.items())[1:]
