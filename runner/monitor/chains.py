@@ -1,6 +1,7 @@
 """Chains as a whole: each step's place, how the chain ended, and a schedule's slots by steps.
 
-A sourced chain is made of runs, and a durable one of jobs. Each step names the one before it.
+A sourced chain is made of runs, and a durable one of jobs. Each step names the one before it, and each
+gathered child the job that gathers it.
 """
 
 from __future__ import annotations
@@ -48,7 +49,8 @@ def chain_of(store: Store, record: Record, known: Mapping[str, Listing]) -> list
         yield Step(step.handler, depth, step)
         for each in after[step.id]:
             yield from below(each, depth + 1)
-        if not after[step.id] and (step.state != "succeeded" or _was_asked_to_stop(step)):
+        has_gone_on = any(_follows(each, step) for each in after[step.id])
+        if not has_gone_on and (step.state != "succeeded" or _was_asked_to_stop(step)):
             for name, level in _followers(step.handler, known):
                 yield Step(name, depth + level, None, step.finished_at is None)
 
@@ -89,6 +91,11 @@ def grid(store: Store, handler: str, known: Mapping[str, Listing], slots: int) -
     return Grid(list(dict.fromkeys([*declared, *(name for _, cells in newest for name in cells)])), newest)
 
 
+def _follows(step: Record, parent: Record) -> bool:
+    """A child that a job gathers is part of that job, which may well succeed though the child has failed."""
+    return isinstance(step, RunRecord) or step.enqueued_at >= (parent.finished_at or float("inf"))
+
+
 def _was_asked_to_stop(step: Record) -> bool:
     return isinstance(step, JobRecord) and step.cancelling
 
@@ -125,7 +132,7 @@ def _by_parent(steps: Iterable[Record]) -> defaultdict[str | int | None, list[Re
 def _subtree(first: Record, after: Mapping[str | int | None, Sequence[Record]]) -> list[Record]:
     steps = [first]
     for step in steps:  # grows as it goes
-        steps += after.get(step.id, ())
+        steps += [each for each in after.get(step.id, ()) if _follows(each, step)]
     return steps
 
 

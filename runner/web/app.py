@@ -44,6 +44,7 @@ def build(store: Store, token: str, loopback: bool) -> Flask:
     app.jinja_env.globals.update(
         absence_of=context.absence_of,
         back=addresses.back,
+        call_bars=charts.call_bars,
         onward=access.onward,
         spans=charts.SPANS,
         base_style=Markup(_BASE_STYLE),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from runner.monitor import HandlerView
 from runner.monitor.chains import GRAVITY, Step
 from runner.stores.protocol import Store
-from runner.stores.records import JobTimes, Retention, RunRecord, took
+from runner.stores.records import JobTimes, Retention, RunRecord, StepRecord, took
 from runner.web.wording import local, placed_at
 
 _HOUR, _DAY = 3600, 86400
@@ -182,10 +182,20 @@ def waterfall(steps: Sequence[Step], now: float) -> list[tuple[Step, tuple[float
         for at, step in enumerate(steps)
         if (record := step.record) and record.started_at and record.state != "queued"
     }
+    bars = _bars(spans)
+    return [(step, bars.get(at)) for at, step in enumerate(steps)]
+
+
+def call_bars(calls: Sequence[StepRecord], end: float) -> list[tuple[StepRecord, tuple[float, float]]]:
+    """`waterfall` for the calls of a workflow."""
+    bars = _bars({at: (call.started_at, call.finished_at or end) for at, call in enumerate(calls)})
+    return list(zip(calls, bars.values(), strict=True))
+
+
+def _bars(spans: dict[int, tuple[float, float]]) -> dict[int, tuple[float, float]]:
     first = min((start for start, _ in spans.values()), default=0)
     scale = 99 / (max((end - first for _, end in spans.values()), default=0) or 1)
-    bars = {
+    return {
         at: (round((start - first) * scale, 2), round(max(1, (end - start) * scale), 2))
         for at, (start, end) in spans.items()
     }
-    return [(step, bars.get(at)) for at, step in enumerate(steps)]

@@ -20,7 +20,7 @@ def search(page, text):
 @on_both_stores
 def test_one_order_is_found_among_thousands_and_all_failures_are_retried_at_once(page, scene):
     scene.caller.using(delay="1d").enqueue_many("send", ({"text": f"order-{n:04}"} for n in range(3000)))
-    scene.caller.enqueue_many("send", [{"text": "x", "fail": True}] * 29)
+    scene.caller.enqueue_many("send", [{"text": "x", "fail": 1}] * 29)
     go(page, "/jobs")
     for text, job_id in (("order-0007", 11), ("private-key", 2), ("private-label", 2), ("#3", 3)):
         search(page, text)
@@ -52,16 +52,14 @@ def test_with_no_script_a_wrong_value_is_shown_beside_its_field_and_what_was_typ
         page.get_by_label("fail").fill("perhaps")
         page.get_by_label("Delay").fill("soon")
         button(page, "Enqueue").click()
-        expect(page.get_by_label("fail")).to_have_accessible_description(
-            "fail: expected bool, got 'perhaps'."
-        )
+        expect(page.get_by_label("fail")).to_have_accessible_description("fail: expected int, got 'perhaps'.")
         expect(page.get_by_label("Delay")).to_have_attribute("aria-invalid", "true")
         expect(page.get_by_label("text")).to_have_value(typed)
-        page.get_by_label("fail").fill("false")
+        page.get_by_label("fail").fill("0")
         page.get_by_label("Delay").fill("2h")
         button(page, "Enqueue").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("Job 4 of Shop.on_send")
-        assert scene.caller.jobs.get(4).arguments == {"text": typed, "fail": False}
+        assert scene.caller.jobs.get(4).arguments == {"text": typed, "fail": 0}
         button(page, "Cancel job 4").click()
         link(page, "Go back").click()
         expect(page.locator("#facts")).to_contain_text("Was due")

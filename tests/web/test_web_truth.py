@@ -135,6 +135,34 @@ def test_a_range_of_a_queued_pipeline_is_backfilled_and_its_failed_step_retried(
     expect(rows).to_have_text(["Daily.fetch ✓ ✓ ✓", "Daily.on_sum ✓ ✓ ✓"])
 
 
+def test_a_workflow_is_drawn_with_its_children_and_takes_a_message(page, scene, also):
+    class Signup(Runner):
+        def on_signup(self, ctx):
+            ctx.step(self.welcome)
+            ctx.gather("resize", [{"photo": 1}, {"photo": 0}], return_errors=True)
+            return ctx.wait_for("approved")
+
+        def welcome(self): ...
+
+        def on_resize(self, photo):
+            if not photo:
+                raise Fail("no photo")
+
+    (job,) = also(Signup).enqueue("signup")
+    go(page, f"/jobs/{job.id}")
+    expect(page.locator("#workflow .badge")).to_have_text(["done", "done", "waiting"])
+    expect(steps(page).filter(has_text="no photo")).to_have_count(1)
+    link(page, "Send a message…").click()
+    page.get_by_label("Value").fill("yes")
+    button(page, "Send").click()
+    expect(page.locator("#value-note")).to_contain_text("not JSON")
+    page.get_by_label("Value").fill('"yes"')
+    button(page, "Send").click()
+    assert job.wait(PATIENCE) == "yes"
+    page.reload()
+    expect(page.locator("#title .badge")).to_have_text("succeeded")
+
+
 def test_a_running_job_is_cancelling_and_then_says_what_was_not_started(page, scene, also):
     release = threading.Event()
 

@@ -53,7 +53,7 @@ class Shop(Runner):
     def odd(self):
         self.poked.release()
 
-    def on_send(self, text, fail: bool = False):
+    def on_send(self, text, fail: int = 0):
         if fail and self.broken:
             raise Fail(ERROR)
         return RESULT
@@ -74,7 +74,7 @@ class Scene:
         self.caller.start()
         using = self.caller.using
         (self.done,) = using().enqueue("send", text=ARGUMENT)
-        (self.failed,) = using(queue=QUEUE, key=KEY, label=LABEL).enqueue("send", text=ARGUMENT, fail=True)
+        (self.failed,) = using(queue=QUEUE, key=KEY, label=LABEL).enqueue("send", text=ARGUMENT, fail=1)
         (self.waiting,) = using(delay="2h").enqueue("send", text=ARGUMENT * 20)
         wait_until(
             lambda: (self.done.refresh().state, self.failed.refresh().state) == ("succeeded", "failed")

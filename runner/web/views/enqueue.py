@@ -1,7 +1,8 @@
-"""Enqueuing a job from a form, built from the parameters that workers have published."""
+"""Enqueuing a job from a form, built from the parameters that workers have published; and messages."""
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
@@ -22,10 +23,33 @@ _OPTIONS = ("queue", "delay", "key", "label")
 _ARGUMENT = "argument-"
 
 
+@blueprint.before_request
+def _needs_token() -> None:
+    if not g.trusted:
+        abort(401, "Enqueuing and sending need the token.")
+
+
+@blueprint.route("/jobs/<int:number>/send", methods=["GET", "POST"])
+def message(number: int) -> Response | tuple[str, int]:
+    job, errors = Jobs(store()).get(number), dict[str, str]()
+    if request.method == "POST":
+        try:
+            value = json.loads(request.form.get("value", "").strip() or "null")
+            Jobs(store()).send(number, request.form.get("name", "").strip(), value)
+            return redirect(url_for("jobs.job", number=number), 303)
+        except UsageError as error:
+            where, _, reason = str(error).partition(": ")
+            field = {"send(name)": "name", "send(value)": "value"}.get(where, "")
+            errors[field] = reason if field else str(error)
+        except (ValueError, RecursionError):
+            errors["value"] = 'This is not JSON. Put text in double quotes, as in "yes".'
+    steps = store().workflows.steps(number)
+    awaited = next((step.name for step in steps if step.kind == "wait_for" and not step.finished_at), "")
+    return render_template("send.html", job=job, awaited=awaited, errors=errors), 400 if errors else 200
+
+
 @blueprint.route("/enqueue", methods=["GET", "POST"])
 def form() -> Response | tuple[str, int]:
-    if not g.trusted:
-        abort(401, "Enqueuing needs the token.")
     published, name = Published(store()).handlers, addresses.text("handler")
     handler = published.get(name or "")
     errors: dict[str, str] = {}
