@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 from runner.alerts.destinations import Message
 from runner.alerts.incidents import News, ended_at
+from runner.monitor.outputs import output_of
 from runner.stores.protocol import Store
-from runner.stores.records import RunRecord
 from runner.wording import counted, headline, some
 
 #: Of many handlers that fail together, so many are shown in full, and so many are named.
@@ -21,11 +21,6 @@ _TITLE_CHARACTERS = 200
 _VERBS = {"failed": "failed", "interrupted": "was interrupted", "missed": "missed a slot"}
 #: Chat services take these for a call to everyone, or for a link under another name, even in plain text.
 _MARKUP = re.compile(r"(?i)@(?=(?:everyone|here|channel|all|room)\b)|<(?=[@#!][^\s<>]+>|https?:[^\s<>]+\|)")
-
-
-def output_of(store: Store, run: RunRecord) -> str:
-    """What a run left to explain itself: its traceback, which quotes the end of a failed command's output."""
-    return run.error or ""
 
 
 def about_handlers(store: Store, news: Sequence[News]) -> Message:
@@ -69,8 +64,13 @@ def _details(store: Store, news: News) -> list[str]:
         facts.append(f"Failing since: {_moment(news.began_at)}")
     if run.scheduled_at is not None:
         facts.append(f"Slot: {_moment(run.scheduled_at)}")
+    if run.cause:
+        facts.append(f"For: {run.cause}")
+    output = output_of(store, run)
     if run.job_id is None:
         facts.append(f"See: runner history --run {run.id}")
+        if output is not None and not output.is_open and run.state == "failed":
+            facts.append(f"Again: runner retry {run.id}")
     else:
         counts = (
             each for each in store.jobs.counts() if (each.handler, each.state) == (run.handler, "failed")
@@ -79,7 +79,14 @@ def _details(store: Store, news: News) -> list[str]:
             f"Job: {run.job_id}, of {counted(sum(each.jobs for each in counts), 'failed job')} so far"
         )
         facts.append(f"See: runner jobs list --state failed --handler {shlex.quote(run.handler)}")
-    return [*map(_one_line, facts), "", *_quoted(output_of(store, run))]
+    lines = [*map(_one_line, facts), "", *_quoted(run.error or "")]
+    if output is not None and output.size:
+        lines += [
+            "",
+            f"Output (runner logs --run {output.run_id}):",
+            *_quoted(output.text.replace("\r\n", "\n")),
+        ]
+    return lines
 
 
 def _quoted(text: str) -> list[str]:

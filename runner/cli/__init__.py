@@ -18,9 +18,16 @@ from runner.version import __version__
 _SECTIONS = {
     "Run handlers": {"run": "run", "periodic": "daemons", "worker": "daemons"},
     "Write runners": {"init": "init", "list": "listing", "check": "check", "next": "listing"},
-    "Queue jobs": {name: name for name in ("enqueue", "jobs", "schedules", "backfill")},
-    "Look at daemons": {"status": "status", "history": "history", "health": "status", "ui": "ui"},
+    "Queue jobs": {name: name for name in ("enqueue", "jobs", "schedules")},
+    "Look at daemons": {
+        "status": "status",
+        "history": "history",
+        "logs": "logs",
+        "health": "status",
+        "ui": "ui",
+    },
     "Steer daemons": dict.fromkeys(("poke", "pause", "resume", "scale", "forget"), "steer"),
+    "Run again": {"retry": "retry", "backfill": "backfill"},
     "Upgrade": {"migrate": "migrate"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

@@ -23,7 +23,7 @@ from runner.cli.logs import log
 from runner.cli.text import without_passwords
 from runner.cli.work import Work
 from runner.errors import LoadError, RunnerError
-from runner.execution import tracebacks
+from runner.execution import capture, tracebacks
 from runner.execution.commands import guardian
 from runner.runtime.handover import Succession
 from runner.stores.sqlite import liveness
@@ -94,6 +94,7 @@ class _Child:
             sys.stdout.reconfigure(line_buffering=True)  # what handlers print reaches a journal as it comes
         if work.has_bar:
             progress.write_over_the_bar()
+        capture.copy_prints()
         logs.configure(work.log_format, work.log_level)
         signals.send_to(self._inbox.put)
         threading.Thread(target=self._obey, name="runner-orders", daemon=True).start()

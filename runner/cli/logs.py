@@ -45,7 +45,11 @@ def keep_enabled() -> None:
 
 def log_error(error: BaseException, ctx: Context) -> None:
     """An `on_error` callback."""
+    from runner.execution.briefs import cause_of
+
     fields = {"handler": ctx.handler, "run_id": ctx.run_id, "job_id": ctx.job_id}
+    if cause := cause_of(getattr(ctx.facts.request, "source", ""), ctx.arguments):
+        fields["cause"] = cause
     if is_about_the_past(error):
         keep_enabled()
         log.warning("%s (%s)", error, type(error).__name__, extra=fields)

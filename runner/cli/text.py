@@ -29,6 +29,12 @@ def indented(text: str) -> str:
     return "\n".join(f"    {safe(line.expandtabs(4))}" for line in text.rstrip().split("\n"))
 
 
+def safe_lines(text: str) -> str:
+    """Output as it was written, but that only a line break and a tab move the cursor."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    return "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines)
+
+
 def without_passwords(text: str) -> str:
     """For a message that may quote a store's URL, given where something else was expected."""
     if "@" in text:

@@ -11,6 +11,7 @@ from runner.declaring.signatures import NO_PARAMETERS, REQUIRED, Parameter, Sign
 from runner.errors import expected
 from runner.execution import tracebacks
 from runner.execution.attempt import await_here
+from runner.execution.briefs import cause_of
 from runner.execution.direct import Call, DirectCalls
 from runner.execution.environment import Environment, log_fields
 from runner.execution.run import Outcome, Run
@@ -95,7 +96,10 @@ class Errors:
 
     def log(self, run: Run, error: BaseException, message: str = "%s failed") -> None:
         tracebacks.trim(error)
-        self._env.log.error(message, run.handler.name, exc_info=error, extra=log_fields(run))
+        fields = log_fields(run)
+        if cause := cause_of(run.request.source, run.arguments):
+            fields["cause"] = cause
+        self._env.log.error(message, run.handler.name, exc_info=error, extra=fields)
 
     def _tell_callbacks(self, error: BaseException, run: Run, alerted: Alerted | None) -> bool:
         env = self._env

@@ -28,9 +28,11 @@ from runner.jobs.filters import STATES as STATES
 from runner.jobs.filters import Filters, checked, job_id, job_state
 from runner.jobs.meta import Hook
 from runner.jobs.published import Published
+from runner.jobs.reruns import job_to_retry
 from runner.jobs.schemas import JobSchema, JobSchemas
 from runner.jobs.target import Target
 from runner.jobs.waiting import Waiting, why_waiting
+from runner.stores.outputs import Progress
 from runner.stores.protocol import Store
 from runner.stores.records import ExistingJob, JobRecord, JobState, KeyTaken, NewJob
 from runner.stores.workflows import MOST_MESSAGES
@@ -96,6 +98,17 @@ class Job(JobFields, Generic[Result]):
         """Those that its `ctx.gather` and its `@then` have made, oldest first, asked of the store now."""
         records = self._jobs.store.jobs.find(limit=options.LARGEST, parents=[self.id])
         return [Job(self._jobs, record) for record in reversed(records)]
+
+    @property
+    def progress(self) -> Progress | None:
+        """What `ctx.progress` was last told, asked of the store now."""
+        found = self._jobs.store.history.progress([self.id])
+        return found[-1].progress if found else None
+
+    @property
+    def output(self) -> str:
+        """That of its latest attempt that wrote anything or failed, asked of the store now."""
+        return "".join(each.text for each in self._jobs.store.history.outputs(job_id=self.id, limit=1))
 
     def refresh(self) -> Self:
         self.record = self._jobs.get(self.id).record
@@ -310,6 +323,15 @@ class Jobs:
                 )
             raise UsageError(f"Job {id} is {job.state}. Only a failed or cancelled job can be retried.")
         return job.refresh()
+
+    def retry_run(self, run_id: str) -> Job:
+        """Run a failed step again as a job, with the arguments that it had. A second call adds none."""
+        job = job_to_retry(self.store, options.text(run_id, "a run's id"))
+        if isinstance(job, NewJob):
+            return self.add([job], None)[0]
+        if job.state == "succeeded":
+            raise UsageError(f"Run {run_id} needs no retry: job {job.id} has since succeeded.")
+        return self.retry(job.id) if job.state in _FINISHED else Job(self, job)
 
     def cancel(self, id: int) -> Job:
         """Cancel a job and its children. One that is running sees `ctx.cancelled`."""

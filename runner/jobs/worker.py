@@ -223,6 +223,7 @@ class Worker(Source):
         outcomes, held = self._outcomes, self._held
         # Less those that ended: the exchange in doubt may have queued one and claimed it again.
         holding = held.keys() - {each.id for each in outcomes} if self._in_doubt else None
+        self._link.flush_output()  # so that whoever sees a job end finds all that it wrote
         self._in_doubt = True
         batch = self._link.store.jobs.exchange(self._link.member, outcomes, demand, holding)
         self._in_doubt, self._outcomes = False, []

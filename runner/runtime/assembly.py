@@ -22,12 +22,14 @@ from runner.runtime.lifecycle import Lifecycle
 from runner.runtime.listings import Listings, lacking
 from runner.runtime.membership import MemberParts, Membership
 from runner.runtime.orders import Orders
+from runner.runtime.outputs import Outputs
 from runner.runtime.overlap import Guards, Surroundings
 from runner.runtime.pauses import Change, Pauses
 from runner.runtime.placement import Placement
 from runner.runtime.queueing import Queueing
 from runner.runtime.recovery import Recovery
 from runner.runtime.requests import FireRequest
+from runner.runtime.reruns import Reruns
 from runner.runtime.runs import Runs
 from runner.runtime.services import Services
 from runner.runtime.source_context import SourceContext
@@ -66,7 +68,9 @@ class Assembly:
         journal = self.journal = None if store is None else Journal(env, lifecycle, services, timer, store)
         recorder = journal if options.keeps_history else None
         history = None if recorder is None else History(env, recorder)
-        runs = self.runs = Runs(env, errors, lifecycle, pauses, placement, timer, history)
+        outputs = None if journal is None else Outputs(env, journal.outputs)
+        reruns = Reruns(env, options.arguments)
+        runs = self.runs = Runs(env, errors, lifecycle, pauses, placement, timer, history, outputs, reruns)
         handover = self._handover = (
             Handover(env, runs, journal, succession) if journal and succession else None
         )

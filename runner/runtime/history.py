@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runner.execution import tracebacks
+from runner.execution.briefs import cause_of, in_brief
 from runner.execution.environment import Environment
 from runner.execution.ids import new_id
 from runner.execution.run import Outcome, Run
@@ -19,14 +20,20 @@ class History:
         self._record(run, origin, "running")
 
     def ended(
-        self, run: Run, origin: str, outcome: Outcome, error: BaseException | None, in_full: bool = True
+        self,
+        run: Run,
+        origin: str,
+        outcome: Outcome,
+        error: BaseException | None,
+        in_full: bool = True,
+        result: object = None,
     ) -> None:
-        """Unless `in_full`, a success is only counted, and a run that never began leaves nothing."""
+        """Unless `in_full`, a silent success is only counted, and a run that never began leaves nothing."""
         if error is not None:
             text = str(error) if outcome == "interrupted" else tracebacks.full_text(error)
             self._record(run, origin, outcome if outcome in ("interrupted", "retried") else "failed", text)
-        elif outcome != "skipped" and in_full:
-            self._record(run, origin, "succeeded")
+        elif outcome != "skipped" and (in_full or run.output is not None):
+            self._record(run, origin, "succeeded", result=None if result is None else in_brief(result))
         elif outcome != "skipped":
             self._journal.count(run.handler.name, origin, _source_of(run))
         elif in_full:
@@ -34,7 +41,9 @@ class History:
             reason = "At shutdown it was still waiting for its turn or its @limit."
             self._record(run, origin, "skipped", "It was paused." if was_paused else reason)
 
-    def _record(self, run: Run, origin: str, state: RunState, error: str | None = None) -> None:
+    def _record(
+        self, run: Run, origin: str, state: RunState, error: str | None = None, result: str | None = None
+    ) -> None:
         now = self._env.clock.now()
         self._journal.record(
             RunRecord(
@@ -49,6 +58,10 @@ class History:
                 run.attempt + (state == "running"),
                 error,
                 run.id if state == "retried" else run.parent,
+                None,
+                1,
+                result,
+                cause_of(run.request.source, run.arguments),
             )
         )
 

@@ -12,6 +12,7 @@ from runner.execution.environment import Environment
 from runner.execution.ids import new_id
 from runner.execution.timer import Timer
 from runner.runtime.lifecycle import Lifecycle
+from runner.runtime.outputs import Unwritten
 from runner.runtime.services import Services
 from runner.stores.protocol import Store
 from runner.stores.records import RunRecord, Slot, Verdict
@@ -22,6 +23,10 @@ _LINGER_SECONDS = 0.02
 _COUNT_SECONDS = 2.0
 #: Past this many unwritten records, runs that go well are only counted.
 _MOST_RECORDS = 20_000
+#: The output of runs that are still going is written this often, but for no more than a tenth of the time.
+_OUTPUT_SECONDS = 0.25
+#: Towards the next pruning, so much output counts as one more row.
+_BYTES_A_ROW = 1024
 
 Decided = Callable[[Slot, Verdict], object]
 
@@ -45,15 +50,15 @@ class Journal:
         self._notes: dict[str, dict[str, str | None]] = {}
         #: The runs that the store has as running, and so must hear the end of.
         self._open_ids: set[str] = set()
-        self._next_write = self._next_count = 0.0
+        self._next_write = self._next_count = self._next_output = 0.0
         self.service = services.add("runner-journal", self._step)
+        self.outputs = Unwritten(self.service.wake)
 
     @property
     def settled(self) -> bool:
         with self._lock:
-            return not (
-                self._claims or self._records or self._counts or self._notes or self._writing.locked()
-            )
+            waiting = self._claims or self._records or self._counts or self._notes or self.outputs.closed
+            return not (waiting or self._writing.locked())
 
     def claim(self, slot: Slot, decided: Decided) -> None:
         """Ask the store for a slot. `decided` is called on the scheduler's thread."""
@@ -86,9 +91,9 @@ class Journal:
 
     def hurry(self) -> None:
         """Have the next step write all that is waiting."""
-        self._next_write = self._next_count = -math.inf
+        self._next_write = self._next_count = self._next_output = -math.inf
 
-    def flush(self, with_counts: bool = True) -> None:
+    def flush(self, with_counts: bool = True, with_growing: bool = True) -> None:
         """Write all that is waiting, records before notes: whoever reads a note finds the runs behind it."""
         with self._writing:
             with self._lock:
@@ -102,8 +107,11 @@ class Journal:
                     records[record.id] = record
                 self._open_ids.update(run.id for run in records.values() if run.state == "running")
             try:
-                if records:
-                    self._store.history.record(self.member, list(records.values()))
+                with self.outputs.writing(with_growing) as outputs:
+                    if outputs:
+                        self._store.history.record(self.member, list(records.values()), outputs)
+                    elif records:
+                        self._store.history.record(self.member, list(records.values()))
                 for topic, changes in notes.items():
                     self._store.notes.set(topic, changes)
             except BaseException:
@@ -114,8 +122,9 @@ class Journal:
                 raise
             with self._lock:
                 self._open_ids.difference_update(run.id for run in records.values() if run.state != "running")
-                self.rows_written += len(records)
-        if self._lifecycle.is_ending and (records or notes):
+                kept = sum(len(each.head) + len(each.tail) + len(each.rerun or "") for each in outputs)
+                self.rows_written += len(records) + len(outputs) + kept // _BYTES_A_ROW
+        if self._lifecycle.is_ending:
             self._timer.service.wake()
 
     def _step(self) -> float | None:
@@ -127,14 +136,18 @@ class Journal:
                 self._next_write = (now := self._env.monotonic()) + _LINGER_SECONDS
         is_hurried = self._lifecycle.is_ending
         with_counts = bool(self._counts) and (is_hurried or now >= self._next_count)
-        if with_counts or self._records or self._notes:
+        with_growing = bool(self.outputs.growing) and now >= self._next_output
+        if with_counts or with_growing or self._records or self._notes or self.outputs.closed:
             if now < self._next_write and not is_hurried:
                 return self._next_write - now
-            self.flush(with_counts)
-            self._next_write = self._env.monotonic() + _LINGER_SECONDS
+            self.flush(with_counts, with_growing)
+            self._next_write = (after := self._env.monotonic()) + _LINGER_SECONDS
+            if with_growing:
+                self._next_output = after + max(_OUTPUT_SECONDS, 9 * (after - now))
             if with_counts:
                 self._next_count = now + _COUNT_SECONDS
-        return max(0.0, self._next_count - now) if self._counts else None
+        waiting = ((self._next_count, self._counts), (self._next_output, self.outputs.growing))
+        return min((max(0.0, at - now) for at, any_is_left in waiting if any_is_left), default=None)
 
     def _decide(self) -> None:
         claims = list(self._claims.copy())

@@ -11,7 +11,7 @@ from typing import Any, cast
 from runner.declaring.base import Runner
 from runner.declaring.handler import Handler
 from runner.declaring.marks import UNMARKED
-from runner.errors import InterruptedRun
+from runner.errors import InterruptedRun, Later
 from runner.execution import steps, tracebacks
 from runner.execution.direct import DirectCalls
 from runner.execution.environment import Environment, log_fields
@@ -22,9 +22,11 @@ from runner.execution.waiting import Callback
 from runner.runtime.failures import Failures
 from runner.runtime.history import History
 from runner.runtime.lifecycle import Lifecycle, Phase
+from runner.runtime.outputs import Outputs
 from runner.runtime.pauses import Pauses
 from runner.runtime.placement import Placement
 from runner.runtime.requests import SourceRequest
+from runner.runtime.reruns import Reruns
 
 Observer = Callable[[Run, Outcome, Any, BaseException | None], object]
 
@@ -44,9 +46,13 @@ class Runs:
         placement: Placement,
         timer: Timer,
         history: History | None,
+        outputs: Outputs | None,
+        reruns: Reruns,
     ) -> None:
         self._env, self._errors, self._lifecycle, self._pauses = env, errors, lifecycle, pauses
         self._placement, self._timer, self._history = placement, timer, history
+        self._outputs, self.reruns = outputs, reruns
+        self._recorder = None if outputs is None else outputs.of
         self.failures = Failures(env, errors, lifecycle, pauses)
         self.open: set[Run] = set()
         #: How long the slower handlers take when they succeed.
@@ -121,6 +127,8 @@ class Runs:
 
     def begin(self, run: Run) -> bool:
         request = _request_of(run)
+        if self._history is not None or request.job_id is not None:
+            run.recorder = self._recorder
         if request.begun:
             if not self._is_paused(run):
                 return True
@@ -152,6 +160,10 @@ class Runs:
 
     def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
         request = _request_of(run)
+        if error is not None or run.output is not None:
+            self._close_output(run, request, outcome, error)
+        else:
+            run.recorder = None
         if outcome == "skipped" and request.begun:
             self._wait_for_resume(run, request)
             return
@@ -167,7 +179,7 @@ class Runs:
         finally:
             # After the report: if the process dies in between, the run is found interrupted, and reported.
             if self._history is not None and request.job_id is None:
-                self._history.ended(run, request.handler.name, outcome, error, request.is_recorded)
+                self._history.ended(run, request.handler.name, outcome, error, request.is_recorded, result)
                 if outcome == "interrupted":
                     self.on_unreported()
             request.step_ended(outcome, result, error, run.lingering is not None)
@@ -187,6 +199,19 @@ class Runs:
             self._lifecycle.break_down(error)
         finally:
             self._forget(run)
+
+    def _close_output(
+        self, run: Run, request: SourceRequest, outcome: Outcome, error: BaseException | None
+    ) -> None:
+        """Each failure gets one, by which its `run_id` is found again."""
+        if self._outputs is None or run.recorder is None:
+            return
+        is_last = outcome != "retried" or request.defers_retries
+        if is_last:
+            run.recorder = None  # the report of its error is no part of it
+        has_failed = error is not None and not isinstance(error, Later)
+        can_rerun = is_last and has_failed and request.job_id is None
+        self._outputs.close(run, has_failed, self.reruns.of(run, request) if can_rerun else None)
 
     def _forget(self, run: Run) -> None:
         self.open.discard(run)

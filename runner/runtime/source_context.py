@@ -67,6 +67,8 @@ class SourceContext:
         self.queueing = around.queueing
         #: Reports an error that belongs to no handler.
         self.report_own = around.runs.report_own
+        #: Writes down the job that would run a failed run again.
+        self.reruns = around.runs.reruns
 
     @property
     def zone(self) -> tzinfo:

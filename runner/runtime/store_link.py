@@ -50,6 +50,11 @@ class StoreLink:
         """Wait for the store to have the notes."""
         self._journal.flush()
 
+    def flush_output(self) -> None:
+        """Wait for the store to have the output of attempts that have ended."""
+        if self._journal.outputs.closed:
+            self._journal.flush(with_counts=False, with_growing=False)
+
     def others(self) -> dict[int, Profile]:
         """Ask the store for the other live members."""
         return self._membership.others()

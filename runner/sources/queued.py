@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runner.declaring.handler import Handler
@@ -32,8 +33,9 @@ def connect(context: SourceContext, jobs: Jobs) -> Source:
     from runner.jobs.job import Job
     from runner.sources.stored_schedules import StoredSchedules
 
+    context.reruns.new_job = new_job = partial(job_for, jobs)
     if context.queueing is not None:
-        context.queueing.new_job = lambda handler, arguments: job_for(jobs, handler, arguments)
+        context.queueing.new_job = new_job
         context.queueing.result_of = lambda record: Job(jobs, record).result
     assert context.link is not None
     return StoredSchedules(context, context.link)

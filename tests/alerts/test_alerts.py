@@ -4,6 +4,7 @@ import asyncio
 import email
 import email.policy
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -92,8 +93,11 @@ def test_a_crontabs_failure_and_recovery_reach_mail_and_a_webhook(cli, hook, mai
     assert "127.0.0.1" not in title
     cli("poke")
     wait_until(lambda: hook.messages and mailbox, "the failure")
+    (run_id,) = re.findall(r"runner retry (\w+)", mailbox[0].get_content())
+    assert cli("logs", "--run", run_id).out == "<b>dumping</b> @everyone\ndisk \\x1b[31mfull\n"
     (cli.folder / "mended").touch()
-    cli("poke")
+    cli("retry", run_id)
+    assert "dumping" in cli("logs", "--job", "1", "--follow").out
     wait_until(lambda: len(hook.messages) == len(mailbox) == 2, "the recovery")
     cli.stop(daemon)
 
@@ -102,6 +106,9 @@ def test_a_crontabs_failure_and_recovery_reach_mail_and_a_webhook(cli, hook, mai
     assert "backup failed" in failure["title"]
     assert "disk \\x1b[31mfull" in failure["title"]
     assert "stdout: <b>dumping</b>" in failure["message"]
+    for body in (failure["message"], mailbox[0].get_content()):
+        output = body.partition(f"Output (runner logs --run {run_id}):")[2].splitlines()
+        assert (output[1][:18], output[2]) == ("    <b>dumping</b>", "    disk \\x1b[31mfull")
     assert "@everyone" not in failure["message"]
     assert mailbox[0]["To"] == "ops@example.org"
     assert mailbox[0].get_content_type() == "text/plain"

@@ -16,6 +16,8 @@ from runner.cli import flags, moments, records, slot_rows, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
 from runner.monitor import Absence, Absences, steering
+from runner.monitor.outputs import record_of
+from runner.stores import Store
 from runner.stores.records import RunRecord, RunState
 from runner.wording import headline
 
@@ -74,7 +76,7 @@ def history_command(
         _write_slots([slot for slot in slots if state in (None, slot.outcome)], limit, tz, verbose, as_json)
         return
     if run_id is not None:
-        if not (runs := opened.history.chain(run_id)):
+        if not (runs := opened.history.chain(run_id) or _attempt_of_job(opened, run_id)):
             raise UsageError(f"There is no run {run_id!r} in {opened.location}. It may have been pruned.")
     else:
         names: Sequence[str | None] = [None] if which is None else steering.select(opened, which)
@@ -95,6 +97,12 @@ def history_command(
         text.say("No runs match." if is_narrowed else "No runs are recorded.")
     if has_more:
         text.note(f"These are the newest {limit:,}. For more, give --limit.")
+
+
+def _attempt_of_job(store: Store, run_id: str) -> list[RunRecord]:
+    """Its record has another id than `ctx.run_id`."""
+    outputs = store.history.outputs(run_id=run_id, limit=1)
+    return [run for each in outputs if (run := record_of(store, each))]
 
 
 def _write_slots(
@@ -127,5 +135,9 @@ def _rows(
     yield [started, run.handler, outcome, records.took(run), source, slot, str(run.attempts), run.id]
     if run.count > 1:
         yield f"Stands for {run.count:,} {'slots' if run.scheduled_at else 'runs'}."
+    if run.cause:
+        yield f"For the {text.safe(run.cause)}"
+    if run.result and verbose:
+        yield f"Result: {text.safe(run.result)}"
     if run.error:
         yield run.error if verbose else headline(run.error)

@@ -1,0 +1,59 @@
+"""Writes down, when a run fails, the job that would run it again. `jobs/reruns.py` reads that."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runner.declaring.handler import Handler
+from runner.execution import tracebacks
+from runner.execution.environment import Environment
+from runner.execution.run import Run
+from runner.runtime.requests import SourceRequest
+from runner.schedules.zones import lasting_name
+from runner.stores.records import NewJob
+
+NewJobFor = Callable[[Handler, Mapping[str, Any]], NewJob]
+
+_MOST_CHARACTERS = 1 << 20
+_NEVER = {
+    "populate": "It is a fetch, and its loop makes the next one.",
+    "first_run": "It is a process's own set-up, and runs again at each start.",
+}
+
+
+class Reruns:
+    def __init__(self, env: Environment, arguments: Mapping[str, Any]) -> None:
+        self._env, self._arguments = env, arguments
+        #: Set by whoever knows how arguments are stored.
+        self.new_job: NewJobFor | None = None
+
+    def of(self, run: Run, request: SourceRequest) -> str | None:
+        """As JSON: the fields of a `NewJob`, or a "refusal" that says why there can be none."""
+        if self.new_job is None or not request.begun:
+            return None
+        if run.parent is None and request.source in _NEVER:
+            return _refusal(_NEVER[request.source])
+        if run.handler.scheduled and "partial" in run.state.supplied:
+            return _refusal("It takes `partial`, and so works on what its own process held.")
+        # The caller's own arguments may be connections or secrets, and each worker has its own.
+        shared = {} if request.source == "manual" else self._arguments
+        own = {name: each for name, each in run.arguments.items() if shared.get(name, self) is not each}
+        try:
+            job = self.new_job(run.handler, own)
+        except Exception as error:  # encoding runs the user's own code
+            return _refusal(f"Its arguments could not be stored. {tracebacks.summary(error)}")
+        if len(job.arguments) > _MOST_CHARACTERS:
+            return _refusal("Its arguments took more than 1 MiB, and were not kept.")
+        if (since := request.since) is not None:
+            zone = lasting_name(request.zone or self._env.zone, request.scheduled_at or since)
+            job = job._replace(since=since, zone=zone)
+        if request.scheduled_at is not None:
+            job = job._replace(scheduled_at=request.scheduled_at, series=request.handler.name)
+        defaults = NewJob._field_defaults
+        return json.dumps({name: each for name, each in job._asdict().items() if defaults.get(name) != each})
+
+
+def _refusal(reason: str) -> str:
+    return json.dumps({"refusal": reason})
