@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from runner.sources.loops import repeat
     from runner.sources.schedule import cron, periodic
     from runner.sources.triggers import trigger
+    from runner.stores.outputs import Progress
     from runner.stores.protocol import Store
 
 # A name's module is imported when the name is first used, so a program pays only for what it uses.
@@ -86,6 +87,7 @@ _NAMES = {
     "sources.loops": "repeat",
     "sources.schedule": "cron periodic",
     "sources.triggers": "trigger",
+    "stores.outputs": "Progress",
     "stores.protocol": "Store",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -109,6 +111,7 @@ __all__ = [
     "MissingArgumentError",
     "PeriodicCaller",
     "ProcessError",
+    "Progress",
     "ReplayMismatch",
     "ResultNotStored",
     "Runner",

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from inspect import CORO_CREATED, getcoroutinestate, unwrap
 from math import inf
 from types import CodeType, FunctionType, MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 from weakref import WeakKeyDictionary, proxy
 
 from runner.clock import Clock
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from runner.execution.workflow import Workflow
 
 P = ParamSpec("P")
-R = TypeVar("R")
 
 
 #: The run on whose behalf this code is executing. `run.current` is its typed name.
@@ -226,7 +225,7 @@ class Context(CancelScope):
         )
         return self._to_await(prepared.run_on_loop(), "sh") if self._in_coroutine() else prepared.run()
 
-    def step(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def step(self, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Call it and store its result, which comes back instead whenever the job runs again.
 
         Await it in a coroutine. Outside a job it only calls.
@@ -235,8 +234,7 @@ class Context(CancelScope):
             getattr(function, "close", lambda: None)()
             fix = "Write ctx.step(send, user), not ctx.step(send(user))."
             raise expected("ctx.step(function)", "a function", type(function).__name__, fix)
-        result: R = self._in_workflow("step", function, args, kwargs)
-        return result
+        return self._in_workflow("step", function, args, kwargs)
 
     def wait(self, duration: Duration | datetime) -> Any:
         """Give the worker back for that long, or until then. The handler then runs again, past its steps.

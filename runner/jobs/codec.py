@@ -52,6 +52,11 @@ def _encode_other(value: object, by_alias: bool = False) -> Any:
     raise TypeError(type(value).__name__)
 
 
+def _taken_apart(value: Any) -> Any:
+    """A model's own JSON lists a set in an order that differs between processes."""
+    return dict(value) if models.is_pydantic(type(value)) else _encode_other(value)
+
+
 def _decode_other(kind: Any, value: object) -> Any:
     if models.is_pydantic(kind):
         return models.from_json(_encode(value), kind)
@@ -62,7 +67,7 @@ def _decode_other(kind: Any, value: object) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 _encode_by_alias = msgspec.json.Encoder(enc_hook=lambda value: _encode_other(value, True)).encode
-_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_other, order="deterministic").encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_taken_apart, order="deterministic").encode
 _decode = msgspec.json.Decoder().decode
 _Stored = dict[str, Any] | tuple[dict[str, Any], list[str]]
 _decode_stored: Callable[[str], Any] = msgspec.json.Decoder(_Stored).decode
@@ -211,17 +216,9 @@ def spelling(values: tuple[Any, ...], named: Mapping[str, Any]) -> bytes:
 
 
 def _spelled(value: Any) -> bytes:
-    try:
-        return _encode_sorted(value)
-    except Exception:
-        return _spelled_by_item(value)
-
-
-def _spelled_by_item(value: Any) -> bytes:
-    """Only a mapping with text for keys can be sorted by msgspec."""
-    try:
+    try:  # msgspec sorts a mapping only if its keys are text
         return _encode_sorted(
-            msgspec.to_builtins(value, enc_hook=_encode_other, str_keys=True, order="deterministic")
+            msgspec.to_builtins(value, enc_hook=_taken_apart, str_keys=True, order="deterministic")
         )
     except Exception:
         return b"?"

@@ -31,7 +31,7 @@ from runner.jobs.published import Published
 from runner.jobs.reruns import job_to_retry
 from runner.jobs.schemas import JobSchema, JobSchemas
 from runner.jobs.target import Target
-from runner.jobs.waiting import Waiting, why_waiting
+from runner.jobs.waiting import Waiting, states_in_words, why_waiting
 from runner.stores.outputs import Progress
 from runner.stores.protocol import Store
 from runner.stores.records import ExistingJob, JobRecord, JobState, KeyTaken, NewJob
@@ -101,8 +101,14 @@ class Job(JobFields, Generic[Result]):
 
     @property
     def progress(self) -> Progress | None:
-        """What `ctx.progress` was last told, asked of the store now."""
-        found = self._jobs.store.history.progress([self.id])
+        """Asked of the store now: what `ctx.progress` was last told, or that of the jobs it waits for."""
+        store = self._jobs.store
+        if (record := store.jobs.get(self.id)) and record.state == "waiting" and record.awaits:
+            states = store.workflows.states(record.awaits)
+            is_join = record.awaits == record.joins
+            done = sum(states.get(state, 0) for state in (_FINISHED[:1] if is_join else _FINISHED))
+            return Progress(done, sum(states.values()), states_in_words(states))
+        found = store.history.progress([self.id])
         return found[-1].progress if found else None
 
     @property

@@ -102,7 +102,7 @@ class Listings:
             tags=list(handler.tags),
             when=handler.when,
             sourced=bool(handler.marks.sources or handler.marks.first_run),
-            then=[follower.name for follower in then],
+            then=[follower.name for follower in (*then, *registry.joins(handler.tags))],
             zone=self.zones.get(handler.name),
             needs=lacking(handler, self._arguments),
             timeout=handler.marks.timeout,

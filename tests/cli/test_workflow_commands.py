@@ -49,4 +49,6 @@ def test_joins_are_listed_run_enqueued_and_suggested(cli):
     assert "give it @after('extract')" in checked.out + checked.err
     assert cli("run", "--tag", "extract", "--arg", "day=3").out == "published 3 [1, 2]\n"
     cli("enqueue", "--tag", "extract", "--arg", "day=4")
+    assert "progress      0 of 2 (0%): 2 queued\n" in cli("jobs", "show", "3").out
     assert cli("worker", "--drain").out.startswith("published 4 [1, 2]\n")
+    assert "runner logs --job 3\nafter         2 succeeded" in cli("jobs", "show", "3").out

@@ -104,6 +104,7 @@ def test_cancelling_a_parent_cancels_its_children_and_a_retry_brings_them_back(n
     (job,) = caller.enqueue("ask", depth=2)
     caller.work(drain=True)
     assert str(job.waiting_for) == "It waits for its children: 2 waiting."
+    assert job.progress == (0, 2, "2 waiting")
     caller.jobs.cancel(job.id)
     assert states(caller) == {"cancelled": 7}
     caller.jobs.retry(job.id)

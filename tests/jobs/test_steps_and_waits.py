@@ -2,6 +2,7 @@ import asyncio
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
@@ -9,8 +10,20 @@ import pytest
 from job_support import Hold
 from support import wait_until
 
-from runner import Caller, Fail, ReplayMismatch, Runner, UsageError, limit, process, retry, timeout
-from runner.jobs.workflows import replay
+from runner import (
+    Caller,
+    Fail,
+    ReplayMismatch,
+    Runner,
+    StoreUnavailable,
+    UsageError,
+    limit,
+    process,
+    retry,
+    timeout,
+)
+from runner.jobs.codec import fingerprint
+from runner.jobs.workflows import journal, replay
 from runner.stores.sql import workflows
 from runner.testing import simulate
 
@@ -317,6 +330,57 @@ def test_a_worker_given_up_for_dead_stores_no_step_and_starts_no_child(new_calle
         caller.store.members.leave(member.id)
     assert ended.wait(20)
     assert caller.store.workflows.steps(job.id) == [] and job.children == []
+
+
+@pytest.mark.parametrize("tag", ["plain", "coroutine"])
+def test_an_outage_costs_no_step_and_no_attempt(new_caller, monkeypatch, tag):
+    monkeypatch.setattr(journal, "_SECONDS_BETWEEN_TRIES", 0.001)
+    caller = new_caller(flows := Flows())
+
+    def refusing_once(method):
+        refusals = [StoreUnavailable("as planned")]
+
+        def call(*arguments):
+            answer = method(*arguments)  # it is the reply that is lost
+            if refusals:
+                raise refusals.pop()
+            return answer
+
+        return call
+
+    for name in ("steps", "save", "wait"):
+        monkeypatch.setattr(
+            caller.store.workflows, name, refusing_once(getattr(caller.store.workflows, name))
+        )
+    (job,) = caller.using(max_attempts=1).enqueue(tag)
+    caller.jobs.send(job.id, "answer", 1)
+    caller.work(drain=True)
+    assert job.wait(0) == [2, 1] and len(flows.done) == 2
+
+
+def test_arguments_are_compared_by_value_in_any_order():
+    def digest(*values):
+        return fingerprint(values, {"lock": threading.Lock()})
+
+    assert digest({1: {8, 0}, 2: None}) == digest({2: None, 1: {0, 8}}) != digest({1: {0, 9}, 2: None})
+
+
+class Outside(Runner):
+    @process
+    def on_go(self, ctx):
+        return [ctx.step(abs, -1), ctx.gather("here", [{"n": 2}])]
+
+    def on_here(self, n):
+        return n
+
+
+def test_a_process_handler_outside_a_job_and_on_an_executor(new_caller):
+    assert new_caller(Outside).run("go") == [[1, [2]]]
+    with ThreadPoolExecutor() as executor:
+        caller = new_caller(Outside, executor=executor)
+        (job,) = caller.enqueue("go")
+        caller.work(drain=True)
+    assert job.refresh().attempts == 1 and "cannot reach its worker" in job.error
 
 
 def test_a_month_in_virtual_time_with_no_place_held_and_a_timeout_for_each_stretch():

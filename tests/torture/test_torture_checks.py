@@ -60,6 +60,13 @@ def test_sound_evidence_passes_and_no_evidence_does_not():
     ("events", "in_store", "breach"),
     [
         ([[0, "accepted", "slow", ["b"]], started(1, "slow", "b")], {}, "lost"),
+        ([[1, "passed", "b", 0, 1], [2, "stepped", "b", 0, 2]], {}, "stored step ran again"),
+        ([[1, "wrong", "flow", "b"]], {}, "workflow got wrong results"),
+        (
+            [[1, "done", "part", "b"]],
+            {"succeeded": dict.fromkeys((1, 2), ("part", "b"))},
+            "child or join stored twice",
+        ),
         (FIRST_ALONE, {}, "lost"),
         ([[0, "accepted", "slow", ["b"]]], {"queued": {7: ("slow", "b")}}, "stuck"),
         ([reported(2, 7)], {"failed": {7: ("quick", "a")}}, "failed, though it had attempts enough"),

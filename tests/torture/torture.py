@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-from torture_checks import Evidence, Stored, unexpected_errors
+from torture_checks import UNFINISHED, Evidence, Stored, unexpected_errors
 from torture_faults import Database, Faults
 from torture_fleet import Fleet
 from torture_runners import Work
@@ -80,13 +80,13 @@ def settle(fleet, caller, seconds):
     """With no more faults, wait until no job is left to do, and all is reported. Give what is stored."""
     fleet.dismiss("producer")
     caller.schedules.pause("tick")
-    fleet.live(seconds, until=lambda: not any(map(caller.jobs.counts().get, ("queued", "running"))))
+    fleet.live(seconds, until=lambda: not any(map(caller.jobs.counts().get, UNFINISHED)))
 
     def jobs(state):
         found = caller.jobs.list(state, limit=10**9)
         return {job.id: (job.handler.partition(".")[2], job.arguments["token"]) for job in found}
 
-    states = ("queued", "running", "succeeded", "failed")
+    states = (*UNFINISHED, "succeeded", "failed")
     slots = [job.record.scheduled_at for job in caller.jobs.list(handler="Work.tick", limit=10**9)]
     stored = Stored(
         {state: jobs(state) for state in states}, fleet.ask("history", "--limit", "100000"), slots

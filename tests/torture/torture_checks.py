@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from torture_runners import ALLOWED, MUST_SUCCEED
 
+UNFINISHED = ("queued", "running", "waiting")
 #: A start this near to a stop of its process may have been cut short by it, and then cost no attempt.
 _NEAR_A_STOP = 5.0
 #: A daemon that has just been restarted passes `health` before it meets a fault, so one pass proves nothing.
@@ -61,6 +62,7 @@ class Evidence:
         self.reports, self.health, self.outages, self.troubles = [], [], [], []
         self.limited, self.turns = defaultdict(list), defaultdict(list)
         self.replaced, self.caught_up = set(), defaultdict(set)
+        self.passed, self.repeated, self.wrong = {}, set(), set()
         for at, *event in sorted(map(json.loads, lines), key=lambda event: event[0]):
             self._take(at, event)
 
@@ -89,6 +91,14 @@ class Evidence:
                 self.replaced.add((lane, number))
             case "caught up", lane, number:
                 self.caught_up[lane].add(number)
+            case "passed", token, number, attempt:
+                self.passed.setdefault((token, number), attempt)
+            case "stepped", token, number, attempt:
+                # A worker that was given up for dead may still be at an earlier attempt.
+                if attempt >= self.passed.get((token, number), attempt + 1):
+                    self.repeated.add((token, number))
+            case "wrong", kind, token:
+                self.wrong.add((kind, token))
             case "reported", *details:
                 self.reports.append(Report(at, *details))
             case "health", problems:
@@ -118,6 +128,7 @@ class Evidence:
             ),
             "workers killed by poison jobs": len(self.poisoned),
             "jobs under a limit or a key": sum(map(len, self.limited.values())),
+            "workflows and joins done": sum(kind in ("flow", "joined") for kind, _ in self.done),
             "jobs of the stored schedule": len(stored.slots),
             "slots fired": len(self.slots),
             "runs interrupted": runs["interrupted"],
@@ -158,6 +169,7 @@ class Evidence:
             }
             - self.completed_runs,
             **self._of_limits(exclusive),
+            **self._of_workflows(stored),
             **self.unreported(stored),
             "reported twice, though its reporter lived": self._reported_twice(),
             "healthy while work stood still": self._healthy_while_still(stall_seconds),
@@ -166,7 +178,7 @@ class Evidence:
         return {promise: sorted(victims) for promise, victims in found.items() if victims}
 
     def _of_jobs(self, stored):
-        failed, unfinished = stored.in_state("failed"), stored.in_state("queued", "running")
+        failed, unfinished = stored.in_state("failed"), stored.in_state(*UNFINISHED)
         owed = self.accepted | {("second", token) for kind, token in self.accepted if kind == "first"}
         counted = {job: self._counted_attempts(job) for job in self.starts}
         return {
@@ -180,6 +192,17 @@ class Evidence:
             "began one attempt twice": {job for job, each in counted.items() if len(set(each)) < len(each)},
             "batch stored in part": {
                 batch[0] for batch in self.batches if 0 < sum(job in counted for job in batch) < len(batch)
+            },
+        }
+
+    def _of_workflows(self, stored):
+        """One that nothing woke is "stuck"."""
+        jobs = Counter(job for by_id in stored.jobs.values() for job in by_id.values())
+        return {
+            "stored step ran again": self.repeated,
+            "workflow got wrong results": self.wrong,
+            "child or join stored twice": {
+                job for job, count in jobs.items() if job[0] in ("part", "joined") and count > 1
             },
         }
 

@@ -21,6 +21,8 @@ _WEIGHTS = {
     "hopeless": 5,
     "paired": 6,
     "ordered": 12,
+    "flow": 5,
+    "joined": 4,
 }
 _BATCH = 60
 
@@ -43,7 +45,7 @@ def produce(store):
                 (kind,) = chance.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
                 turn = {"lane": lane, "number": number} if kind == "ordered" else {}
                 using = caller.using(priority=0 if turn else chance.randrange(3), max_attempts=ALLOWED[kind])
-                using.enqueue(kind, token=token, **turn)
+                using.enqueue("halves" if kind == "joined" else kind, token=token, **turn)
                 witness("accepted", kind, [token])
         time.sleep(chance.uniform(0, 0.04))
 

@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runner import Runner, Stop, limit, on, periodic, repeat, retry, then, thread, timeout
+from runner import Runner, Stop, after, limit, on, periodic, repeat, retry, then, thread, timeout
 
 #: `family` names a process that the fleet started, together with its children.
 SETTINGS = json.loads(os.environ.get("TORTURE", "{}"))
@@ -24,6 +24,7 @@ PLANT = SETTINGS.get("plant", False)
 #: These have attempts enough that they must succeed.
 MUST_SUCCEED = ("quick", "slow", "flaky", "first", "second", "awaited", "polling", "stubborn", "archive")
 MUST_SUCCEED += ("paired", "ordered", "latest", "tick")
+MUST_SUCCEED += ("flow", "part", "left", "right", "joined")
 #: How many starts each kind of job is allowed.
 ALLOWED = dict.fromkeys(MUST_SUCCEED, 30) | {"once": 1, "hang": 1, "hopeless": 3, "poison": 3}
 
@@ -173,6 +174,49 @@ class Work(Runner):
     def tick(self, ctx, token):
         """Of the stored schedule."""
         witness("done", "tick", token)
+
+    @job
+    def flow(self, ctx, token):
+        def step(number):
+            witness("stepped", token, number, ctx.attempt)
+            time.sleep(0.01)
+            return number
+
+        def passed(number):
+            result = ctx.step(step, number)
+            witness("passed", token, number, ctx.attempt)
+            return result
+
+        ctx.step(start, ctx, token)
+        results = [passed(0), ctx.wait(0.05), passed(1)]
+        results += ctx.gather("part", ({"token": f"{token}/{n}", "parent": ctx.job_id} for n in range(3)))
+        results += [ctx.wait_for("news"), passed(2)]
+        is_right = results == [0, None, 1, *(f"{token}/{n}" for n in range(3)), "good", 2]
+        witness("done" if is_right else "wrong", "flow", token)
+
+    @job
+    async def part(self, ctx, token, parent):
+        await ctx.step(work, ctx, token)
+        await ctx.step(self.caller.jobs.send, parent, "news", "good")
+        return token
+
+    @job
+    @on("halves")
+    def left(self, ctx, token):
+        work(ctx, token, 0.02)
+        return "left"
+
+    @job
+    @on("halves")
+    def right(self, ctx, token):
+        work(ctx, token, 0.02)
+        return "right"
+
+    @job
+    @after("halves")
+    def joined(self, ctx, token, results):
+        start(ctx, token)
+        witness("done" if results == ["left", "right"] else "wrong", "joined", token)
 
     @job
     def once(self, ctx, token):

@@ -125,13 +125,14 @@ def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None,
     job = Jobs(opened).get(id)
     absence, earlier = monitor.Absences(opened).of(job.record), monitor.earlier_attempts(opened, job.record)
     fields, waiting = job_as_json(job, tz) | {"meta": job.meta or None}, job.waiting_for
+    progress = job.progress
     if as_json:
         errors = [records.run_as_json(run, tz) for run in earlier]
         text.write_json(
             fields
             | absence_as_json(absence)
             | {"earlier_errors": errors, "waiting_for": waiting and waiting._asdict()}
-            | {"steps": workflow_lines.as_json(opened, job, tz)}
+            | {"steps": workflow_lines.as_json(opened, job, tz), "progress": progress and progress._asdict()}
         )
         return
     del fields["error"], fields["attempts_given"], fields["behind"]
@@ -139,6 +140,8 @@ def show_job(id: int, tz: tzinfo | None, dirs: Sequence[str], store: str | None,
     fields["run_at"] = None if job.state == "waiting" else fields["run_at"]
     fields["cancelling"] = fields["cancelling"] or None
     fields["waiting_for"] = waiting and waiting.words
+    fields["progress"] = progress and str(progress)
+    fields["output"] = f"runner logs --job {id}" if job.output else None
     fields["state"] = records.state(job.record, absence)
     for name, value in fields.items():
         if value is not None:

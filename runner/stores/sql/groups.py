@@ -138,7 +138,9 @@ def retry_children(tx: Transaction, ids: list[int]) -> None:
         for job_id, position, group_id in _open_gathers(tx, ids):
             is_cause = awaited.get(job_id) == group_id
             if is_cause:  # what it did about the failure no longer applies
-                tx.run("DELETE FROM steps WHERE job = ? AND position > ? AND kind = 'step'", job_id, position)
+                tx.run(
+                    "DELETE FROM steps WHERE job = ? AND position > ? AND kind <> 'gather'", job_id, position
+                )
             for page in _pages(tx, group_id, _UNSUCCESSFUL if is_cause else "'cancelled'"):
                 tx.run(f"{RETRY} WHERE id = ANY(?)", tx.now, tx.array(page))
                 pages.append(page)
