@@ -62,8 +62,9 @@ def _details(store: Store, news: News) -> list[str]:
     facts = [f"Handler: {run.handler}", f"At: {_moment(ended_at(run))}"]
     if news.kind == "reminder":
         facts.append(f"Failing since: {_moment(news.began_at)}")
-    if run.scheduled_at is not None:
-        facts.append(f"Slot: {_moment(run.scheduled_at)}")
+    job = None if run.job_id is None else store.jobs.get(run.job_id)
+    if (slot := (job or run).scheduled_at) is not None:
+        facts.append(f"Slot: {_moment(slot)}")
     if run.cause:
         facts.append(f"For: {run.cause}")
     output = output_of(store, run)

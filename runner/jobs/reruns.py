@@ -12,7 +12,7 @@ from runner.stores.records import JobRecord, NewJob, RunRecord
 
 
 def job_to_retry(store: Store, run_id: str) -> NewJob | JobRecord:
-    """The job to add; or the one that the run was an attempt of, or that has retried it before."""
+    """The job to add, or one that is stored: the run's own, or its retry."""
     run = next((each for each in store.history.chain(run_id) if each.id == run_id), None)
     found = run or next((each for each in store.history.outputs(run_id=run_id, limit=1) if each.job_id), None)
     if found is not None and found.job_id is not None:
@@ -32,7 +32,15 @@ def job_to_retry(store: Store, run_id: str) -> NewJob | JobRecord:
     fields = json.loads(store.history.rerun(run_id) or '{"refusal": "Its arguments were not kept."}')
     if "refusal" in fields:
         raise UsageError(f"Run {run_id} cannot be retried. {fields['refusal']}{_other_way(run)}")
-    return NewJob(**fields)._replace(key=key)
+    is_alone = fields.pop("alone", False)
+    new = NewJob(**fields)._replace(key=key)
+    if not is_alone:
+        return new
+    if (added := store.schedules.add_alone(new)) is None:
+        raise UsageError(
+            f"{run.handler} has a run or a job under way, and must not overlap. Retry after that."
+        )
+    return added
 
 
 def _other_way(run: RunRecord) -> str:

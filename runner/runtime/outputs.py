@@ -34,6 +34,7 @@ class StoredOutput(KeptOutput):
         self._on_news(self)
 
     def text(self) -> str:
+        self.catch_up()  # after a timeout, its command may not have been waited for
         return self._as_record().text
 
     def collect(self) -> OutputRecord:

@@ -30,7 +30,7 @@ class Reruns:
         self.new_job: NewJobFor | None = None
 
     def of(self, run: Run, request: SourceRequest) -> str | None:
-        """As JSON: the fields of a `NewJob`, or a "refusal" that says why there can be none."""
+        """As JSON: a `NewJob`'s fields and whether it must run "alone"; or else a "refusal"."""
         if self.new_job is None or not request.begun:
             return None
         if run.parent is None and request.source in _NEVER:
@@ -46,13 +46,18 @@ class Reruns:
             return _refusal(f"Its arguments could not be stored. {tracebacks.summary(error)}")
         if len(job.arguments) > _MOST_CHARACTERS:
             return _refusal("Its arguments took more than 1 MiB, and were not kept.")
+        retry = run.handler.marks.retry  # a run with none was never meant to be repeated unasked
+        job = job._replace(max_attempts=retry.times + 1 if retry else 1, attempts_given=True)
         if (since := request.since) is not None:
             zone = lasting_name(request.zone or self._env.zone, request.scheduled_at or since)
             job = job._replace(since=since, zone=zone)
-        if request.scheduled_at is not None:
+        if request.handler.scheduled:  # a poke has no slot, but overlap holds for it too
             job = job._replace(scheduled_at=request.scheduled_at, series=request.handler.name)
         defaults = NewJob._field_defaults
-        return json.dumps({name: each for name, each in job._asdict().items() if defaults.get(name) != each})
+        fields = {name: each for name, each in job._asdict().items() if defaults.get(name) != each}
+        overlaps = {getattr(mark, "overlap", "allow") for mark in run.handler.marks.sources}
+        is_alone = job.series is not None and run.parent is None and bool(overlaps - {"allow"})
+        return json.dumps(fields | {"alone": is_alone})
 
 
 def _refusal(reason: str) -> str:

@@ -15,10 +15,13 @@ from support import wait_until
 
 from runner import (
     Caller,
+    JobFailed,
     Later,
     PeriodicCaller,
     Runner,
+    StoreUnavailable,
     UsageError,
+    cron,
     first_run,
     on_failure,
     populate,
@@ -330,3 +333,90 @@ def test_a_jobs_run_id_retries_the_job_and_each_round_keeps_its_output(store, ne
     caller.work(drain=True)
     runs = caller.store.history.find(job_id=job.id)
     assert [messages(output_of(caller.store, run).text) for run in runs] == [["round 1"], ["round 0"]]
+
+
+def test_output_waits_out_an_outage_and_its_job_ends_after_it(new_caller, monkeypatch):
+    class Shop(Runner):
+        def on_go(self):
+            log.warning("before")
+            wait_until(lambda: refused, "the outage")
+            log.warning("during")
+
+    caller, refused = new_caller(Shop), []
+    (job,) = caller.enqueue("go")
+    record = caller.store.history.record
+
+    def fail_twice(*arguments):
+        if len(refused) < 2:
+            refused.append(job.refresh().state)
+            raise StoreUnavailable("away")
+        record(*arguments)
+
+    monkeypatch.setattr(caller.store.history, "record", fail_twice)
+    caller.work(drain=True)
+    assert (refused, messages(job.output)) == (["running"] * 2, ["before", "during"])
+
+
+def test_a_command_that_outlasts_its_timeout_leaves_what_it_wrote(new_caller):
+    told = []
+
+    class Shop(Runner):
+        @retry(0)
+        @timeout(1)
+        def on_go(self, ctx):
+            ctx.sh("echo stuck; sleep 60")
+
+    caller = new_caller(Shop)
+    caller.on_error(lambda error, output: told.append(output))
+    (job,) = caller.enqueue("go")
+    caller.work(drain=True)
+    assert told == [job.output] == ["stuck\n"]
+
+
+def test_an_item_that_writes_has_a_record_of_its_own(store):
+    class Shop(Runner):
+        @populate("order", delay="1h")
+        def fetch(self):
+            return range(20)
+
+        def on_order(self, item):
+            if item == 7:
+                log.warning("odd one")
+
+    with running(Shop, store=store) as caller:
+        wait_until(lambda: caller.status()["Shop.on_order"]["executed"] == 20, "the items")
+    caller.store.prune(Retention())
+    runs = caller.store.history.find("Shop.on_order")
+    (named,) = [run for run in runs if run.cause]
+    assert (named.cause, messages(output_of(caller.store, named).text)) == ("item 7", ["odd one"])
+    assert sum(run.count for run in runs) == 20
+
+
+def test_a_retry_has_its_period_and_one_attempt_and_obeys_overlap(store):
+    slots, began, go = [], threading.Event(), threading.Event()
+
+    class Backup(Runner):
+        @cron("0 2 29 2 *", tz="Asia/Tokyo")
+        def nightly(self, ctx):
+            slots.append((str(ctx.scheduled_at), ctx.since.isoformat()))
+            if len(slots) == 2:
+                began.set()
+                go.wait(20)
+            elif len(slots) < 4:
+                raise OSError("no space")
+
+    with running(Backup, store=store) as caller:
+        caller.poke("Backup.nightly")
+        (failed,) = failures(caller)
+        caller.poke("Backup.nightly")
+        assert began.wait(20)
+        with pytest.raises(UsageError, match="must not overlap"):
+            caller.jobs.retry_run(failed.id)
+        go.set()
+        wait_until(lambda: caller.store.history.count(state="succeeded"), "the second run")
+        job = caller.jobs.retry_run(failed.id)
+        with pytest.raises(JobFailed):
+            job.wait(20)
+        assert caller.jobs.retry_run(failed.id) == job
+        job.wait(20)
+    assert slots[2:] == [slots[0]] * 2
