@@ -98,6 +98,7 @@ class Journal:
         with self._writing:
             with self._lock:
                 records, self._records = self._records, {}
+                closed = self.outputs.closed_so_far()  # at the same moment, so that each has the other
                 notes, self._notes = self._notes, {}
                 while with_counts and self._counts:
                     key, (count, at) = self._counts.popitem()
@@ -107,7 +108,7 @@ class Journal:
                     records[record.id] = record
                 self._open_ids.update(run.id for run in records.values() if run.state == "running")
             try:
-                with self.outputs.writing(with_growing) as outputs:
+                with self.outputs.writing(closed, with_growing) as outputs:
                     if outputs:
                         self._store.history.record(self.member, list(records.values()), outputs)
                     elif records:

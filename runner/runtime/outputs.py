@@ -22,6 +22,8 @@ class StoredOutput(KeptOutput):
     is_open = True
     #: What the store has of it.
     written: tuple[object, ...] | None = None
+    #: Whether the store has it as closed. Until then, its end must not get ahead of its record.
+    is_whole = False
     rerun: str | None = None
 
     def __init__(self, identity: OutputRecord, on_news: Callable[[StoredOutput], object]) -> None:
@@ -53,6 +55,10 @@ class StoredOutput(KeptOutput):
         progress = said and Progress(said[0], said[1], said[2] and said[2][:_LONGEST_MESSAGE])
         fields = self.is_open, size, head, tail, progress, self.rerun, 0
         return OutputRecord._make((*self.identity[:5], *fields))
+
+
+#: The outputs that had been closed at one moment, and their size.
+Closed = tuple[dict[StoredOutput, object], int]
 
 
 class Outputs:
@@ -113,16 +119,23 @@ class Unwritten:
             if len(self.closed) == 1:
                 self._wake()
 
-    @contextmanager
-    def writing(self, with_growing: bool) -> Iterator[list[OutputRecord]]:
-        """Give those that have changed. They count as written unless the block raises."""
+    def closed_so_far(self) -> Closed:
         with self._lock:
-            closed, size = self.closed.copy(), self._bytes
+            return self.closed.copy(), self._bytes
+
+    @contextmanager
+    def writing(self, so_far: Closed, with_growing: bool) -> Iterator[list[OutputRecord]]:
+        """Give those that have changed. They count as written unless the block raises."""
+        closed, size = so_far
         growing = list(self.growing.copy()) if with_growing else []
         for output in growing:
             self.growing.pop(output, None)
         records = {output: output.collect() for output in (*growing, *closed)}
-        news = {output: record for output, record in records.items() if _state(record) != output.written}
+        news = {
+            output: record
+            for output, record in records.items()
+            if _state(record) != output.written and (record.is_open or output in closed or output.is_whole)
+        }
         try:
             yield list(news.values())
         except BaseException:
@@ -135,6 +148,7 @@ class Unwritten:
         with self._lock:
             self._bytes -= size
             for output, mark in closed.items():
+                output.is_whole = True
                 if self.closed[output] is mark:
                     del self.closed[output]
             if self.closed:

@@ -210,6 +210,8 @@ class Runs:
         if is_last:
             run.recorder = None  # the report of its error is no part of it
         has_failed = error is not None and not isinstance(error, Later)
+        if self._history is not None and request.job_id is None and not request.is_recorded:
+            self._history.started(run, request.handler.name)  # or its output could be pruned as nobody's
         can_rerun = is_last and has_failed and request.job_id is None
         self._outputs.close(run, has_failed, self.reruns.of(run, request) if can_rerun else None)
 

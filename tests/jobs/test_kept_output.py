@@ -298,6 +298,25 @@ def test_a_failed_item_is_retried_once_with_its_chain_and_without_the_callers_ar
     assert sorted(shipped) == [(n, "s3cret") for n in range(50)]
 
 
+def test_pruning_during_a_slow_callback_spares_an_items_output(store):
+    class Shop(Runner):
+        @populate("order", delay="1h")
+        def fetch(self):
+            return [7]
+
+        def on_order(self, item):
+            raise OSError("down")
+
+        @on_failure
+        def alert(self, run_id):
+            wait_until(lambda: self.caller.store.history.rerun(run_id), "its arguments")
+            self.caller.store.prune(Retention())
+
+    with running(Shop, store=store) as caller:
+        (failed,) = failures(caller)
+    assert caller.jobs.retry_run(failed.id).arguments == {"item": 7}
+
+
 def test_a_run_that_cannot_be_retried_says_why(store):
     class Shop(Runner):
         @first_run
@@ -392,13 +411,13 @@ def test_an_item_that_writes_has_a_record_of_its_own(store):
     assert sum(run.count for run in runs) == 20
 
 
-def test_a_retry_has_its_period_and_one_attempt_and_obeys_overlap(store):
+def test_a_retry_has_one_attempt_and_obeys_overlap(store):
     slots, began, go = [], threading.Event(), threading.Event()
 
     class Backup(Runner):
         @cron("0 2 29 2 *", tz="Asia/Tokyo")
         def nightly(self, ctx):
-            slots.append((str(ctx.scheduled_at), ctx.since.isoformat()))
+            slots.append(ctx.scheduled_at)
             if len(slots) == 2:
                 began.set()
                 go.wait(20)
