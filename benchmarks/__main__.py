@@ -12,7 +12,7 @@ from benchmarks.measure import run_group
 
 GROUPS = (
     *("dispatch", "handlers", "schedules", "startup", "jobs", "postgres"),
-    *("coroutines", "blocking", "limits", "stored_schedules", "pipelines", "calls", "growth"),
+    *("coroutines", "blocking", "limits", "stored_schedules", "pipelines", "calls", "growth", "page"),
 )
 #: The groups whose rows can be run alone, and at a small size.
 WITH_NAMED_ROWS = ("handlers", "coroutines", "blocking", "limits", "stored_schedules")
