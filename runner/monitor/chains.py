@@ -8,8 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from runner.errors import UsageError
+from runner.jobs.reruns import job_to_retry
 from runner.runtime.messages import Listing
 from runner.stores.protocol import Store
 from runner.stores.records import JobRecord, RunRecord
@@ -65,6 +68,15 @@ def later_outcomes(store: Store, records: Sequence[Record]) -> dict[str | int, R
     return {key: step for key, step in found.items() if step.state != "succeeded"}
 
 
+def retry_of(store: Store, record: Record) -> JobRecord | None:
+    """The job that has run a failed step of a sourced chain again."""
+    if isinstance(record, RunRecord) and record.job_id is None and record.state in ("failed", "interrupted"):
+        with suppress(UsageError):
+            if isinstance(job := job_to_retry(store, record.id), JobRecord):
+                return job
+    return None
+
+
 def lengths(store: Store, firsts: Sequence[JobRecord]) -> list[float]:
     """For each of these jobs, the seconds from its enqueuing to the end of its chain."""
     after = _by_parent(_later_steps(store, firsts))
@@ -84,7 +96,9 @@ def grid(store: Store, handler: str, known: Mapping[str, Listing], slots: int) -
         if first.scheduled_at is not None and first.scheduled_at not in columns:
             by_handler = defaultdict[str, list[Record]](list)
             for step in _subtree(first, after):
-                by_handler[step.handler].append(step)
+                job = retry_of(store, step)
+                for each in _subtree(job, _by_parent(_later_steps(store, [job]))) if job else [step]:
+                    by_handler[each.handler].append(each)
             columns[first.scheduled_at] = {name: gravest(steps) for name, steps in by_handler.items()}
     newest = sorted(columns.items())[-slots:]
     declared = [handler, *(name for name, _ in _followers(handler, known))]

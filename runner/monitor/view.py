@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from runner.monitor import chains
 from runner.monitor.absences import Absence, Absences
 from runner.monitor.members import Process, processes
+from runner.monitor.outputs import running_progress
 from runner.runtime import messages
 from runner.runtime.messages import Listing, Running
+from runner.stores.outputs import OutputRecord
 from runner.stores.protocol import Store
 from runner.stores.records import JobCount, JobRecord, RunRecord, RunState, Summary
 from runner.stores.stored_schedules import ScheduleCount
@@ -34,6 +36,7 @@ class HandlerView(NamedTuple):
     failure: RunRecord | None  # its last run, if that went wrong and none has succeeded since
     later_step: chains.Record | None = None  # the gravest after its last run, unless all have succeeded
     source_error: str | None = None  # why one of its sources raised and ended
+    progress: Sequence[OutputRecord] = ()  # of its attempts under way that report any, oldest first
 
     @property
     def failed_step(self) -> chains.Record | None:
@@ -95,6 +98,9 @@ def overview(store: Store) -> Overview:
     jobs, absences = store.jobs.counts(), Absences(store, live).by_handler()
     lasts = _last_records(store, summaries, known)
     later = chains.later_outcomes(store, list(lasts.values()))
+    progress = defaultdict[str, list[OutputRecord]](list)
+    for attempt in running_progress(store):
+        progress[attempt.handler].append(attempt)
     handlers = []
     for name in sorted({*known, *summaries, *(count.handler for count in jobs)}):
         summary = summaries.get(name) or Summary(name, None, 0, 0, 0)
@@ -120,6 +126,7 @@ def overview(store: Store) -> Overview:
                 _standing_failure(store, summary),
                 later.get(last.id) if last else None,
                 broken.get(name),
+                progress[name],
             )
         )
     return Overview(now, live, handlers, jobs, stranded(jobs, live), store.schedules.counts())

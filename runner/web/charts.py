@@ -85,14 +85,16 @@ def timelines(
 ) -> dict[str, Timeline]:
     """A step that failed is drawn for the handler that began its chain too."""
     failed_steps = defaultdict[str, list[Event]](list)
-    for state in ("failed", "interrupted"):
+    has_chains = any(each.listing is None or each.listing["then"] for each in handlers)
+    for state in ("failed", "interrupted") if has_chains else ():
         for run in store.history.find(state=state, since=window.start, limit=_MOST_RUNS):
             if run.origin != run.handler:
                 failed_steps[run.origin].append(_event(run, window.now)._replace(step=run.handler))
     jobs = defaultdict[str, list[JobTimes]](list)
     if names := [each.name for each in handlers if each.name in with_jobs]:
         for job in store.jobs.times(names, window.start, _MOST_JOBS):
-            jobs[job.handler].append(job)
+            if job.state != "waiting":  # it is neither running nor due at any time
+                jobs[job.handler].append(job)
     runs = defaultdict[str, list[RunRecord]](list)
     for run in store.history.during([each.name for each in handlers], window.start, _MOST_RUNS):
         runs[run.handler].append(run)

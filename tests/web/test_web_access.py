@@ -34,7 +34,12 @@ def test_only_someone_with_the_token_searches_by_what_only_they_may_see(scene):
     stranger = client(scene.store)
     for path in ("/jobs", "/jobs/retry", "/jobs/cancel"):
         assert [stranger.get(f"{path}?{name}=private").status_code for name in ("q", "error")] == [401, 401]
-    for path in ("/schedules", "/enqueue", f"/jobs/{scene.done.id}/arguments"):
+    for path in (
+        "/schedules",
+        "/enqueue",
+        "/handler/backfill?name=Shop.backup",
+        f"/jobs/{scene.done.id}/arguments",
+    ):
         assert stranger.get(path).status_code == 401
     scene.caller.enqueue("send", text=str(scene.done.id))
     assert re.findall(r'id="job-(\d+)"', stranger.get(f"/jobs?q={scene.done.id}").text) == [

@@ -6,11 +6,13 @@ import threading
 import pytest
 from browser_support import *  # noqa: F403
 from browser_support import button, go, link, update
+from click.testing import CliRunner
 from playwright.sync_api import expect
 from support import PATIENCE, wait_until
 from web_support import on_both_stores, scene_fixture  # noqa: F401
 
 from runner import Fail, PeriodicCaller, Runner, cron, limit, on, periodic, queued, retry, then, trigger
+from runner.cli import main
 from runner.monitor import steering
 
 
@@ -161,6 +163,41 @@ def test_a_workflow_is_drawn_with_its_children_and_takes_a_message(page, scene, 
     assert job.wait(PATIENCE) == "yes"
     page.reload()
     expect(page.locator("#title .badge")).to_have_text("succeeded")
+
+
+def test_output_and_progress_follow_live_and_a_failed_step_is_retried_from_the_grid(page, scene, also):
+    release = threading.Event()
+
+    class Copy(Runner):
+        @periodic("0.3s")
+        @then("upload")
+        def dump(self): ...
+
+        def on_upload(self, ctx):
+            if ctx.job_id is None:
+                self.caller.pause("Copy.dump")
+                raise Fail("disk full")
+            ctx.progress(1, 4, "<b>first</b>")
+            ctx.log.warning("one")
+            release.wait(PATIENCE)
+            ctx.log.warning("two")
+
+    also(Copy)
+    wait_until(lambda: scene.view("Copy.dump").failed_step)
+    go(page, "/handler?name=Copy.dump")
+    page.locator("#grid .cell.failed").click()
+    button(page, "Retry this step").click()
+    page.locator("#retry a").click()
+    expect(page.locator("#progress")).to_contain_text("1 of 4 (25%): <b>first</b>")
+    expect(page.locator("#output")).to_contain_text("one")
+    assert (
+        ": 1 of 4 (25%): <b>first</b>"
+        in CliRunner().invoke(main, ["status", "--store", str(scene.address)]).output
+    )
+    release.set()
+    expect(page.locator("#output")).to_contain_text("two")
+    go(page, "/handler?name=Copy.dump")
+    expect(page.locator("#grid tbody tr").last).to_have_text("Copy.on_upload ✓")
 
 
 def test_a_running_job_is_cancelling_and_then_says_what_was_not_started(page, scene, also):

@@ -111,6 +111,8 @@ def _rows(
         yield headline(handler.failure.error)
     if step := handler.failed_step:
         yield f"Its chain ended at {step.handler}: {headline(step.error or step.state)}"
+    for each in handler.progress[:3]:
+        yield f"{'Progress' if each.job_id is None else f'Job {each.job_id}'}: {each.progress}"
     if handler.source_error:
         yield f"A source has ended: {headline(handler.source_error)}"
     if jobs:
@@ -188,6 +190,11 @@ def _as_json(view: Overview, zone: tzinfo | None) -> dict[str, Any]:
             **records.absence_as_json(each.absence),
             "last": each.last and records.run_as_json(each.last, zone),
             "failed_step": each.failed_step and each.failed_step.handler,
+            "progress": [
+                {"run_id": attempt.run_id, "job_id": attempt.job_id, **attempt.progress._asdict()}
+                for attempt in each.progress
+                if attempt.progress
+            ],
             "source_error": each.source_error,
             "succeeded": each.succeeded,
             "failed": each.failed,

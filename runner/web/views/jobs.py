@@ -62,6 +62,7 @@ def job(number: int) -> str:
         job=found,
         waiting=why_waiting(store(), [found]).get(number),
         stranded=monitor.stranded([JobCount(found.queue, found.handler, found.state, 1)], live),
+        output=next(iter(store().history.outputs(job_id=number, limit=1)), None),
         calls=store().workflows.steps(number),
         attempts=monitor.attempts(store(), found),
         steps=charts.waterfall(chains.chain_of(store(), found, monitor.listings(store())), g.now),

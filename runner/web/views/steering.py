@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from flask import Blueprint, abort, redirect, render_template, request, url_for
+from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from runner import monitor
@@ -69,6 +69,8 @@ def hold_many(order: str) -> str:
 @blueprint.route("/handler/backfill", methods=["GET", "POST"])
 def backfill() -> Response | tuple[str, int]:
     """The form only counts. A post then queues the range that was counted."""
+    if not g.trusted:
+        abort(401, "A backfill needs the token.")
     name, errors, slots = addresses.handler_name(), dict[str, str](), None
     listing = monitor.listings(store()).get(name) or abort(404, f"No daemon has published {name}.")
     if "start" in request.args:
