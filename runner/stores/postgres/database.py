@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from typing import Any
 
 import psycopg
 
@@ -33,11 +34,12 @@ _BEGIN_READING = f"""
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}; {{naming}};
     SET LOCAL statement_timeout = '{_READING:g}s';
     SELECT {NOW}"""
+DURABLY = """CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 _BEGIN_WRITING = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {{naming}};
     SET LOCAL statement_timeout = '{PATIENCE:g}s';
-    SELECT {NOW}, CASE current_setting('synchronous_commit')
-        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
+    SELECT {NOW}, {DURABLY}"""
 
 
 class _Pool:
@@ -76,6 +78,28 @@ class PostgresDatabase(Database):
 
     def write(self) -> AbstractContextManager[Transaction]:
         return self._transaction(writing=True)
+
+    def alone(self, sql: str, *parameters: object, writing: bool) -> Any:
+        """The value of one statement, which may be repeated and needs none of our settings."""
+        pool = self._own_pool()
+        if pool.places.acquire(blocking=False):
+            connection = pool.take()
+            try:
+                if connection:
+                    value = PostgresTransaction(connection).value(sql, *parameters)
+                    pool.idle.append(connection)
+                    return value
+            except BaseException as error:
+                assert connection is not None
+                connection.close()
+                if isinstance(error, Silence):
+                    raise self._server.translate(error) from None
+                if not isinstance(error, _FAULTS):
+                    raise
+            finally:
+                pool.places.release()
+        with self._transaction(writing) as tx:  # which connects afresh
+            return tx.value(sql, *parameters)
 
     def migrate(self) -> bool:
         with self._apart() as connection:

@@ -15,6 +15,10 @@ _RUN = f"""started_at float8 NOT NULL, scheduled_at float8, finished_at float8, 
     job_id bigint, count bigint NOT NULL DEFAULT 1, handler text NOT NULL, origin text NOT NULL,
     source text NOT NULL, state {_TEXT} NOT NULL, parent {_TEXT}, error text, result text, cause text"""
 
+_IN_FUNCTION = f"""LANGUAGE plpgsql SET search_path = {SCHEMA} SET enable_seqscan = off SET jit = off
+    SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' SET extra_float_digits = 3"""
+_STEP = "job, position, kind, name, digest, result, started_at, finished_at, until, group_id, size, depth"
+
 # An index entry has a size limit that names do not, so no index holds a name. Those that must be unique
 # hold its digest; the others hold a 64-bit hash, which is smaller and quicker.
 TABLES = f"""
@@ -72,6 +76,27 @@ TABLES = f"""
         id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
         job bigint NOT NULL REFERENCES jobs ON DELETE CASCADE,
         sent_at float8 NOT NULL, name text NOT NULL, value text NOT NULL);
+    -- It gives the places of those steps whose jobs are still held.
+    CREATE FUNCTION save_steps(given json) RETURNS int[] {_IN_FUNCTION} AS $$
+    DECLARE places int[];
+    BEGIN
+        WITH held AS (
+            SELECT step.* FROM json_to_recordset(given) AS step (
+                job bigint, position bigint, kind text, name text, digest text, result text,
+                started_at float8, finished_at float8, until float8, group_id bigint, size bigint,
+                depth bigint, member bigint, attempt bigint, place int),
+            LATERAL (SELECT member, attempts FROM jobs WHERE id = step.job OFFSET 0 FOR KEY SHARE) AS job
+            WHERE job.member = step.member AND job.attempts = step.attempt),
+        saved AS (
+            INSERT INTO steps ({_STEP}) SELECT {_STEP} FROM held ON CONFLICT (job, position) DO UPDATE
+            SET result = excluded.result, finished_at = excluded.finished_at WHERE steps.finished_at IS NULL)
+        SELECT array_agg(place) INTO places FROM held;
+        RETURN places;
+    END $$;
+    CREATE FUNCTION steps_of(bigint) RETURNS text STABLE {_IN_FUNCTION} AS $$
+    BEGIN
+        RETURN (SELECT json_agg(steps ORDER BY position) FROM steps WHERE job = $1);
+    END $$;
     CREATE TABLE starts (
         handler text NOT NULL, lane bigint NOT NULL, member bigint NOT NULL, jobs bigint NOT NULL,
         until float8 NOT NULL);

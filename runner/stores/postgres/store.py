@@ -13,6 +13,7 @@ from runner.stores.postgres.queue import PostgresClaiming, PostgresQueue
 from runner.stores.postgres.schema import SCHEMA
 from runner.stores.postgres.server import Server
 from runner.stores.postgres.transaction import NOW
+from runner.stores.postgres.workflows import PostgresWorkflows
 from runner.stores.sql.database import Transaction
 from runner.stores.sql.members import SqlMembers
 from runner.stores.sql.store import SqlStore
@@ -93,6 +94,7 @@ class PostgresStore(SqlStore):
         database = self._postgres = PostgresDatabase(server)
         jobs = PostgresQueue(database, PostgresClaiming())
         super().__init__(database, jobs, PostgresMembers(database), Listeners(partial(Notifications, server)))
+        self.workflows = PostgresWorkflows(database)
 
     def exists(self) -> bool:
         """Whether the database has a store yet, of any format. Asking does not create it."""

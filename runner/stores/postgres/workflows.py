@@ -1,0 +1,35 @@
+"""A step is one round trip: a function of the schema, which keeps its plans, called outside a transaction."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from runner.stores.postgres.database import DURABLY, PostgresDatabase
+from runner.stores.postgres.schema import SCHEMA
+from runner.stores.records import StepRecord
+from runner.stores.sql.database import bounded
+from runner.stores.sql.steps import to_step
+from runner.stores.sql.text import pack
+from runner.stores.sql.workflows import SqlWorkflows
+from runner.stores.workflows import Hold
+
+_SAVE = f"SELECT {SCHEMA}.save_steps(?::text::json), {DURABLY}"
+_READ = f"SELECT {SCHEMA}.steps_of(?)"
+
+
+class PostgresWorkflows(SqlWorkflows):
+    _database: PostgresDatabase
+
+    def steps(self, job_id: int) -> list[StepRecord]:
+        rows = json.loads(self._database.alone(_READ, bounded(job_id), writing=False) or "[]")
+        return [to_step(tuple(row[name] for name in StepRecord._fields)) for row in rows]
+
+    def save(self, finished: Sequence[tuple[Hold, StepRecord]], /) -> list[bool]:
+        rows = [
+            {**step._asdict(), "name": pack(step.name), "result": pack(step.result)}
+            | {"member": hold.member, "attempt": hold.attempt, "place": place}
+            for place, (hold, step) in enumerate(finished)
+        ]
+        held = set(self._database.alone(_SAVE, json.dumps(rows, ensure_ascii=False), writing=True) or ())
+        return [place in held for place in range(len(finished))]
