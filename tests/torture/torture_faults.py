@@ -38,6 +38,8 @@ class Database:
             self.server.crash()
             fleet.live(seconds)
             self.server.start()
+        if self._mend_at is not None:  # no one is given up for dead in the 15 s after an outage
+            self._mend_at = max(self._mend_at, time.monotonic() + 25)
 
     def tend(self, fleet):
         """Mend the relay once the others have given the worker up, and say whether it is whole."""
