@@ -99,7 +99,7 @@ class JobAttempt(SourceRequest):
             self.queue = claim.queue
             if claim.meta is not None:
                 self.meta = MappingProxyType(json.loads(claim.meta))
-            if claim.scheduled_at is not None:
+            if claim.scheduled_at is not None or claim.since is not None:  # a poke has a period, but no slot
                 self.scheduled_at, self.since, self.partial = claim.scheduled_at, claim.since, False
             if claim.zone is not None:
                 self.zone = resolve_zone(claim.zone, "the job's zone")

@@ -411,13 +411,13 @@ def test_an_item_that_writes_has_a_record_of_its_own(store):
     assert sum(run.count for run in runs) == 20
 
 
-def test_a_retry_has_one_attempt_and_obeys_overlap(store):
+def test_a_retry_has_its_period_and_one_attempt_and_obeys_overlap(store):
     slots, began, go = [], threading.Event(), threading.Event()
 
     class Backup(Runner):
         @cron("0 2 29 2 *", tz="Asia/Tokyo")
         def nightly(self, ctx):
-            slots.append(ctx.scheduled_at)
+            slots.append((ctx.scheduled_at, ctx.since.isoformat()))
             if len(slots) == 2:
                 began.set()
                 go.wait(20)
