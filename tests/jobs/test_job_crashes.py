@@ -55,10 +55,11 @@ def test_a_kill_halfway_loses_no_job(store, new_caller, start, bury, tmp_path):
 def test_a_job_that_kills_its_worker_takes_no_other_with_it(
     store, new_caller, start, bury, tmp_path, attempts
 ):
-    caller = new_caller(Jobs, max_attempts=attempts)
-    caller.enqueue_many("nap", ({"n": n} for n in range(70)))
-    (poison,) = caller.enqueue("poison")
-    caller.enqueue_many("nap", ({"n": n, "seconds": 0.02} for n in range(70, 100)))
+    caller = new_caller(Jobs)
+    using = caller.using(max_attempts=attempts)
+    using.enqueue_many("nap", ({"n": n} for n in range(70)))
+    (poison,) = using.enqueue("poison")
+    using.enqueue_many("nap", ({"n": n, "seconds": 0.02} for n in range(70, 100)))
     while (worker := start("drain")).wait() == -signal.SIGKILL:
         bury(worker)
     assert counts(caller) == {"succeeded": 100, "failed": 1}
