@@ -131,9 +131,7 @@ class Worker(Source):
             self._stop_hoarding(capacity, waited)
         elif self._was_full:
             self._was_full = False
-            self._ahead = (
-                min(_MOST_AHEAD, 2 * self._ahead + 1) if waited < _BATCH_SECONDS else self._ahead * 3 // 4
-            )
+            self._ahead = self._next_ahead(capacity, waited)
         self._collect()
         self._starting = 0
         offered, self._offered_thread = self._offered_thread, None
@@ -160,6 +158,13 @@ class Worker(Source):
         next_job = _SOON_SECONDS if batch.next_in == 0 else batch.next_in or math.inf
         wait = min(next_job, until_room if batch.held_back else math.inf)
         return None if wait == math.inf else wait
+
+    def _next_ahead(self, capacity: Capacity, waited: float) -> int:
+        """The last batch all began in time. A job ahead for each thread spares it the wait for a commit."""
+        more = min(_MOST_AHEAD, 2 * self._ahead + 1)
+        if waited < _BATCH_SECONDS:
+            return more
+        return max(self._ahead * 3 // 4, min(more, capacity.free_places({}).get(True, 0)))
 
     def _demand(self, capacity: Capacity, has_thread: bool) -> tuple[Demand | None, float]:
         if not self.context.is_firing:
