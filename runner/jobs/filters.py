@@ -35,6 +35,16 @@ def checked(state: str | None, handler: str | None, queue: str | None, filters: 
     return JobFilter(None if state is None else job_state(state), **fields)
 
 
+def checked_for_change(
+    state: str | None, handler: str | None, queue: str | None, filters: Filters
+) -> JobFilter:
+    """A filter that is None by mistake would widen the change to every job."""
+    for name, value in filters.items():
+        if value is None:
+            raise expected(name, "a value", value, "To match any, leave that filter out.")
+    return checked(state, handler, queue, filters)
+
+
 def job_state(given: Any) -> JobState:
     for state in STATES:
         if state == options.text(given, "state").strip().lower():

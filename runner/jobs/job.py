@@ -25,7 +25,7 @@ from runner.execution.waiting import Latch
 from runner.jobs import codec
 from runner.jobs.fields import JobFields
 from runner.jobs.filters import STATES as STATES
-from runner.jobs.filters import Filters, checked, job_id, job_state
+from runner.jobs.filters import Filters, checked, checked_for_change, job_id, job_state
 from runner.jobs.meta import Hook
 from runner.jobs.published import Published
 from runner.jobs.reruns import job_to_retry
@@ -294,7 +294,7 @@ class Jobs:
         **filters: Unpack[Filters],
     ) -> int:
         """Retry and count the failed jobs that match, or with `state` the cancelled ones."""
-        which = checked(state, handler, queue, filters)
+        which = checked_for_change(state, handler, queue, filters)
         if which.state not in (None, "failed", "cancelled"):
             raise expected("retry_all(state)", "failed or cancelled", state)
         return self.store.jobs.retry_all(which)
@@ -307,7 +307,7 @@ class Jobs:
         **filters: Unpack[Filters],
     ) -> int:
         """Cancel and count the queued and running jobs that match."""
-        which = checked(state, handler, queue, filters)
+        which = checked_for_change(state, handler, queue, filters)
         if which.state in _FINISHED:
             raise expected("cancel_all(state)", "queued, running or waiting", state)
         return self.store.jobs.cancel_all(which)

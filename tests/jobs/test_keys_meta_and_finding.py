@@ -175,7 +175,8 @@ def test_finding_counting_and_acting_in_bulk(store, new_caller):
     for call, message in [
         (lambda: jobs.cancel_all(lable="x"), "Did you mean 'label'"),
         (lambda: jobs.cancel_all(search=""), "search: expected text"),
-        (lambda: jobs.cancel_all("failed"), "queued or running"),
+        (lambda: jobs.cancel_all(key=None), "leave that filter out"),
+        (lambda: jobs.cancel_all("failed"), "queued, running or waiting"),
         (lambda: jobs.retry_all("queued"), "failed or cancelled"),
         (lambda: jobs.list(before="7"), "before: expected a whole number"),
     ]:

@@ -190,12 +190,16 @@ def retry_jobs(
     return code
 
 
+def _given(filters: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in filters.items() if value is not None}
+
+
 def _retry_all(jobs: Jobs, filters: dict[str, Any]) -> int:
     if not (newest := jobs.list(**filters)):
         text.say(f"No {filters['state']} jobs match.")
         _point_out_unknown(jobs, filters["handler"], filters["queue"])
         return 0
-    matches, retried = jobs.count(**filters), jobs.retry_all(**filters)
+    matches, retried = jobs.count(**filters), jobs.retry_all(**_given(filters))
     text.say(f"Queued {counted(retried, 'job')} again.")
     warn_if_stranded(jobs.store, {(job.handler, job.queue) for job in newest})
     if retried < matches:
@@ -222,7 +226,7 @@ def cancel_jobs(
         raise click.UsageError("Give the ids of jobs, or else --all or filters such as --handler.")
     jobs = Jobs(storage.existing(store, dirs))
     if not ids:
-        if count := jobs.cancel_all(**filters):
+        if count := jobs.cancel_all(**_given(filters)):
             text.say(f"Cancelled {counted(count, 'job')}. One that is running sees ctx.cancelled.")
         else:
             text.say("No queued or running jobs match.")
