@@ -113,6 +113,10 @@ def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
             continue
         takers = [each for each, handlers in working if due.handler in handlers and each.takes(due.queue)]
         stuck = [_stuck_in_its_place(each, due.handler, live) for each in takers]
+        if any(stuck) and _shares_limit(store, due.handler):  # then one that has none of them is held up too
+            stuck = [
+                group for each, group in zip(takers, stuck, strict=True) if group or _runs(each, due.handler)
+            ]
         if not all(stuck):
             continue
         if takers:
@@ -131,6 +135,15 @@ def _stuck_in_its_place(taker: Process, handler: str, live: Sequence[Process]) -
     family = taker.profile.get("family")
     sharing = (each for each in live if each is taker or (family and each.profile.get("family") == family))
     return [each for each in sharing if handler in each.stuck_jobs]
+
+
+def _shares_limit(store: Store, handler: str) -> bool:
+    listing = listings(store).get(handler)
+    return listing is not None and listing.get("shares_limit", False)
+
+
+def _runs(process: Process, handler: str) -> bool:
+    return process.heartbeat is None or any(run["handler"] == handler for run in process.heartbeat["running"])
 
 
 def _long_runs(process: Process) -> list[str]:

@@ -109,8 +109,14 @@ class Listings:
             timings=self.timings.get(handler.name, []),
             priority=handler.priority,
             queued=handler.marks.queued,
+            shares_limit=shares_limit(handler),
             home=_home_of(handler),
         )
+
+
+def shares_limit(handler: Handler) -> bool:
+    limit = handler.marks.limit
+    return bool(limit and limit.concurrency and not limit.per_process and limit.per is None)
 
 
 def _home_of(handler: Handler) -> str:

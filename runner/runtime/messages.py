@@ -36,6 +36,7 @@ class Listing(TypedDict):
     timings: NotRequired[list[str]]
     priority: NotRequired[int]
     queued: NotRequired[str | None]  # the queue in which its sources store jobs
+    shares_limit: NotRequired[bool]  # whether all its jobs, on all workers, count under one `@limit`
     #: The folder that it was loaded from, or else its runner's name. None once that has been loaded
     #: without it. Absent in a listing that an older version wrote.
     home: NotRequired[str | None]

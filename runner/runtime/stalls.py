@@ -12,6 +12,7 @@ from runner.execution.environment import Environment
 from runner.execution.executors.bundle import MOST_GIVEN_UP
 from runner.execution.run import Run
 from runner.runtime.lifecycle import Lifecycle, Phase
+from runner.runtime.listings import shares_limit
 from runner.runtime.overlap import OverlapGuard
 from runner.runtime.placement import Placement
 from runner.runtime.runs import Runs
@@ -117,9 +118,11 @@ class Stalls:
 
     def _stuck_jobs(self, now: float) -> list[str]:
         env, placement = self._env, self._placement
-        held = Counter[object]()
+        held, is_all_hung = Counter[object](), dict[Handler, bool]()
         for run in env.running.copy():
-            if not run.blocking and self._has_hung(run, now):
+            has_hung = not run.blocking and self._has_hung(run, now)
+            is_all_hung[run.handler] = has_hung and is_all_hung.get(run.handler, True)
+            if has_hung:
                 held.update(run.limiters[: run.places])
                 held[run.executor] += run.keeps_thread and not run.lingering
         if not held:
@@ -129,7 +132,9 @@ class Stalls:
             state, executors = env.states[handler], env.executors
             own = placement.workers if placement.takes_a_thread(state) else executors.coroutine_places
             needs = own, state.limiter, executors.children if handler.process else None
-            if any(each is not None and held[each] >= max(1, each.places) for each in needs):
+            is_full = any(each is not None and held[each] >= max(1, each.places) for each in needs)
+            # Other workers may have the rest of a shared limit, so `health` looks at them all together.
+            if is_full or (is_all_hung.get(handler) and shares_limit(handler)):
                 stuck.append(handler.name)
         return stuck
 

@@ -61,3 +61,25 @@ def test_jobs_behind_hung_runs_fail_health(tmp_path, monkeypatch, tag, places, w
             (tmp_path / "go").touch()
             worker.join()
         assert caller.jobs.counts()["succeeded"] == places + 1
+
+
+def test_a_hung_run_that_fills_a_shared_limit_fails_health_beside_an_idle_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr("runner.monitor.unattended._JOB_SECONDS", 0)
+    monkeypatch.setattr("runner.runtime.stalls._UNKNOWN_JOB_SECONDS", 1)
+    clock, store = Skipping(), tmp_path / "state.db"
+    callers = [Caller(Hangs, store=store, clock=clock, graceful=False) for _ in range(2)]
+    callers[0].enqueue_many("limited", [{"folder": str(tmp_path)}] * 2)
+    workers = [threading.Thread(target=each.work, kwargs={"drain": True}) for each in callers]
+    for worker in workers:
+        worker.start()
+    try:
+        view = callers[0].store
+        wait_until(lambda: any(tmp_path.glob("began-*")) and len(view.members.alive()) == 2)
+        assert monitor.problems(view) == []
+        clock.skipped = 61
+        wait_until(lambda: "stuck in jobs of Hangs.on_limited" in str(monitor.problems(view)))
+    finally:
+        (tmp_path / "go").touch()
+        for worker, caller in zip(workers, callers, strict=True):
+            worker.join()
+            caller.close()
