@@ -12,10 +12,20 @@ from benchmarks.measure import run_group
 
 GROUPS = (
     *("dispatch", "handlers", "schedules", "startup", "jobs", "postgres"),
-    *("coroutines", "blocking", "limits", "stored_schedules", "pipelines", "calls", "growth", "page"),
+    *(
+        "coroutines",
+        "blocking",
+        "limits",
+        "stored_schedules",
+        "workflows",
+        "pipelines",
+        "calls",
+        "growth",
+        "page",
+    ),
 )
 #: The groups whose rows can be run alone, and at a small size.
-WITH_NAMED_ROWS = ("handlers", "coroutines", "blocking", "limits", "stored_schedules")
+WITH_NAMED_ROWS = ("handlers", "coroutines", "blocking", "limits", "stored_schedules", "workflows")
 
 
 def selection(text):
