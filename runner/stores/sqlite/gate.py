@@ -19,7 +19,7 @@ from runner.stores.sqlite.sidecars import Identity, identify, match_owner
 T = TypeVar("T")
 
 #: Seconds by which the file's change time may follow the time that is written in it.
-_WRITING_TAKES = 0.02
+_WRITING_TAKES = 0.003
 
 _log = logging.getLogger("runner.store")
 
@@ -88,7 +88,7 @@ class Gate:
 
     def record(self, database: Identity, log: Identity) -> None:
         inodes = database[1], log[1]  # a device's number may change at a reboot
-        for _ in range(5):  # again, if this process was held up while writing
+        for _ in range(20):  # again, if this process was held up while writing
             if self._read() == inodes:
                 return
             self._file.truncate(0)
