@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Twice the cores, since many tests wait for other processes.
+TEST_PROCESSES ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: demo test lint bench torture soak
 
@@ -12,7 +14,7 @@ demo: $(VENV)/.has-core
 		trap 'kill $$daemon' INT; sleep 12; kill $$daemon; wait $$daemon
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest --numprocesses auto $(ARGS)
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from runner.stores.postgres.transaction import PostgresTransaction
 from runner.stores.records import Outcome, Retention
 
 SESSION = """
-    SELECT name, setting FROM pg_settings
+    SELECT name, setting FROM pg_settings WHERE source <> 'default'
     UNION ALL SELECT name, statement FROM pg_prepared_statements
     UNION ALL SELECT name, statement FROM pg_cursors
     UNION ALL SELECT 'listening', pg_listening_channels()

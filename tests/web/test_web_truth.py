@@ -1,5 +1,6 @@
 """In a browser: the page says what is so, of chains, cancelled jobs, waits and processes that are away."""
 
+import os
 import signal
 import threading
 
@@ -279,6 +280,7 @@ def test_a_daemon_that_is_frozen_or_down_is_not_passed_over(page, scene, script)
     wait_until(lambda: scene.view("Ice.melt").upcoming)
     with scene.store._database.write():  # so that it is not frozen with the store's lock in its hand
         daemon.signal(signal.SIGSTOP)
+        os.waitpid(daemon.pid, os.WUNTRACED)
     update(page)
     button(page, "Poke Ice.melt").click()
     expect(page.get_by_role("status")).to_contain_text("did not answer")
