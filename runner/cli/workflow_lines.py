@@ -11,6 +11,7 @@ from runner.durations import in_words
 from runner.jobs import codec
 from runner.jobs.job import Job
 from runner.jobs.waiting import states_in_words
+from runner.jobs.workflows.failures import is_failure
 from runner.stores.protocol import Store
 from runner.stores.records import StepRecord
 
@@ -61,4 +62,6 @@ def _progress(step: StepRecord, zone: tzinfo | None) -> str:
     if step.finished_at is None:
         return "not over" if step.until is None else f"until {moments.shown(step.until, zone)}"
     took = in_words(max(0.0, step.finished_at - step.started_at))
+    if is_failure(step.result):
+        return f"raised after {took}"
     return f"timed out after {took}" if step.kind == "wait_for" and step.result is None else f"took {took}"

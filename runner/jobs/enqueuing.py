@@ -101,6 +101,12 @@ class Enqueuer(EnqueueCalls):
         _check_names(which, targets, arguments)
         new_jobs = [_new(NewJob, (each.name, each.encode(arguments), *self._rest(each))) for each in targets]
         if joins := self._jobs.joins(which):
+            if self._key is not None and len(targets) > 1:
+                raise UsageError(
+                    f"using(key) cannot enqueue {which!r}: each handler would hold the key by itself, "
+                    f"so {joins[0].name} could join part of a call. Give the key to one handler that has "
+                    f"@then({which!r})."
+                )
             group_id = new_group_id()
             new_jobs = [each._replace(group_id=group_id) for each in new_jobs]
             new_jobs += [self._join(each, arguments, group_id, self._meta_text) for each in joins]

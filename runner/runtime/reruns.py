@@ -9,6 +9,7 @@ from typing import Any
 from runner.declaring.handler import Handler
 from runner.execution import tracebacks
 from runner.execution.environment import Environment
+from runner.execution.groups import Grouped
 from runner.execution.run import Run
 from runner.runtime.requests import SourceRequest
 from runner.schedules.zones import lasting_name
@@ -37,6 +38,11 @@ class Reruns:
             return _refusal(_NEVER[request.source])
         if run.handler.scheduled and "partial" in run.state.supplied:
             return _refusal("It takes `partial`, and so works on what its own process held.")
+        if joins := _joins_after(run):
+            return _refusal(
+                f"{joins} waited for it in memory, and would not follow a retry. Make the whole call again. "
+                "If that call runs as jobs, as under @queued, each of them can be retried."
+            )
         # The caller's own arguments may be connections or secrets, and each worker has its own.
         shared = {} if request.source == "manual" else self._arguments
         own = {name: each for name, each in run.arguments.items() if shared.get(name, self) is not each}
@@ -58,6 +64,13 @@ class Reruns:
         overlaps = {getattr(mark, "overlap", "allow") for mark in run.handler.marks.sources}
         is_alone = job.series is not None and run.parent is None and bool(overlaps - {"allow"})
         return json.dumps(fields | {"alone": is_alone})
+
+
+def _joins_after(run: Run) -> str:
+    places = run.arguments.places if isinstance(run.arguments, Grouped) else ()
+    return ", ".join(
+        join.name for group, _ in places if run.handler in group.handlers for join in group.joins
+    )
 
 
 def _refusal(reason: str) -> str:

@@ -249,11 +249,26 @@ def test_a_join_waits_for_a_failed_job_to_be_retried(new_caller, store):
 
 
 def test_a_call_under_a_key_in_use_adds_no_second_join(new_caller, store):
-    caller = new_caller(etl := Etl())
+    class One(Runner):
+        def on_extract(self, day):
+            return day
+
+        @after("extract")
+        def publish(self, day, results):
+            published.append((day, results))
+
+    caller, published = new_caller(One), []
     for day in (1, 2):
         caller.using(key="k", replace=True).enqueue("extract", day=day)
     caller.work(drain=True)
-    assert etl.published == [both(2)]
+    assert published == [(2, [2])]
+
+
+def test_a_key_is_refused_for_a_join_of_several_handlers(new_caller):
+    caller = new_caller(Etl())
+    with pytest.raises(UsageError, match=r"Etl\.publish could join part of a call"):
+        caller.using(key="k").enqueue("extract", day=1)
+    assert states(caller) == {}
 
 
 def test_a_join_that_waits_holds_up_no_later_slot():

@@ -21,6 +21,7 @@ from runner import (
     Runner,
     StoreUnavailable,
     UsageError,
+    after,
     cron,
     first_run,
     on_failure,
@@ -439,3 +440,22 @@ def test_a_retry_has_its_period_and_one_attempt_and_obeys_overlap(store):
         assert caller.jobs.retry_run(failed.id) == job
         job.wait(20)
     assert slots[2:] == [slots[0]] * 2
+
+
+def test_a_run_that_a_join_waited_for_in_memory_is_not_retried(store):
+    class Etl(Runner):
+        @first_run
+        @then("extract")
+        def begin(self):
+            return {"day": 1}
+
+        def on_extract(self, day):
+            raise OSError("down")
+
+        @after("extract")
+        def publish(self): ...
+
+    with running(Etl, store=store) as caller:
+        (failed,) = failures(caller)
+    with pytest.raises(UsageError, match=r"Etl\.publish waited for it in memory"):
+        caller.jobs.retry_run(failed.id)

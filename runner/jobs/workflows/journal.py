@@ -52,6 +52,8 @@ class Journal:
         self._is_suspended = self._has_ended = False
         self._failure: Fail | None = None
         self._failed_gathers: list[tuple[JobFailed, int | None]] = []
+        #: By position, each gather that has raised, as `keep_errors` would store it.
+        self._with_errors: dict[int, StepRecord] = {}
         #: For the outcome: the step that it waits at, and the group that it waits for or was failed by.
         self.links = Links(claim.group_id)
 
@@ -101,6 +103,11 @@ class Journal:
             if step.finished_at is None:
                 step = self._over(step)
         return self._results(step, return_errors)
+
+    def keep_errors(self, position: int) -> None:
+        """The handler has gone on from this gather's `JobFailed`, so every replay must raise that."""
+        if step := self._with_errors.pop(position, None):
+            self._save(step._replace(finished_at=self._clock.now()))
 
     def give_way(self) -> NoReturn:
         """End the attempt at no cost, so that any worker may go on from here."""
@@ -234,6 +241,8 @@ class Journal:
             first, *others = errors.values()
             failure = JobFailed(first + (f"\nSo did {len(others):,} more of its gather." if others else ""))
             self._failed_gathers.append((failure, step.group_id))
+            if step.finished_at is None:
+                self._with_errors[step.position] = step._replace(result=json.dumps(errors))
             raise failure
         if step.finished_at is None:
             self._save(

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from runner.declaring.annotations import return_type
-from runner.errors import Fail, ReplayMismatch, UsageError
+from runner.errors import Fail, JobFailed, ReplayMismatch, UsageError
 from runner.execution.waiting import running_loop
 from runner.execution.workflow import Attempt, Mappings, Suspended, Workflow, called, refuse_awaitable
 from runner.jobs import codec
+from runner.jobs.workflows import failures
 from runner.stores.records import StepRecord
 
 MOST_STEPS = 100_000
@@ -29,6 +30,13 @@ class _Call(NamedTuple):
     position: int
     name: str
     digest: str
+    owner: object  # the thread or task that made it
+
+
+class _Raised(NamedTuple):
+    call: _Call
+    error: BaseException
+    store: Callable[[], object]
 
 
 class Replay(Workflow):
@@ -39,8 +47,11 @@ class Replay(Workflow):
         self._lock = threading.Lock()
         self._next = 0
         self._stored: dict[int, StepRecord] | None = None
-        #: The latest step, if it raised. A loop that tries it again uses the same place.
-        self._raised: _Call | None = None
+        #: Failures that are not stored, since they may yet end the attempt, and then a retry calls again.
+        self._raised: list[_Raised] = []
+        #: Failures that the handler has gone on from. They are stored before anything that follows them.
+        self._passed: list[_Raised] = []
+        self._storing = threading.Lock()
         #: The thread or task that has been suspended.
         self._suspended: object = None
 
@@ -57,37 +68,56 @@ class Replay(Workflow):
         call = self._place(name, codec.fingerprint(values, named))
         if awaited:
             return self._step_on_loop(call, inner, partial(called, function, args, kwargs))
-        if stored := self._replayed(call, "step"):
+        self._store_passed()
+        stored = self._replayed(call, "step")
+        if stored and not failures.is_failure(stored.result):
             return self._result(stored, inner)
-        began, token = self._begin(), _inside_step.set(self)
-        try:
+        with self._calling(call, stored) as began:
             result = refuse_awaitable(function(*args, **kwargs))
-        except BaseException:
-            self._raised = call
-            raise
-        finally:
-            _inside_step.reset(token)
-        text = self._text(call, inner, result)
+        text, result = self._as_stored(call, inner, result)
         with self._noting():
-            self._backend.save(*call, text, began)
+            self._backend.save(*call[:3], text, began)
         return result
 
     async def _step_on_loop(self, call: _Call, function: Any, start: Callable[[], Any]) -> Any:
-        await self._load_on_loop()
-        if stored := self._replayed(call, "step"):
+        await self._prepare_on_loop()
+        stored = self._replayed(call, "step")
+        if stored and not failures.is_failure(stored.result):
             return self._result(stored, function)
+        with self._calling(call, stored) as began:
+            result = await start()
+        text, result = self._as_stored(call, function, result)
+        with self._noting():
+            await self._backend.save_on_loop(*call[:3], text, began)
+        return result
+
+    @contextmanager
+    def _calling(self, call: _Call, failed: StepRecord | None) -> Iterator[float]:
+        """Around a step's function. If it has `failed` for good, it is called only to get its error again."""
+        if failed and (copy := failures.rebuilt(failed.result or "")) is not None:
+            raise copy
         began, token = self._begin(), _inside_step.set(self)
         try:
-            result = await start()
-        except BaseException:
-            self._raised = call
+            yield began
+        except BaseException as error:
+            if not failed and not isinstance(error, Suspended):
+                store = partial(self._backend.save, *call[:3], failures.dump(error), began)
+                with self._lock:
+                    self._raised.append(_Raised(call, error, store))
             raise
         finally:
             _inside_step.reset(token)
-        text = self._text(call, function, result)
-        with self._noting():
-            await self._backend.save_on_loop(*call, text, began)
-        return result
+        if failed:
+            change = f"({call.name}) has succeeded, but the job had gone on from its error"
+            raise self._failure(mismatch(self._attempt.handler, call.position, change))
+
+    def _store_passed(self) -> None:
+        if self._passed:
+            self._begin()  # an error that a shutdown caused must not stand
+            with self._storing, self._noting():
+                while self._passed:
+                    self._passed[0].store()
+                    del self._passed[0]
 
     def wait(self, delay: float | None, until: float | None, awaited: bool) -> Any:
         return self._wait("wait", "", awaited, lambda at: self._backend.wait(at, "wait", "", delay, until))
@@ -113,22 +143,36 @@ class Replay(Workflow):
         call = self._place(name, "")
         if awaited:
             return self._wait_on_loop(call, kind, ask)
+        self._store_passed()
         self._replayed(call, kind)
-        with self._noting():
+        with self._waiting(call):
             return ask(call.position)
 
     async def _wait_on_loop(self, call: _Call, kind: str, ask: Callable[[int], Any]) -> Any:
         import asyncio
 
-        await self._load_on_loop()
+        await self._prepare_on_loop()
         self._replayed(call, kind)
-        with self._noting():
+        with self._waiting(call):
             return await asyncio.to_thread(ask, call.position)
 
-    async def _load_on_loop(self) -> None:
-        if self._stored is None:
-            import asyncio
+    @contextmanager
+    def _waiting(self, call: _Call) -> Iterator[None]:
+        try:
+            with self._noting():
+                yield
+        except JobFailed as error:
+            with self._lock:
+                self._raised.append(_Raised(call, error, partial(self._backend.keep_errors, call.position)))
+            raise
 
+    async def _prepare_on_loop(self) -> None:
+        import asyncio
+
+        if self._passed:
+            with self._noting():
+                await asyncio.to_thread(self._store_passed)
+        if self._stored is None:
             self._stored = await asyncio.to_thread(self._backend.stored)
 
     def _place(self, name: str, digest: str) -> _Call:
@@ -138,16 +182,17 @@ class Replay(Workflow):
                 raise self._failure(swallowed(self._attempt.handler))
             raise Suspended
         with self._lock:
-            raised, self._raised = self._raised, None
-            if raised == (self._next - 1, name, digest) and digest:
-                return _Call(self._next - 1, name, digest)
-            position, self._next = self._next, self._next + 1
-        if position >= MOST_STEPS:
+            call = _Call(self._next, name, digest, _thread_or_task())
+            self._next += 1
+            raised, self._raised = self._raised, []
+            for each in raised:
+                (self._passed if _goes_on_from(each, call) else self._raised).append(each)
+        if call.position >= MOST_STEPS:
             limit = (
                 f"{self._attempt.handler} has reached the limit of {MOST_STEPS:,} steps and waits in one job."
             )
             raise self._failure(Fail(f"{limit} Enqueue a new job to go on, or use ctx.gather."))
-        return _Call(position, name, digest)
+        return call
 
     def _replayed(self, call: _Call, kind: str) -> StepRecord | None:
         if self._stored is None:
@@ -179,16 +224,18 @@ class Replay(Workflow):
             change = f"({stored.name}) has another return annotation. {error}".rstrip(".")
             raise self._failure(mismatch(self._attempt.handler, stored.position, change)) from None
 
-    def _text(self, call: _Call, function: Any, result: Any) -> str | None:
+    def _as_stored(self, call: _Call, function: Any, result: Any) -> tuple[str | None, Any]:
+        """Its text, and what that is read back as, so that the first pass gets what a replay will."""
         if self._attempt.saw_cancellation:  # so it may have left work undone
             with self._noting():
                 self._backend.give_way()
         if result is None:
-            return None
+            return None, None
         kind, enums = _result_type(function)
         try:
             where = f"{self._attempt.handler}, step {call.position + 1} ({call.name})"
-            return codec.dump({"result": result}, lambda name: kind, where, enums)
+            text = codec.dump({"result": result}, lambda name: kind, where, enums)
+            return text, codec.load_result(text, lambda name: kind)[0]
         except UsageError as error:
             raise self._failure(Fail(f"A step's result cannot be stored. {error}")) from None
 
@@ -209,7 +256,8 @@ class Replay(Workflow):
 def mismatch(handler: str, position: int, change: str) -> ReplayMismatch:
     return ReplayMismatch(
         f"{handler}: step {position + 1} {change}. Its code has changed, or depends on something outside a "
-        "step, such as the time. Put the old code back and retry the job, or enqueue a new one."
+        "step, such as the time or an error that has gone away. Put the old code back and retry the job, "
+        "or enqueue a new one."
     )
 
 
@@ -222,6 +270,25 @@ def swallowed(handler: str) -> Fail:
 
 def _in_words(kind: str, name: str) -> str:
     return f"ctx.{kind}({name})"
+
+
+def _goes_on_from(raised: _Raised, call: _Call) -> bool:
+    """A step that tidies up after an error, or runs beside it, leaves the error open to a retry.
+
+    That is safe only if a replay that takes another path can tell this call from the one in its place.
+    """
+    is_wait = not call.digest
+    if is_wait or call.name.endswith("<lambda>") or call[1:3] == raised.call[1:3]:
+        return True
+    return call.owner is raised.call.owner and not _is_handling(raised.error, sys.exception())
+
+
+def _is_handling(wanted: BaseException, error: BaseException | None) -> bool:
+    while error is not None and error is not wanted:
+        if isinstance(error, BaseExceptionGroup) and any(_is_handling(wanted, e) for e in error.exceptions):
+            return True
+        error = error.__context__
+    return error is not None
 
 
 def _is_unwinding() -> bool:

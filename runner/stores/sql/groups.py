@@ -135,12 +135,8 @@ def retry_children(tx: Transaction, ids: list[int]) -> None:
             else:
                 tx.run("UPDATE jobs SET awaits = NULL WHERE id = ?", job_id)
                 awaited[job_id] = awaits
-        for job_id, position, group_id in _open_gathers(tx, ids):
+        for job_id, _, group_id in _open_gathers(tx, ids):
             is_cause = awaited.get(job_id) == group_id
-            if is_cause:  # what it did about the failure no longer applies
-                tx.run(
-                    "DELETE FROM steps WHERE job = ? AND position > ? AND kind <> 'gather'", job_id, position
-                )
             for page in _pages(tx, group_id, _UNSUCCESSFUL if is_cause else "'cancelled'"):
                 tx.run(f"{RETRY} WHERE id = ANY(?)", tx.now, tx.array(page))
                 pages.append(page)

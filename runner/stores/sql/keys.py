@@ -56,6 +56,7 @@ def replace(tx: Transaction, old: JobRecord, job: NewJob) -> ExistingJob | None:
         return None
     tx.set_arguments(old.id, pack(job.arguments))
     tx.run("DELETE FROM steps WHERE job = ?", old.id)  # a workflow starts over
+    tx.run("DELETE FROM messages WHERE job = ?", old.id)  # they were about the old arguments
     tx.topics.add("jobs")
     return ExistingJob._make(to_job(tx.rows(f"{SELECT_JOBS} WHERE id = ?", old.id)[0]))
 
