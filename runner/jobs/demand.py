@@ -16,7 +16,7 @@ from runner.runtime.source import SourceContext
 from runner.stores.records import Demand, JobLimit, Room
 
 #: The most claims in one commit, and the most bytes of arguments.
-_LARGEST_BATCH, _LARGEST_BATCH_BYTES = 1000, 8 << 20
+_LARGEST_BATCH, _LARGEST_BATCH_BYTES = 2000, 8 << 20
 #: A limiter that other runs hold gives no word when it has room again, so it is looked at this often.
 _LOOK_SECONDS = 0.1
 

@@ -161,10 +161,10 @@ class Worker(Source):
 
     def _next_ahead(self, capacity: Capacity, waited: float) -> int:
         """The last batch all began in time. A job ahead for each thread spares it the wait for a commit."""
-        more = min(_MOST_AHEAD, 2 * self._ahead + 1)
         if waited < _BATCH_SECONDS:
-            return more
-        return max(self._ahead * 3 // 4, min(more, capacity.free_places({}).get(True, 0)))
+            return min(_MOST_AHEAD, 2 * max(self._ahead, len(self._claims.ended)) + 1)
+        threads = capacity.free_places({}).get(True, 0)
+        return max(self._ahead * 3 // 4, min(2 * self._ahead + 1, threads, _MOST_AHEAD))
 
     def _demand(self, capacity: Capacity, has_thread: bool) -> tuple[Demand | None, float]:
         if not self.context.is_firing:

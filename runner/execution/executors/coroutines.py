@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
@@ -53,6 +54,7 @@ class _Inbox:
             if steps:
                 self._is_expected = True
                 self.loop.call_soon(self._take)
+                time.sleep(0)  # or a worker would wait 5 ms for the GIL after each statement to its store
 
 
 class Coroutines:
