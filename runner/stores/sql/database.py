@@ -102,6 +102,8 @@ class Transaction(ABC):
 
 class Database(ABC):
     location: str
+    #: Pruning then leaves the rest for another time.
+    is_closing = False
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:
@@ -145,6 +147,8 @@ class Database(ABC):
     def delete_in_steps(self, delete: str, query: str, *parameters: object) -> None:
         """Give `delete` the ids that `query` finds, a few in each commit."""
         for page in self.snapshot(query, *parameters):
+            if self.is_closing:
+                return
             with self.write() as tx:
                 tx.run(delete, tx.array([row[0] for row in page]))
             self.give_way()

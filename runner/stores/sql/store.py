@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 from runner.stores.records import Retention, Topic
@@ -15,6 +16,8 @@ from runner.stores.sql.schedules import SqlSchedules
 from runner.stores.sql.workflows import SqlWorkflows
 from runner.stores.wakeups import Listeners
 
+_CLOSING_SECONDS = 5.0
+
 
 class SqlStore:
     def __init__(self, database: Database, jobs: SqlJobs, members: SqlMembers, listeners: Listeners) -> None:
@@ -27,6 +30,7 @@ class SqlStore:
         self.members = members
         self.notes = SqlNotes(database)
         self.location = database.location
+        self._pruning = threading.RLock()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.location}>"
@@ -38,11 +42,18 @@ class SqlStore:
         return self._database.migrate()
 
     def prune(self, keep: Retention) -> None:
-        runs.prune(self._database, keep)
-        self.jobs.prune(keep)
-        outputs.prune(self._database, keep)
-        activity.merge_old(self._database)
+        with self._pruning:
+            runs.prune(self._database, keep)
+            self.jobs.prune(keep)
+            outputs.prune(self._database, keep)
+            activity.merge_old(self._database)
 
     def close(self) -> None:
         self._listeners.clear()
+        self._database.is_closing = True
+        try:  # a pruning on another thread would open the store again
+            if self._pruning.acquire(timeout=_CLOSING_SECONDS):
+                self._pruning.release()
+        finally:
+            self._database.is_closing = False
         self._database.close()
