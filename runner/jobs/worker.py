@@ -44,7 +44,7 @@ class Worker(Source):
         self._counts = Counter[str]()
         self._retrying: set[int] = set()
         self._ahead = 0
-        #: The size of the last batch, if it was large and each of its jobs had a place to start in.
+        #: After a large batch whose jobs all had places: how many may be unstarted when more are claimed.
         self._starting = 0
         self._claimed_at = 0.0
         #: Whether the last batch was as large as was asked for, so that its pace says something.
@@ -251,7 +251,7 @@ class Worker(Source):
         self._claimed_at = self.context.monotonic()
         self._was_full = len(attempts) == demand.limit or batch.held_back
         if len(attempts) == demand.free >= _MOST_AHEAD:
-            self._starting = len(attempts)
+            self._starting = 2 * len(attempts)
         for attempt in attempts:
             if is_urgent:
                 attempt.is_urgent = True
