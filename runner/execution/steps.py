@@ -101,7 +101,7 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
                 if request.journal is not None and (error := request.journal.verdict(error)) is not None:
                     outcome = "skipped"
             finally:
-                if run.places:
+                if run.places and not (error is not None and _reports_in_its_place(env, run, error)):
                     waits.leave_places(env, run, error is not None and not isinstance(error, Later))
             if run.is_forked and not run.blocking:
                 exit_forked_child(error)
@@ -129,7 +129,7 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             delay = _delay_for_other_code(env, run, raised)
 
     try:
-        if run.places:  # kept for a retry that did not come
+        if run.places and run.limiters[0].keeps_order:  # kept for a retry that did not come
             waits.leave_places(env, run)
         if isinstance(error, Later) and not request.defers_retries:
             outcome, error = "interrupted", _never_resumed_error(run, error)
@@ -149,6 +149,8 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             listener.ended(run, outcome, result, None)
     finally:
         error = None  # else this frame and the traceback would keep each other alive
+        if run.places:
+            waits.leave_places(env, run)
         if run.in_line and not run.blocking:
             _start_next_in_line(env, run)
         if run.lingering is None:
@@ -166,6 +168,12 @@ def _layered_attempt() -> Callable[[Environment, Run], Any]:
     from runner.execution.layered_attempt import attempt
 
     return attempt
+
+
+def _reports_in_its_place(env: Environment, run: Run, error: BaseException) -> bool:
+    """A failed coroutine keeps its place as a thread would, so `@max_failures` acts before more begin."""
+    may_go_on = run.request.retry or run.state.marks.retry or isinstance(error, Later)
+    return not may_go_on and run.limiters == (env.executors.coroutine_places,)
 
 
 def _counts_by_key(run: Run) -> bool:
