@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 from runner.execution import shutdown
 from runner.execution.executors.coroutines import Coroutines
 from runner.execution.waiting import call_on_loop
 from runner.runtime.scheduler import Scheduler
+
+#: A signal that lands on another thread does not wake the loop, so it never sleeps longer.
+_LOOK_SECONDS = 1.0
 
 
 async def serve(scheduler: Scheduler, coroutines: Coroutines) -> None:
@@ -19,7 +23,10 @@ async def serve(scheduler: Scheduler, coroutines: Coroutines) -> None:
     scheduler.finished.then(lambda: call_on_loop(loop, over.set))
     scheduler.run_in_background()  # it joins the store there, since that can block
     try:
-        await over.wait()
+        while not over.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await over.wait()
     except asyncio.CancelledError:
         scheduler.request_stop()
         await over.wait()
