@@ -23,7 +23,7 @@ def draw(rows):
         label = escape(f"{row.work.replace('`', '')} ({row.peer.replace('`', '')})")
         kind = "ahead" if row.ratio >= 1 else "behind"
         parts += [
-            f'<text x="{ONE_X - 24}" y="{y + 13}" text-anchor="end">{label}</text>',
+            f'<text x="{min(end, ONE_X - 16) - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
             f'<rect class="{kind}" x="{min(end, ONE_X)}" y="{y}" width="{abs(end - ONE_X)}" height="17"/>',
             f'<text x="{max(end, ONE_X) + 6}" y="{y + 13}">{row.ratio:.1f}x</text>',
         ]

@@ -56,8 +56,9 @@ def filled_store_costs(rows):
             "", partial(timed, lambda: check(store.jobs.exchange(peer, [], demand).claims, "")), {}, 21
         )
         store.members.leave(peer)
+        listed = HANDLERS + 1  # the one that has only jobs too
         looks = {
-            "`status`, 1,000 handlers": lambda: check(len(status(path)["handlers"]) == HANDLERS, "status"),
+            "`status`, 1,000 handlers": lambda: check(len(status(path)["handlers"]) == listed, "status"),
             "`jobs.list()`": lambda: check(len(caller.jobs.list()) == 100, "listed jobs"),
             "`history`": lambda: check(len(store.history.find()) == 100, "history"),
         }

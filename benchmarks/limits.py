@@ -59,7 +59,7 @@ def past_a_crowd(database, new_store, small):
     count, held, rounds = (200, 200, 1) if small else (20_000, 100_000, 5)
     ours, peer = (partial(drain, new_store, "limited", count, each) for each in (held, 0))
     work = f"the same with {held:,} jobs held at one key's limit, on {database}"
-    return against(work, ours, {"none held": peer}, rounds, statistics.median, target=0.9)
+    return against(work, ours, {"none held": peer}, rounds, statistics.median, target=1)
 
 
 ROWS = {
