@@ -18,7 +18,7 @@ SPANS = {"1h": (60, 60), "24h": (1800, 48)}
 #: Up to this many different messages of one kind are told apart.
 _FEW_MESSAGES = 3
 _VALUE = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<=\s)\S*[\d@/]\S*""")
-_REASONS = ("no worker", "pause", "limit", "key", "delay")
+_REASONS = ("no worker", "pause", "limit", "key", "backfill", "delay")
 
 
 @dataclass
