@@ -24,6 +24,7 @@ _WAITS = {
     "limit": "at its @limit",
     "key": "behind a running job with the same key",
     "delay": "on a delay",
+    "backfill": "for earlier slots of a backfill",
 }
 
 
