@@ -136,10 +136,10 @@ class OverlapGuard:
         elif not self._going and not self._claiming:
             if self._queued:  # behind a job, or another process's run
                 self._displace(fire)
-                self._queued = tuple(each for each in self._queued if each.stream != fire.stream)
+                self._queued = tuple(each for each in self._queued if not fire.replaces(each))
             self._go(fire)
         elif self._claiming:
-            self._merged_away += any(each.stream == fire.stream for each in self._queued)
+            self._merged_away += any(map(fire.replaces, self._queued))
             self._queue(fire)
         elif (waiting := self._joinable(fire)) is not None:
             self._merge(fire, waiting)
@@ -160,7 +160,7 @@ class OverlapGuard:
     ) -> None:
         """Record slots that do not run. `recorded` is called unless another process had them."""
         journal = self._around.journal
-        if journal is not None and fire.shared:
+        if journal is not None and (fire.shared or fire.repeats):
             journal.claim(self._slot(fire, state, reason, count), partial(_if_recorded, recorded))
             return
         if journal is not None:
@@ -216,12 +216,12 @@ class OverlapGuard:
             self._around.losing[self] = self._around.losing.get(self, 0) + 1
 
     def _displace(self, by: FireRequest) -> None:
-        for fire in (each for each in self._queued if each.stream == by.stream and each.source == "schedule"):
+        for fire in (each for each in self._queued if by.replaces(each) and each.source == "schedule"):
             reason = "a later slot took its place while its last run was still going"
             self.write_off(fire, "skipped", f"{reason.capitalize()}.", partial(self._count_skip, reason))
 
     def _queue(self, fire: FireRequest) -> None:
-        self._queued = (*(each for each in self._queued if each.stream != fire.stream), fire)
+        self._queued = (*(each for each in self._queued if not fire.replaces(each)), fire)
 
     def _count(self, skipped: int) -> int:
         states = self._around.env.states
@@ -234,13 +234,13 @@ class OverlapGuard:
 
     def _slot(self, fire: FireRequest, state: RunState, reason: str | None = None, count: int = 1) -> Slot:
         name, now = self.handler.name, self._around.env.clock.now()
-        source, at, overlap, shared, stream, _, attempts, stepped_back = fire
+        source, at, overlap, shared, stream, _, attempts, stepped_back, repeats = fire
         finished, attempts = (None, attempts + 1) if reason is None else (now, 0)
         first = new_id(), name, name, source, state, now, at, finished, attempts, reason
         fields = (*first, None, None, count, None, None)
         key = name + stream if shared and stream is not None else None
         rivals = None if shared else self._around.relatives()
-        return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None))
+        return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None, repeats))
 
     def _go(self, fire: FireRequest) -> None:
         journal, queueing = self._around.journal, self._around.queueing
@@ -248,11 +248,15 @@ class OverlapGuard:
             self._claiming = fire
             slot = self._slot(fire, "running")._replace(job=self._job(queueing, fire))
             queueing.journal.claim(slot, self._decided)
-        elif journal is not None and (fire.shared or (fire.overlap != "allow" and self._around.relatives())):
+        elif journal is not None and self._needs_store(fire):
             self._claiming = fire
             journal.claim(self._slot(fire, "running"), self._decided)
         else:
             self._submit(fire)
+
+    def _needs_store(self, fire: FireRequest) -> bool:
+        """Whether it may run only once the store has agreed."""
+        return bool(fire.shared or fire.repeats or (fire.overlap != "allow" and self._around.relatives()))
 
     def _must_run_here(self, fire: FireRequest) -> bool:
         """`runner run` does; and a `@first_run` handler with no source is this process's own set-up."""
@@ -275,7 +279,7 @@ class OverlapGuard:
             count, self._merged_away = self._merged_away, 0
             self._count(count)
             reason = f"{counted(count, 'slot')} after this one passed while the store was away."
-            self.write_off(fire._replace(shared=False), "skipped", reason, count=count)
+            self.write_off(fire._replace(shared=False, repeats=None), "skipped", reason, count=count)
         if verdict == "recorded" and slot.job is not None:
             self.period.take(fire.at, fire.source == "schedule")
             self._passed_over = None
@@ -288,7 +292,7 @@ class OverlapGuard:
         elif verdict == "taken" and fire.source == "schedule":
             self.period.take(fire.at, at_slot=True)
         elif verdict == "busy":
-            if all(each.stream != fire.stream for each in self._queued):
+            if not any(map(fire.replaces, self._queued)):
                 self._queue(fire)
             self._around.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
             return
@@ -296,7 +300,7 @@ class OverlapGuard:
 
     def _submit(self, fire: FireRequest, run_id: str | None = None) -> None:
         around = self._around
-        source, at, _, _, self._waiting_stream, zone, attempts, _ = fire
+        source, at, _, _, self._waiting_stream, zone, attempts, _, _ = fire
         request = self.latest = SourceRequest(self.handler, source, around.arguments, self._on_done)
         request.since, request.partial = self.period.take(at, source == "schedule")
         request.zone, request.run_id, request.submitted_at = zone, run_id, around.env.monotonic()

@@ -32,7 +32,11 @@ _SEQUELS = {
 
 
 class Recovery:
-    """A record is marked as reported only afterwards, so a process that dies meanwhile loses none."""
+    """A record is marked as reported only afterwards, so a process that dies meanwhile loses none.
+
+    For a run that is made again, the commit that records the repeat does the marking. So whenever the
+    process dies, the store has either the repeat or the reason for it, and never both.
+    """
 
     def __init__(
         self,
@@ -114,11 +118,14 @@ class Recovery:
                 else _SEQUELS.get(self._source_of(record), "It is not run again.")
             )
             error = InterruptedRun(f"A run of {handler.name} was cut off. {record.error} {sequel}")
-        done = partial(self._mark_soon, record.id)
+        done = partial(self._repeat, handler, record) if again else partial(self._mark_soon, record.id)
         self._runs.report(handler, error, then=done, scheduled_at=record.scheduled_at, job_id=record.job_id)
-        if again:
+
+    def _repeat(self, handler: Handler, record: RunRecord) -> None:
+        if self._lifecycle.is_firing:  # else it is left to the next process
             at, attempts = record.scheduled_at or record.started_at, max(1, record.attempts)
-            self._fire(handler, FireRequest("recovery", at, "queue", stream=None, attempts=attempts))
+            fire = FireRequest("recovery", at, "queue", stream=None, attempts=attempts, repeats=record.id)
+            self._fire(handler, fire)
 
     def _mark_soon(self, run_id: str) -> None:
         self._reported.append(run_id)

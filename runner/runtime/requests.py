@@ -87,3 +87,8 @@ class FireRequest(NamedTuple):
     zone: tzinfo | None = None
     attempts: int = 0  # already made, before a crash
     stepped_back: float | None = None  # the newest slot from which the clock has gone back
+    repeats: str | None = None  # the id of the interrupted run that it makes again
+
+    def replaces(self, other: FireRequest) -> bool:
+        """Whether it takes the other's place, if that one is still waiting."""
+        return self.stream == other.stream and self.repeats == other.repeats

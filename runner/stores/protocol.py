@@ -209,6 +209,9 @@ class ScheduleStore(StoredScheduleStore, Protocol):
         An unfinished job of the slot's series counts as a rival's run: that is the series of its `job`,
         or with no `job` and no `rivals`, the run's origin. A `job` is queued in place of a "running" record.
 
+        A slot that `repeats` a run is "taken" unless that run is unreported. Recording the slot marks
+        that run as reported.
+
         Asking again with the same run id gives the same answer, so a lost reply costs nothing; but a slot
         whose job was queued is then "taken".
         A member given up for dead gets `StoreUnavailable`.

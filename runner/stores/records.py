@@ -330,6 +330,7 @@ class Slot(NamedTuple):
     rivals: Collection[int] | None = None  # which other members' runs count for overlap; None: all
     stepped_back: float | None = None  # the member saw its clock step back from this newest slot
     job: NewJob | None = None  # stored in place of the run, if that may go ahead
+    repeats: str | None = None  # the id of the interrupted run that this makes again
 
 
 class ScheduleRecord(NamedTuple):

@@ -167,7 +167,6 @@ def test_a_run_cut_off_is_reported_and_runs_again_only_with_retry(
         daemon.kill()
         bury(daemon)
         daemon = start("daemon", name)
-        # It may also repeat the report that the last one was killed in the middle of.
         sequel = "It runs again now" if attempt < attempts else "It is not run again"
         wait_until(lambda daemon=daemon, sequel=sequel: sequel in daemon.out)
         assert "InterruptedRun" in daemon.out
@@ -236,3 +235,53 @@ def test_a_full_disk_refuses_new_jobs_and_loses_no_old_ones(script):
     program.process.stdin.write("room\n")
     program.process.stdin.close()
     assert (program.wait(), program.out.split()[-1]) == (0, "True"), program.err
+
+
+@pytest.mark.parametrize("is_killed_in_report", [False, True])
+def test_a_run_cut_off_runs_again_once_wherever_the_next_kill_falls(
+    store, new_caller, script, bury, tmp_path, is_killed_in_report
+):
+    source = f"""
+        import os, signal, time
+        from runner import PeriodicCaller, Runner, periodic, retry
+
+        def note(line):
+            with open("notes.txt", "a") as notes:
+                notes.write(f"{{line}}\\n")
+
+        class Fatal(Runner):
+            @periodic("1000d")
+            @retry(1)
+            def nightly(self, ctx):
+                note(f"attempt {{ctx.attempt}}")
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        def report(error):
+            sequel = str(error).rpartition(". ")[2]
+            if sequel == "It is not run again.":
+                caller.stop()
+            elif os.path.exists("kill"):
+                os.remove("kill")
+                os.kill(os.getpid(), signal.SIGKILL)
+            else:
+                time.sleep(0.2)  # a repeat that began too soon would kill this report
+            note(sequel)
+
+        caller = PeriodicCaller(Fatal, store={store!r})
+        caller.store.members.restart_grace = 0
+        caller.on_error(report)
+        caller.start()
+        if not os.path.exists("notes.txt"):
+            caller.poke("Fatal.nightly")
+        caller.wait()
+        """
+    if is_killed_in_report:
+        (tmp_path / "kill").touch()
+    for _ in range(2 + is_killed_in_report):
+        daemon = script(source)
+        assert daemon.wait() == -signal.SIGKILL, daemon.err
+        bury(daemon)
+    assert script(source).wait() == 0
+    expected = ["attempt 1", "It runs again now.", "attempt 2", "It is not run again."]
+    assert lines(tmp_path / "notes.txt") == expected
+    assert [run.state for run in new_caller().store.history.find()] == ["interrupted"] * 2

@@ -15,6 +15,7 @@ from runner.stores.sql.runs import save, states
 from runner.stores.sql.stored_schedules import SqlStoredSchedules, add_all
 
 _ALL_SLOTS = "SELECT key, newest FROM slots"
+_IS_UNREPORTED = "SELECT 1 FROM runs WHERE id = ? AND unreported + 0 = 1"
 
 
 class SqlSchedules(SqlStoredSchedules):
@@ -33,20 +34,23 @@ class SqlSchedules(SqlStoredSchedules):
             elsewhere: defaultdict[str, set[int]] = defaultdict(set)
             for origin, holder in tx.rows("SELECT origin, member FROM active_runs WHERE member <> ?", member):
                 elsewhere[origin].add(holder)
-            repeats = _possible_repeats(slots, newest)
-            before = states(tx, "runs", repeats) | states(tx, "active_runs", repeats)
+            asked = _possibly_asked_before(slots, newest)
+            before = states(tx, "runs", asked) | states(tx, "active_runs", asked)
             with_jobs = series.busy(tx, filter(None, map(_series_of, slots)))
             jobs: list[NewJob] = []
             verdicts: list[Verdict] = []
             written: dict[str, RunRecord] = {}
             moved: dict[str, float] = {}
             for slot in slots:
-                run, key, overlap, rivals, stepped_back, job = slot
+                run, key, overlap, rivals, stepped_back, job, repeats = slot
                 if run.id in before:
                     skipped = before[run.id] == "skipped" and run.state == "running"
                     verdicts.append("skipped" if skipped else "recorded")
                     continue
                 if key is not None and _taken(run, newest.get(key), stepped_back):
+                    verdicts.append("taken")
+                    continue
+                if repeats is not None and not tx.rows(_IS_UNREPORTED, repeats):
                     verdicts.append("taken")
                     continue
                 holders = elsewhere.get(run.origin)
@@ -68,6 +72,8 @@ class SqlSchedules(SqlStoredSchedules):
                 else:
                     written[run.id] = run
                 before[run.id] = run.state
+                if repeats is not None:
+                    tx.run("UPDATE runs SET unreported = 0, reporter = NULL WHERE id = ?", repeats)
                 if key is not None and run.scheduled_at is not None:
                     newest[key] = moved[key] = run.scheduled_at
             _set_slots(tx, moved, "DO UPDATE SET newest = excluded.newest")
@@ -89,7 +95,7 @@ def _newest(tx: Transaction, keys: Collection[str]) -> dict[str, float]:
     return dict(tx.rows(f"{_ALL_SLOTS} WHERE digest(key) = ANY(digests(?))", tx.array(keys)))
 
 
-def _possible_repeats(slots: Sequence[Slot], newest: Mapping[str, float]) -> list[str]:
+def _possibly_asked_before(slots: Sequence[Slot], newest: Mapping[str, float]) -> list[str]:
     """A slot that was recorded before has moved its key, so it is not ahead unless a clock went back."""
     has_stepped = any(slot.stepped_back is not None for slot in slots)
     return [
