@@ -193,8 +193,16 @@ class PeriodicCaller(Caller):
         queued.refuse_faults(self.handlers, has_store=self._store_given is not None)
         self._refuse_second_start()
         store = None if self._store_given is None else self.store
+        job_format = None if store is None else queued.job_format(self.jobs)
         chosen = Options(
-            "daemon", store, self._pauses, arguments, self._queues, succession, self._keeps_history
+            "daemon",
+            store,
+            self._pauses,
+            arguments,
+            self._queues,
+            succession,
+            self._keeps_history,
+            job_format,
         )
         scheduler = kind(self._engine, chosen)
         marked: dict[type[SourceMark], dict[Handler, list[SourceMark]]] = {}
@@ -204,7 +212,9 @@ class PeriodicCaller(Caller):
         for kind_of_mark, marks in marked.items():
             scheduler.sources.extend(kind_of_mark.open(scheduler.context, marks))
         if store is not None:
-            scheduler.sources.append(queued.connect(scheduler.context, self.jobs))
+            from runner.sources.stored_schedules import StoredSchedules
+
+            scheduler.sources.append(StoredSchedules(scheduler.context))
         if store is not None and self._queues != frozenset() and self.registry.by_name:
             self._add_worker(scheduler, self._queues)
         self._claim(scheduler)

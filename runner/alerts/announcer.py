@@ -15,7 +15,7 @@ from runner.alerts import messages
 from runner.alerts.destinations import Destination
 from runner.alerts.incidents import BAD_STATES, NEWEST, Incident
 from runner.backoff import backoff
-from runner.monitor.view import listings
+from runner.runtime.messages import listings
 from runner.stores.protocol import Store
 
 #: At most so many messages in so many seconds. News that has to wait goes into one message.

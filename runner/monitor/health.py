@@ -10,9 +10,8 @@ from runner.durations import in_words
 from runner.monitor import chains, members
 from runner.monitor.members import Process
 from runner.monitor.unattended import unattended_jobs, unattended_sources
-from runner.monitor.view import listings
 from runner.runtime import messages
-from runner.runtime.messages import Listing
+from runner.runtime.messages import Listing, listings
 from runner.stores.protocol import Store
 from runner.wording import counted
 
@@ -50,7 +49,7 @@ def _stored_schedules(
     loaded = {name for process in live for name in process.profile["handlers"]}
     for count in store.schedules.counts():
         listing = known.get(count.handler)
-        has_gone = count.handler not in loaded and (listing is None or listing.get("home", "") is None)
+        has_gone = count.handler not in loaded and (listing is None or messages.was_removed(listing))
         if has_gone and (active := count.schedules - count.paused):
             yield (
                 f"{count.handler} has gone, but has {counted(active, 'stored schedule')}. "

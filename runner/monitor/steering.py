@@ -12,8 +12,8 @@ from runner.errors import UsageError, unknown
 from runner.jobs import published
 from runner.monitor import members
 from runner.monitor.members import Process
-from runner.monitor.view import listings
 from runner.runtime import messages
+from runner.runtime.messages import listings
 from runner.stores.protocol import Store
 
 _ANSWER_SECONDS = 5.0
@@ -67,14 +67,14 @@ def backfill(
 
 
 def pause(store: Store, which: str | Collection[str] | None = None) -> tuple[list[str] | None, list[Process]]:
-    """Hold a tag, a handler, a collection of handlers, or with None all. It outlasts a restart."""
-    return _hold(store, which, "pause")
+    """Pause a tag, a handler, a collection of handlers, or with None all. It outlasts a restart."""
+    return _set_paused(store, which, True)
 
 
 def resume(
     store: Store, which: str | Collection[str] | None = None
 ) -> tuple[list[str] | None, list[Process]]:
-    return _hold(store, which, "resume")
+    return _set_paused(store, which, False)
 
 
 def scale(store: Store, workers: int) -> list[Process]:
@@ -89,8 +89,7 @@ def forget(store: Store, names: Collection[str]) -> list[str]:
 
     Their history and their jobs stay. If one name is refused, nothing is dropped.
     """
-    pauses = {key for key in store.notes.get(messages.CONTROL) if key.startswith(messages.HOLD)}
-    known = {*listings(store), *(key.removeprefix(messages.HOLD) for key in pauses)} - {messages.EVERYTHING}
+    known = {*listings(store), *messages.pauses_in(store.notes.get(messages.CONTROL))} - {messages.EVERYTHING}
     for name in names:
         if holders := _reached(store, [name]):
             raise UsageError(
@@ -108,7 +107,7 @@ def forget(store: Store, names: Collection[str]) -> list[str]:
 
 
 def answering(store: Store, processes: list[Process], since: float) -> list[Process]:
-    """Those that show life after an order given at the monotonic time `since`. Each beats on hearing one.
+    """Those that have sent a heartbeat since the monotonic time `since`, as each does on hearing an order.
 
     On PostgreSQL a process that has died is still listed for a while.
     """
@@ -135,21 +134,19 @@ def _named(store: Store, names: Collection[str]) -> list[str]:
     return sorted(set(names))
 
 
-def _hold(
-    store: Store, which: str | Collection[str] | None, word: str
+def _set_paused(
+    store: Store, which: str | Collection[str] | None, paused: bool
 ) -> tuple[list[str] | None, list[Process]]:
     names = (
         select(store, which) if isinstance(which, str) else None if which is None else _named(store, which)
     )
     changes: dict[str, str | None] = {}
-    if names is None:
-        changes = {key: None for key in store.notes.get(messages.CONTROL) if key.startswith(messages.HOLD)}
-    changes.update(
-        {
-            messages.HOLD + name: f"{word} {time.time()!r}"
-            for name in ([messages.EVERYTHING] if names is None else names)
+    if names is None:  # an order for all replaces those for single handlers
+        changes = {
+            messages.HOLD + name: None for name in messages.pauses_in(store.notes.get(messages.CONTROL))
         }
-    )
+    for name in [messages.EVERYTHING] if names is None else names:
+        changes[messages.HOLD + name] = messages.pause_order(paused)
     store.notes.set(messages.CONTROL, changes)
     return names, _reached(store, names)
 

@@ -12,9 +12,8 @@ from itertools import pairwise
 from runner.durations import in_words
 from runner.monitor import members
 from runner.monitor.members import Process
-from runner.monitor.view import listings
 from runner.runtime import messages
-from runner.runtime.messages import Listing
+from runner.runtime.messages import Listing, listings
 from runner.stores.protocol import Store
 from runner.stores.records import RunRecord
 from runner.wording import some
@@ -29,8 +28,7 @@ _FULL_FORECAST = 12
 
 def unattended_sources(store: Store, live: Sequence[Process], now: float) -> Iterator[str]:
     """Schedules, loops, watches and triggers whose daemon has gone while other processes live on."""
-    # A handler with no home was taken out of its folder on purpose.
-    known = {name: each for name, each in listings(store).items() if each.get("home", "") is not None}
+    known = {name: each for name, each in listings(store).items() if not messages.was_removed(each)}
     daemons = [process for process in live if process.profile["kind"] == "daemon"]
     if not daemons:
         if sourced := sorted(name for name, listing in known.items() if listing.get("sourced")):
@@ -52,9 +50,9 @@ def unattended_sources(store: Store, live: Sequence[Process], now: float) -> Ite
         slots = json.loads(upcoming.get(name, "[]")) if listing["zone"] else []
         after = max(fired.get(name, -math.inf), run.started_at if run else -math.inf)
         if missed := _missed(slots, after, now - _SLOT_SECONDS):
-            yield f"{name} missed {missed}, as no live daemon has it. {_ways_out(name, listing)}"
+            yield f"{name} missed {missed}, as no live daemon has it. {_remedies(name, listing)}"
         elif (sources := _endless_sources(listing)) and not _ran_lately(run, now):
-            yield f"{name} should run {sources[0]}, but no live daemon has it. {_ways_out(name, listing)}"
+            yield f"{name} should run {sources[0]}, but no live daemon has it. {_remedies(name, listing)}"
 
 
 def _newest_slots(store: Store) -> dict[str, float]:
@@ -93,7 +91,7 @@ def _ran_lately(run: RunRecord | None, now: float) -> bool:
     return run is not None and now - (run.finished_at or run.started_at) <= members.STALLED_SECONDS
 
 
-def _ways_out(name: str, listing: Listing) -> str:
+def _remedies(name: str, listing: Listing) -> str:
     return (
         f"Start a daemon on {listing.get('home')}, with the handler or without it, "
         f"or run `runner forget {shlex.quote(name)}`."
@@ -112,8 +110,8 @@ def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
         if due.due_for <= _JOB_SECONDS or messages.paused_by(orders, due.handler):
             continue
         takers = [each for each, handlers in working if due.handler in handlers and each.takes(due.queue)]
-        stuck = [_stuck_in_its_place(each, due.handler, live) for each in takers]
-        if any(stuck) and _shares_limit(store, due.handler):  # then one that has none of them is held up too
+        stuck = [_stuck_in_replica(each, due.handler, live) for each in takers]
+        if any(stuck) and _shares_limit(store, due.handler):  # a worker that runs none is blocked too
             stuck = [
                 group for each, group in zip(takers, stuck, strict=True) if group or _runs(each, due.handler)
             ]
@@ -130,8 +128,8 @@ def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
         )
 
 
-def _stuck_in_its_place(taker: Process, handler: str, live: Sequence[Process]) -> list[Process]:
-    """The process itself, or one that it has replaced: after a reload they share their workers."""
+def _stuck_in_replica(taker: Process, handler: str, live: Sequence[Process]) -> list[Process]:
+    """Those that are stuck, of the process and its predecessors: after a reload they share their workers."""
     family = taker.profile.get("family")
     sharing = (each for each in live if each is taker or (family and each.profile.get("family") == family))
     return [each for each in sharing if handler in each.stuck_jobs]

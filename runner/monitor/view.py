@@ -14,6 +14,7 @@ from runner.monitor.members import Process, processes
 from runner.monitor.outputs import running_progress
 from runner.runtime import messages
 from runner.runtime.messages import Listing, Running
+from runner.runtime.messages import listings as listings
 from runner.stores.outputs import OutputRecord
 from runner.stores.protocol import Store
 from runner.stores.records import JobCount, JobRecord, RunRecord, RunState, Summary
@@ -53,7 +54,7 @@ class HandlerView(NamedTuple):
     @property
     def is_expected(self) -> bool:
         """Whether a process has it or should: it was neither taken out of its folder nor forgotten."""
-        return self.loaded or (self.listing is not None and self.listing.get("home", "") is not None)
+        return self.loaded or (self.listing is not None and not messages.was_removed(self.listing))
 
     @property
     def has_runs(self) -> bool:
@@ -68,11 +69,6 @@ class Overview(NamedTuple):
     jobs: list[JobCount]
     stranded: list[JobCount]  # queued, and no live process could take them
     schedules: list[ScheduleCount]  # stored ones
-
-
-def listings(store: Store) -> dict[str, Listing]:
-    """Every handler that a daemon or worker on this store has had."""
-    return {name: json.loads(text) for name, text in store.notes.get(messages.HANDLERS).items()}
 
 
 def overview(store: Store) -> Overview:

@@ -16,6 +16,8 @@ from runner.runtime.coordinator import Coordinator
 from runner.runtime.handover import Handover, Succession
 from runner.runtime.heartbeat import SelfReport
 from runner.runtime.history import History
+from runner.runtime.inheritance import Inheritance
+from runner.runtime.job_format import JobFormat
 from runner.runtime.journal import Journal
 from runner.runtime.leases import Leases
 from runner.runtime.lifecycle import Lifecycle
@@ -42,7 +44,7 @@ NewPlacement = Callable[[Environment, SerialExecutor], Placement]
 
 
 class Options(NamedTuple):
-    kind: str  # "daemon", or "worker" if it only works jobs
+    kind: str  # "daemon"; "worker" if it only works jobs; or "run" for one `runner run`
     store: Store | None
     pauses: Pauses
     arguments: Mapping[str, Any]
@@ -50,6 +52,8 @@ class Options(NamedTuple):
     succession: Succession | None = None
     #: If not, the store is only for jobs, and no source is shared through it.
     keeps_history: bool = True
+    #: None if it stores no run as a job, as a worker does not.
+    job_format: JobFormat | None = None
 
 
 class Assembly:
@@ -60,25 +64,26 @@ class Assembly:
     ) -> None:
         self._env, self._options = env, options
         store, pauses, succession = options.store, options.pauses, options.succession
+        job_format = options.job_format
         lifecycle = self.lifecycle = Lifecycle(env)
         timer = self.timer = Timer("runner-scheduler", env.clock, lifecycle.break_down, self._advance)
         services = self.services = Services(env, lifecycle)
-        serial = self.serial = SerialExecutor(env.monotonic, self._name_delay)
+        serial = self.serial = SerialExecutor(env.monotonic, self._warn_of_delay)
         placement = self.placement = new_placement(env, serial)
         journal = self.journal = None if store is None else Journal(env, lifecycle, services, timer, store)
         recorder = journal if options.keeps_history else None
         history = None if recorder is None else History(env, recorder)
         outputs = None if journal is None else Outputs(env, journal.outputs)
-        reruns = Reruns(env, options.arguments)
+        reruns = Reruns(env, options.arguments, job_format.new_job if job_format else None)
         runs = self.runs = Runs(env, errors, lifecycle, pauses, placement, timer, history, outputs, reruns)
         handover = self._handover = (
             Handover(env, runs, journal, succession) if journal and succession else None
         )
         queueing = self._queueing = None
         handlers = env.registry.handlers if options.kind == "daemon" else ()
-        if store and journal and any(handler.marks.queued for handler in handlers):
+        if store and journal and job_format and any(handler.marks.queued for handler in handlers):
             queueing = self._queueing = Queueing(
-                env, lifecycle, services, runs, store, journal, options.arguments
+                env, lifecycle, services, runs, store, journal, options.arguments, job_format
             )
             queueing.on_settled = timer.service.wake
         orders = Orders(pauses, self.scale, self._obey_poke)
@@ -94,7 +99,7 @@ class Assembly:
             env.clock.now(),
             services.warn,
             orders.pauses,
-            lambda: () if handover is None else handover.relatives,
+            lambda: () if handover is None else handover.peers,
             losing={},
             queueing=queueing,
         )
@@ -109,14 +114,17 @@ class Assembly:
         self.context = SourceContext(around, guards, placement, services, leases, handover, link)
         self.context.each_second(self._look_for_stalls)
         self.report.broken_sources = lambda: self.context.broken
+        inheritance = None
+        if handover is not None:
+            inheritance = Inheritance(env, lifecycle, pauses, guards, handover, around.started_at)
         self.coordinator = Coordinator(
             around,
             guards,
             placement,
-            handover,
+            inheritance,
             [handler for handler in handlers if handler.marks.first_run],
             lambda: all(part.settled for part in (journal, self._recovery, queueing) if part is not None),
-            lambda: services.is_hopeless,
+            lambda: services.cannot_settle,
         )
         lifecycle.changes.subscribers.append(self._phase_changed)
 
@@ -197,7 +205,7 @@ class Assembly:
 
         self.timer.call_soon(request)
 
-    def _name_delay(self, slow: Handler, seconds: float) -> None:
+    def _warn_of_delay(self, slow: Handler, seconds: float) -> None:
         chain = self._env.registry.reachable([slow])
         names = dict.fromkeys(
             turn.handler.name for turn in self.serial.waiting() if turn.handler not in chain

@@ -13,7 +13,7 @@ from typing import Any
 from runner.declaring.handler import Handler
 from runner.errors import RunnerError
 from runner.execution.waiting import Latch
-from runner.runtime.handover import Handover
+from runner.runtime.inheritance import Inheritance
 from runner.runtime.lifecycle import Phase
 from runner.runtime.overlap import Guards, Surroundings
 from runner.runtime.pauses import Change
@@ -28,27 +28,24 @@ class Coordinator:
         around: Surroundings,
         guards: Guards,
         placement: Placement,
-        handover: Handover | None,
+        inheritance: Inheritance | None,
         first_runs: Collection[Handler],
         is_written: Callable[[], bool],
-        is_hopeless: Callable[[], bool],
+        cannot_settle: Callable[[], bool],
     ) -> None:
         self._env, self._lifecycle, self._pauses = around.env, around.lifecycle, around.pauses
-        self._runs, self._timer, self._started_at = around.runs, around.timer, around.started_at
-        self._guards, self._placement, self._handover = guards, placement, handover
-        self._is_written, self._is_hopeless = is_written, is_hopeless
+        self._runs, self._timer = around.runs, around.timer
+        self._guards, self._placement, self._inheritance = guards, placement, inheritance
+        self._handover = inheritance.handover if inheritance else None
+        self._is_written, self._cannot_settle = is_written, cannot_settle
         self.sources: list[Source] = []
         #: Opens when the `@first_run` handlers have run.
         self.ready = Latch()
         self._waiting_until_spent: list[Latch] = []
         self._first_runs = deque(first_runs)
-        #: The latest of them, if start-up waits for its retries. One with sources is no mere set-up.
+        #: The `@first_run` handler whose retries start-up waits for. Never one with `@thread` or a source.
         self._set_up: Handler | None = None
         self._pokes: list[tuple[Sequence[Handler], float | None]] = []
-        self._usual_workers = self._env.executors.workers.size
-        #: Pauses and resumes for the next process, and how many of the last one's have been applied here.
-        self._pause_log: list[Change] = []
-        self._pauses_inherited = 0
         self._has_halted = self._has_cancelled = self._has_made_last_calls = False
 
     def advance(self) -> None:
@@ -75,9 +72,11 @@ class Coordinator:
 
     def refresh(self, change: Change | None = None) -> None:
         """A pause, a lease or the number of workers has changed."""
-        if change is not None and self._has_halted:  # a run of the old code may yet resume what it paused
-            self._pass_on_pauses([change])
-        self._inherit_pauses()
+        if self._inheritance is not None:
+            if change is not None and self._has_halted:  # a run of the old code may yet resume what it paused
+                self._inheritance.pass_on_pauses([change])
+            if self._lifecycle.is_firing:
+                self._inheritance.take_pauses()
         self._runs.refresh()
         if self._lifecycle.is_firing:
             for source in self.sources:
@@ -94,15 +93,15 @@ class Coordinator:
                 at, stream = (self._env.clock.now(), None) if ordered_at is None else (ordered_at, "#poke")
                 guard.request(FireRequest("poke", at, guard.overlap, guard.shared, stream))
 
-    def steps_on_trial(self) -> list[Handler]:
-        """Those whose failure now would end this process, and leave the one that it replaces firing."""
+    def readiness_steps(self) -> list[Handler]:
+        """In a reload, the steps of the set-up under way. If one fails, so does the reload."""
         handler = self._set_up
         if handler is None or self.ready.is_open or not (self._handover and self._handover.replaces):
             return []
         return [step for step in self._env.registry.reachable([handler]) if not step.thread]
 
     def _start_up(self) -> None:
-        if self._handover is not None and self._handover.is_uninformed:
+        if self._handover is not None and self._handover.awaits_usage:
             return
         while not self.ready.is_open:
             if self._is_setting_up() or self._refuse_failed_set_up() or self._lifecycle.is_ending:
@@ -114,7 +113,7 @@ class Coordinator:
             handler = self._first_runs.popleft()
             self._set_up = None if handler.thread or handler.marks.sources else handler
             self._guards[handler].request(FireRequest("first_run", self._env.clock.now(), "allow"))
-        if self._handover is None or not self._handover.is_pending:
+        if self._handover is None or not self._handover.awaits_retirement:
             self._start_sources()
 
     def _is_setting_up(self) -> bool:
@@ -129,7 +128,7 @@ class Coordinator:
         )
 
     def _refuse_failed_set_up(self) -> bool:
-        for step in self.steps_on_trial():
+        for step in self.readiness_steps():
             if step in self._runs.failures.streaks:
                 reason = self._env.states[step].last_error
                 self._lifecycle.fail(RunnerError(f"{step.name} failed at start-up: {reason}"))
@@ -137,7 +136,8 @@ class Coordinator:
         return False
 
     def _start_sources(self) -> None:
-        self._inherit()
+        if self._inheritance is not None:
+            self._inheritance.take_all()
         self._lifecycle.move_to(Phase.RUNNING)
         for source in self.sources:
             source.start()
@@ -153,8 +153,8 @@ class Coordinator:
             for source in self.sources:
                 source.stop()
             self._runs.refresh()
-            if not lifecycle.has_reached(Phase.STOPPING):
-                self._retire()
+            if self._inheritance is not None and not lifecycle.has_reached(Phase.STOPPING):
+                self._inheritance.pass_on_all()
         if lifecycle.has_reached(Phase.STOPPING) and not self._has_cancelled:
             self._has_cancelled = True
             self._env.shutdown.cancel()
@@ -170,9 +170,10 @@ class Coordinator:
         parts: list[Any] = [*self.sources, *self._guards.values()]
         is_settled = all(part.settled for part in parts) and self._is_written()
         # Again, since a source may have submitted one on another thread just before it settled.
-        return (is_settled or self._is_hopeless()) and not self._runs.open and not self._timer.has_mail
+        return (is_settled or self._cannot_settle()) and not self._runs.open and not self._timer.has_mail
 
     def _make_last_calls(self) -> None:
+        """A schedule that takes `partial` runs once more, for the part of its period that has passed."""
         for handler, guard in sorted(self._guards.items(), key=lambda pair: pair[0].rank):
             guard.close()
             if handler.scheduled and "partial" in handler.signature.supplied and self._lifecycle.has_started:
@@ -182,43 +183,3 @@ class Coordinator:
                     guard.request(
                         FireRequest("shutdown", self._env.clock.now(), "queue" if waits else "allow")
                     )
-
-    def _retire(self) -> None:
-        if self._handover is None:
-            return
-        if self._lifecycle.has_started:
-            # With `partial`, this process's last call covers the rest of the period.
-            guards = (
-                each for each in self._guards.values() if "partial" not in each.handler.signature.supplied
-            )
-            self._handover.pass_on("periods", {each.handler.name: each.period.read() for each in guards})
-            workers = self._env.executors.workers.size
-            self._handover.pass_on("workers", None if workers == self._usual_workers else workers)
-            self._pass_on_pauses(self._pauses.as_changes())
-        self._handover.retire()
-
-    def _pass_on_pauses(self, changes: list[Change]) -> None:
-        self._pause_log += changes
-        if self._handover is not None and not self._lifecycle.has_reached(Phase.STOPPING):
-            self._handover.pass_on("pauses", self._pause_log)
-
-    def _inherit(self) -> None:
-        if self._handover is None:
-            return
-        periods = self._handover.take("periods") or {}
-        for handler, guard in self._guards.items():
-            if handler.name in periods and guard.period.read()[0] == self._started_at:
-                guard.period.restore(*periods[handler.name])
-        if workers := self._handover.take("workers"):
-            self._env.executors.scale(workers)
-        own = self._pauses.as_changes()
-        self._inherit_pauses(is_starting=True)
-        for names, paused in own:  # what this process's set-up has chosen comes on top
-            self._pauses.change(names, paused)
-
-    def _inherit_pauses(self, is_starting: bool = False) -> None:
-        if self._handover is not None and (is_starting or self._lifecycle.is_firing):
-            changes = (self._handover.take("pauses") or [])[self._pauses_inherited :]
-            self._pauses_inherited += len(changes)
-            for names, paused in changes:
-                self._pauses.change(names, paused)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -35,9 +34,7 @@ class Listings:
 
     def publish(self, store: Store, others: Collection[Profile]) -> None:
         """`others` are the live members, but for those that this one replaces."""
-        known: dict[str, Listing] = {
-            name: json.loads(text) for name, text in store.notes.get(messages.HANDLERS).items()
-        }
+        known = messages.listings(store)
         ours = {handler.name: self._listing(handler) for handler in self._env.registry.handlers}
         elsewhere = {name for profile in others for name in profile["handlers"]}
         self._keep_renamed_paused(store, known, ours, elsewhere)
@@ -61,7 +58,7 @@ class Listings:
         if changed:
             store.notes.set(messages.HANDLERS, {name: json.dumps(each) for name, each in changed.items()})
 
-    def name_leftovers(self, store: Store, others: Collection[Profile]) -> None:
+    def warn_of_orphans(self, store: Store, others: Collection[Profile]) -> None:
         """Warn of the pauses and jobs whose handler no live process has."""
         loaded = {*self._env.registry.by_name, *(name for profile in others for name in profile["handlers"])}
         if paused := sorted(_paused(store) - loaded):
@@ -85,12 +82,12 @@ class Listings:
         ours: Mapping[str, Listing],
         elsewhere: Collection[str],
     ) -> None:
-        """A new handler is taken for a paused one that has gone, if their methods have the same name."""
+        """Pause a new handler if a paused one with the same method name has gone: its class was renamed."""
         new = [name for name in ours if name not in known]
         for old in sorted(_paused(store) - ours.keys()) if new else ():
             for name in (name for name in new if name.rpartition(".")[2] == old.rpartition(".")[2]):
                 if old not in elsewhere or (old in known and known[old].get("home") == ours[name]["home"]):
-                    store.notes.set(messages.CONTROL, {messages.HOLD + name: f"pause {time.time()!r}"})
+                    store.notes.set(messages.CONTROL, {messages.HOLD + name: messages.pause_order(True)})
                     message = "%s stays paused, as it looks like %s renamed. To start it: runner resume %s"
                     self._env.log.warning(message, name, old, name)
 
@@ -126,6 +123,5 @@ def _home_of(handler: Handler) -> str:
 
 def _paused(store: Store) -> set[str]:
     """The handlers that an order pauses by name."""
-    orders = store.notes.get(messages.CONTROL).items()
-    keys = (key for key, order in orders if key.startswith(messages.HOLD) and order.startswith("pause"))
-    return {key.removeprefix(messages.HOLD) for key in keys} - {messages.EVERYTHING}
+    pauses = messages.pauses_in(store.notes.get(messages.CONTROL))
+    return {name for name, is_paused in pauses.items() if is_paused} - {messages.EVERYTHING}

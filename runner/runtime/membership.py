@@ -19,20 +19,19 @@ from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.listings import Listings
 from runner.runtime.messages import Heartbeat, Profile
 from runner.runtime.orders import Orders
+from runner.runtime.pruning import Pruner
 from runner.runtime.recovery import Recovery
 from runner.runtime.services import Services
 from runner.stores.protocol import Store
-from runner.stores.records import Retention, Topic
+from runner.stores.records import Topic
 
-_BEAT_SECONDS = 3.0
+_HEARTBEAT_SECONDS = 3.0
 #: During a reload, the old process and the new look at each other's notes this often.
 _HANDOVER_SECONDS = 0.1
 #: A reload does not wait for an old process that has been silent for this long.
 _SILENT_SECONDS = 15.0
 #: A process cut off from its store for this long lets its leases go, before anyone else can take them.
 _LEASE_SECONDS = 20.0
-_PRUNE_SECONDS = 300.0
-_PRUNE_AFTER_ROWS = 20_000
 
 
 class JobNews(NamedTuple):
@@ -75,12 +74,11 @@ class Membership:
         self._store, self._journal, self._parts = store, journal, parts
         self.job_news = JobNews()
         self._has_orders = True
-        self._is_misdescribed = False
+        self._must_publish = False
         self._answered_at = env.monotonic()
-        self._pruned_at, self._pruned_rows = env.monotonic() - _PRUNE_SECONDS, 0
         self._stop_listening: Callback | None = None
-        self.service = services.add("runner-membership", self._step, every=_BEAT_SECONDS)
-        self._pruner = services.add("runner-pruner", self._prune)
+        self.service = services.add("runner-membership", self._step, every=_HEARTBEAT_SECONDS)
+        self._pruner = Pruner(env, lifecycle, services, store, self._rows_written)
         parts.recovery.wake = self.service.wake
 
     def join(self) -> None:
@@ -94,10 +92,10 @@ class Membership:
         self._stop_listening = self._stop_listening or store.listen(self._hear)
         store.members.rescue()
         if parts.handover is not None:
-            parts.handover.clear_away(store, self.others())
+            parts.handover.delete_stale_notes(store, self.others())
             store.notes.set(messages.CONTROL, {})  # wakes the process that this one replaces
-        self._describe()
-        parts.listings.name_leftovers(store, self._unrelated())
+        self._publish_listings()
+        parts.listings.warn_of_orphans(store, self._other_replicas())
         parts.orders.obey(store.notes.get(messages.CONTROL))
 
     def leave(self) -> None:
@@ -109,11 +107,11 @@ class Membership:
                 self._parts.recovery.mark_reported(self._store)
                 self._store.members.leave(self._journal.member)
                 if self._parts.handover is not None and self._lifecycle.has_reached(Phase.STOPPING):
-                    self._parts.handover.clear_away(self._store, self.others())
+                    self._parts.handover.delete_stale_notes(self._store, self.others())
 
-    def describe_again(self) -> None:
+    def publish_again(self) -> None:
         """Code that failed to take over may have listed its own handlers in place of these."""
-        self._is_misdescribed = True
+        self._must_publish = True
         self.service.wake()
 
     def others(self, heard_within: float = math.inf) -> dict[int, Profile]:
@@ -127,12 +125,12 @@ class Membership:
         self._parts.recovery.step(self._store)
         return any(each.id == member for each in self._store.members.alive())
 
-    def _unrelated(self) -> list[Profile]:
+    def _other_replicas(self) -> list[Profile]:
         family = self._parts.handover and self._parts.handover.family
         return [each for each in self.others().values() if not family or each.get("family") != family]
 
-    def _describe(self) -> None:
-        self._parts.listings.publish(self._store, self._unrelated())
+    def _publish_listings(self) -> None:
+        self._parts.listings.publish(self._store, self._other_replicas())
 
     def _hear(self, topic: Topic) -> None:
         if topic == "jobs":
@@ -146,14 +144,14 @@ class Membership:
         if not self._journal.member:
             return None
         is_cut_off = self._services.is_failing and self._env.monotonic() - self._answered_at > _LEASE_SECONDS
-        if is_cut_off and self._hold(set()):
+        if is_cut_off and self._set_leases(set()):
             self._env.log.warning("Cut off from the store, this process lets go of its loops and watches")
         if has_news := self._has_orders:
             self._read_orders()
-        self._beat()
-        if self._is_misdescribed and self._lifecycle.is_firing:
-            self._describe()
-            self._is_misdescribed = False
+        self._send_heartbeat()
+        if self._must_publish and self._lifecycle.is_firing:
+            self._publish_listings()
+            self._must_publish = False
         if store.members.rescue():
             parts.recovery.look_again()
         parts.recovery.step(store)
@@ -165,13 +163,12 @@ class Membership:
         if handover is not None and handover.sync(store, self.others(_SILENT_SECONDS)):
             parts.changed()
         if leases is not None:
-            self._hold(leases)
+            self._set_leases(leases)
         parts.sync_sources()
-        if self._needs_pruning():
-            self._pruner.wake()
+        self._pruner.wake_if_due()
         return _HANDOVER_SECONDS if handover is not None and handover.is_active else None
 
-    def _hold(self, leases: set[str]) -> bool:
+    def _set_leases(self, leases: set[str]) -> bool:
         if has_changed := self._parts.leases.hold(leases):
             self._parts.changed()
         return has_changed
@@ -184,17 +181,17 @@ class Membership:
             self._has_orders = True
             raise
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         asked_at, members = self._env.monotonic(), self._store.members
         reply = members.heartbeat(self._journal.member, json.dumps(self._parts.heartbeat()))
         if not reply.known:
-            self._hold(set())
+            self._set_leases(set())
             self.job_news.lost()
             self._journal.member = members.join(json.dumps(self._parts.profile()))
             self._env.log.warning(
                 "This process was given up for dead, and others have its work. It has joined again"
             )
-            self._is_misdescribed = True  # it may be another store altogether
+            self._must_publish = True  # the store may have been replaced by an empty one
             self._hear("control")
             self._hear("jobs")
         elif reply.cancelled:
@@ -203,17 +200,3 @@ class Membership:
 
     def _rows_written(self) -> int:
         return self._journal.rows_written + self.job_news.rows_written()
-
-    def _needs_pruning(self) -> bool:
-        is_overdue = self._env.monotonic() - self._pruned_at >= _PRUNE_SECONDS
-        return is_overdue or self._rows_written() - self._pruned_rows > _PRUNE_AFTER_ROWS
-
-    def _prune(self) -> None:
-        if not self._journal.member or not self._needs_pruning() or self._lifecycle.is_ending:
-            return
-        rows = self._rows_written()
-        try:
-            self._store.prune(Retention())
-        except StoreError as error:  # nothing waits for it, least of all a shutdown
-            self._services.warn("prune", "Old history is not pruned for now: %s", error)
-        self._pruned_at, self._pruned_rows = self._env.monotonic(), rows

@@ -5,7 +5,13 @@ With these, `runner status` and the page load none of the user's code.
 
 from __future__ import annotations
 
-from typing import NotRequired, TypedDict
+import json
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NotRequired, TypedDict
+
+if TYPE_CHECKING:
+    from runner.stores.protocol import Store
 
 #: Handler name to `Listing`.
 HANDLERS = "handlers"
@@ -75,6 +81,29 @@ class Heartbeat(TypedDict):
     stuck_jobs: NotRequired[list[str]]
 
 
-def paused_by(orders: dict[str, str], handler: str) -> bool:
+def listings(store: Store) -> dict[str, Listing]:
+    """Every handler that a daemon or worker on this store has had."""
+    return {name: json.loads(text) for name, text in store.notes.get(HANDLERS).items()}
+
+
+def was_removed(listing: Listing) -> bool:
+    """Whether the handler was taken out of its folder, so that no process is expected to have it."""
+    return listing.get("home", "") is None
+
+
+def pause_order(paused: bool) -> str:
+    return f"{'pause' if paused else 'resume'} {time.time()!r}"
+
+
+def pauses_in(orders: Mapping[str, str]) -> dict[str, bool]:
+    """For each handler that an order pauses or resumes, or for `EVERYTHING`: whether it is paused."""
+    return {
+        key.removeprefix(HOLD): order.startswith("pause")
+        for key, order in orders.items()
+        if key.startswith(HOLD)
+    }
+
+
+def paused_by(orders: Mapping[str, str], handler: str) -> bool:
     """Whether the stored orders pause the handler."""
     return orders.get(HOLD + handler, orders.get(HOLD + EVERYTHING, "")).startswith("pause")

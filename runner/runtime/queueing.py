@@ -9,16 +9,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from runner.declaring.handler import Handler
 from runner.errors import ResultNotStored
 from runner.execution.environment import Environment
+from runner.runtime.job_format import JobFormat, arguments_to_store
 from runner.runtime.journal import Journal
 from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.requests import SourceRequest
 from runner.runtime.runs import Runs
 from runner.runtime.services import Services
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, NewJob
+from runner.stores.records import NewJob
 
 #: The most requests in one commit.
 _BATCH = 1000
@@ -29,10 +29,6 @@ _SOONEST_LOOK, _LATEST_LOOK = 0.02, 1.0
 class Queueing:
     """Any thread may submit. A request is done once the store has its job; a loop's, once that has ended."""
 
-    #: Given a handler and a source's arguments, its job. Set by whoever knows what jobs hold, as is the next.
-    new_job: Callable[[Handler, Mapping[str, Any]], NewJob]
-    result_of: Callable[[JobRecord], Any]
-
     def __init__(
         self,
         env: Environment,
@@ -42,9 +38,11 @@ class Queueing:
         store: Store,
         journal: Journal,
         arguments: Mapping[str, Any],
+        job_format: JobFormat,
     ) -> None:
         self._env, self._lifecycle, self._runs, self._store = env, lifecycle, runs, store
         self._arguments = arguments
+        self.new_job, self._result_of = job_format
         #: A slot's job goes through it, in the commit that takes the slot.
         self.journal = journal
         self.on_settled: Callable[[], object] = lambda: None
@@ -99,8 +97,7 @@ class Queueing:
         if (arguments := request.take()) is None:
             request.done()
             return
-        # The caller's own arguments may be connections or secrets, and each worker has its own.
-        own = {name: each for name, each in arguments.items() if self._arguments.get(name, self) is not each}
+        own = arguments_to_store(arguments, self._arguments)
         jobs = []
         for handler in (
             each for each in (request.handler, *request.also) if each.marks.queued or request.joins
@@ -146,7 +143,7 @@ class Queueing:
             if job is not None:
                 request.failed = job.state != "succeeded"
                 with suppress(ResultNotStored, ValueError):  # its worker has said so
-                    request.result = self.result_of(job)
+                    request.result = self._result_of(job)
             if is_dropped or job_id is not None:
                 request.done()
             elif request.source == "populate":  # its items are the jobs

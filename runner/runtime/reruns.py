@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from runner.declaring.handler import Handler
 from runner.execution import tracebacks
 from runner.execution.environment import Environment
 from runner.execution.groups import Grouped
 from runner.execution.run import Run
+from runner.runtime.job_format import NewJobFor, arguments_to_store
 from runner.runtime.requests import SourceRequest
 from runner.schedules.zones import lasting_name
 from runner.stores.records import NewJob
-
-NewJobFor = Callable[[Handler, Mapping[str, Any]], NewJob]
 
 _MOST_CHARACTERS = 1 << 20
 _NEVER = {
@@ -25,10 +23,9 @@ _NEVER = {
 
 
 class Reruns:
-    def __init__(self, env: Environment, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, env: Environment, arguments: Mapping[str, Any], new_job: NewJobFor | None) -> None:
         self._env, self._arguments = env, arguments
-        #: Set by whoever knows how arguments are stored.
-        self.new_job: NewJobFor | None = None
+        self.new_job = new_job
 
     def of(self, run: Run, request: SourceRequest) -> str | None:
         """As JSON: a `NewJob`'s fields and whether it must run "alone"; or else a "refusal"."""
@@ -43,9 +40,7 @@ class Reruns:
                 f"{joins} waited for it in memory, and would not follow a retry. Make the whole call again. "
                 "If that call runs as jobs, as under @queued, each of them can be retried."
             )
-        # The caller's own arguments may be connections or secrets, and each worker has its own.
-        shared = {} if request.source == "manual" else self._arguments
-        own = {name: each for name, each in run.arguments.items() if shared.get(name, self) is not each}
+        own = arguments_to_store(run.arguments, {} if request.source == "manual" else self._arguments)
         try:
             job = self.new_job(run.handler, own)
         except Exception as error:  # encoding runs the user's own code

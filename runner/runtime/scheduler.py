@@ -1,6 +1,6 @@
 """A running caller, as other threads see it: they start it, stop it and wait for it.
 
-It has two threads of its own kind. The scheduler's thread owns all that decides when: timers, overlap,
+Two threads do its work. The scheduler's thread owns all that decides when: timers, overlap,
 start-up and shutdown. The thread that calls `run` takes the plain handlers' turns, and closes up afterwards.
 """
 
@@ -26,11 +26,11 @@ from runner.runtime.placement import Placement
 from runner.runtime.services import RETRY_SECONDS
 from runner.runtime.source import Source, SourceContext
 
-#: The wall clock can jump, or the machine sleep, while a monotonic wait goes on unaware.
-_LOOK_SECONDS = 0.9
+#: The wall clock is read this often, since a monotonic wait notices neither a jump nor a suspend.
+_CLOCK_CHECK_SECONDS = 0.9
 #: A signal that lands on another thread does not wake the main one, so that one never sleeps longer.
 _MAIN_THREAD_SECONDS = 1.0
-#: During start-up and shutdown, how often to look for what has settled without saying so.
+#: During start-up and shutdown, some sources go idle without notifying us, so poll this often.
 _TRANSITION_SECONDS = 0.05
 #: A service stuck in the user's code, such as a blocked iterator, is left behind after this long.
 _JOIN_SECONDS = 1.0
@@ -164,8 +164,8 @@ class Scheduler:
         )
 
     def is_on_trial(self, name: str) -> bool:
-        """Whether a failure of this handler now would end this process, and leave its predecessor firing."""
-        return any(step.name == name for step in self._parts.coordinator.steps_on_trial())
+        """Whether a failure of this handler now would fail the reload, and leave the old process firing."""
+        return any(step.name == name for step in self._parts.coordinator.readiness_steps())
 
     def report_failed_reload(self, reason: str) -> None:
         self._parts.report.reload_error = reason
@@ -173,7 +173,7 @@ class Scheduler:
             "reload", LoadError(f"The reload failed, so the last good code keeps running. {reason}")
         )
         if self._parts.membership is not None:
-            self._parts.membership.describe_again()
+            self._parts.membership.publish_again()
 
     def report_broken_file(self, error: LoadError) -> None:
         self._parts.report.lasting_problems.append(f"A runner file is not loaded. {error}")
@@ -191,7 +191,7 @@ class Scheduler:
         parts = self._parts
         for source in self.sources:
             source.listen()
-        parts.timer.repeat(_LOOK_SECONDS, self.context.second_passed)
+        parts.timer.repeat(_CLOCK_CHECK_SECONDS, self.context.second_passed)
         for service in (parts.timer.service, *parts.services.all):
             parts.placement.variables.copy().run(service.start)
 

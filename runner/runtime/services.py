@@ -51,7 +51,7 @@ class Services:
         return service
 
     @property
-    def is_hopeless(self) -> bool:
+    def cannot_settle(self) -> bool:
         """Whether a shutdown should stop waiting for what has yet to be written."""
         return self._lifecycle.is_broken or self.has_given_up_on_store
 

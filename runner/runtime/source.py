@@ -6,13 +6,23 @@ from collections.abc import Collection, Sequence
 
 from runner.declaring.handler import Handler
 from runner.errors import Stop
+from runner.runtime.job_format import JobFormat
 from runner.runtime.membership import JobNews
 from runner.runtime.overlap import OverlapGuard
 from runner.runtime.requests import FireRequest, SourceRequest
 from runner.runtime.source_context import SourceContext
 from runner.runtime.store_link import StoreLink
 
-__all__ = ["FireRequest", "JobNews", "OverlapGuard", "Source", "SourceContext", "SourceRequest", "StoreLink"]
+__all__ = [
+    "FireRequest",
+    "JobFormat",
+    "JobNews",
+    "OverlapGuard",
+    "Source",
+    "SourceContext",
+    "SourceRequest",
+    "StoreLink",
+]
 
 
 class Source:
@@ -36,7 +46,7 @@ class Source:
 
     @property
     def settled(self) -> bool:
-        """Whether it holds nothing that it has yet to submit or write. Shutdown waits for that."""
+        """Whether it has nothing left to submit or write. Shutdown waits for that."""
         return True
 
     def is_spent(self, given_up: Collection[str]) -> bool:
@@ -47,7 +57,7 @@ class Source:
         """Read what it needs from the store, before any thread starts. Called again if the store is busy."""
 
     def listen(self) -> None:
-        """From `start` on it is to wake itself, by threads and events. Otherwise it is told by `poll`."""
+        """Called before `start` if it is to wake itself, by threads and events. If not, `poll` is called."""
 
     def start(self) -> None:
         """The `@first_run` handlers have run."""

@@ -118,21 +118,22 @@ class Stalls:
 
     def _stuck_jobs(self, now: float) -> list[str]:
         env, placement = self._env, self._placement
-        held, is_all_hung = Counter[object](), dict[Handler, bool]()
+        # For each limiter and executor, how many of its places the hung runs take.
+        hung_in, is_all_hung = Counter[object](), dict[Handler, bool]()
         for run in env.running.copy():
             has_hung = not run.blocking and self._has_hung(run, now)
             is_all_hung[run.handler] = has_hung and is_all_hung.get(run.handler, True)
             if has_hung:
-                held.update(run.limiters[: run.places])
-                held[run.executor] += run.keeps_thread and not run.lingering
-        if not held:
+                hung_in.update(run.limiters[: run.places])
+                hung_in[run.executor] += run.keeps_thread and not run.lingering
+        if not hung_in:
             return []
         stuck = []
         for handler in env.registry.handlers:
             state, executors = env.states[handler], env.executors
             own = placement.workers if placement.takes_a_thread(state) else executors.coroutine_places
             needs = own, state.limiter, executors.children if handler.process else None
-            is_full = any(each is not None and held[each] >= max(1, each.places) for each in needs)
+            is_full = any(each is not None and hung_in[each] >= max(1, each.places) for each in needs)
             # Other workers may have the rest of a shared limit, so `health` looks at them all together.
             if is_full or (is_all_hung.get(handler) and shares_limit(handler)):
                 stuck.append(handler.name)

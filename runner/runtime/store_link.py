@@ -1,4 +1,4 @@
-"""What a source may ask of the store, and of this process's place in it."""
+"""What a source may ask of the store, and of this process's membership of it."""
 
 from __future__ import annotations
 
@@ -78,5 +78,5 @@ class StoreLink:
         self._recovery.look_again()
 
     def let_go_of_leases(self) -> None:
-        """A lease is no longer in use."""
+        """Have leases taken and released now, rather than at the next heartbeat."""
         self._membership.service.wake()

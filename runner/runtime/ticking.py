@@ -22,7 +22,7 @@ from runner.runtime.scheduler import Scheduler
 _LOOK_SECONDS = 0.005
 
 
-class _OnePlace:
+class _DeferredWorkers:
     """Stands for the workers: their tasks wait for the thread that ticks."""
 
     places = 1
@@ -34,24 +34,24 @@ class _OnePlace:
         self.tasks.appendleft(task) if priority else self.tasks.append(task)
 
 
-class _OnThisThread(Placement):
+class _TickedPlacement(Placement):
     def __init__(self, env: Environment, serial: SerialExecutor) -> None:
         super().__init__(env, serial)
-        self.workers = self.errands = _OnePlace()
+        self.workers = self.errands = _DeferredWorkers()
 
     def takes_a_thread(self, state: HandlerState) -> bool:
         return True
 
 
 class TickedScheduler(Scheduler):
-    _new_placement = _OnThisThread
+    _new_placement = _TickedPlacement
 
     def __init__(self, engine: Engine, options: Options) -> None:
         super().__init__(engine, options)
         self._ticking = threading.Lock()
         self._parts.runs.failures.are_raised = True
         workers = self._parts.placement.workers
-        assert isinstance(workers, _OnePlace)
+        assert isinstance(workers, _DeferredWorkers)
         self._tasks = workers.tasks
 
     def tick(self) -> None:

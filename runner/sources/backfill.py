@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -70,16 +69,16 @@ def _of_stored(jobs: Jobs, name: str, now: float) -> PastSlots | None:
     if jobs.schemas is not None and (handler := jobs.schemas.registry.by_name.get(record.handler)):
         steps = [each.name for each in jobs.schemas.registry.reachable([handler])]
     else:
-        steps = _listed_steps(jobs.store.notes.get(messages.HANDLERS), record.handler)
+        steps = _listed_steps(messages.listings(jobs.store), record.handler)
     return PastSlots(jobs, name, [schedule], timing.overlap, job, steps, now)
 
 
 def _of_listed(jobs: Jobs, name: str, now: float) -> PastSlots | None:
     """It needs no code: a daemon has left the handler's schedules in the store."""
-    listings = jobs.store.notes.get(messages.HANDLERS)
+    listings = messages.listings(jobs.store)
     if name not in listings:
         return None
-    listing: messages.Listing = json.loads(listings[name])
+    listing = listings[name]
     if not (timings := [read_timing(each) for each in listing.get("timings", ())]):
         raise UsageError(f"The store knows no past slots of {name}. Backfill it where its code is loaded.")
     queue, priority = listing.get("queued") or "default", listing.get("priority", 0)
@@ -88,10 +87,11 @@ def _of_listed(jobs: Jobs, name: str, now: float) -> PastSlots | None:
     return PastSlots(jobs, name, schedules, timings[0][0].overlap, job, _listed_steps(listings, name), now)
 
 
-def _listed_steps(listings: Mapping[str, str], name: str) -> list[str]:
+def _listed_steps(listings: Mapping[str, messages.Listing], name: str) -> list[str]:
     steps = [name]
     for step in steps:
-        steps += [each for each in json.loads(listings.get(step, "{}")).get("then", ()) if each not in steps]
+        if step in listings:
+            steps += [each for each in listings[step]["then"] if each not in steps]
     return steps
 
 

@@ -17,6 +17,7 @@ from runner.declaring.marks import Decorator, SourceMark, source_decorator
 from runner.durations import seconds
 from runner.errors import expected
 from runner.runtime.source import Source, SourceContext, SourceRequest
+from runner.sources.backpressure import Backpressure
 from runner.watching import Change, Selection, Watcher
 from runner.watching.hints import Mode
 
@@ -117,7 +118,7 @@ class Watch(Source):
         #: The files to pass over at a first start. Listed now, so that all that comes after `start()` is new.
         self._existing = {} if mark.existing else self._watcher.versions()
         self._is_watching = False
-        self._running = 0
+        self._backpressure = Backpressure(context, handler)
         self._ended: deque[Change] = deque()
 
     @property
@@ -170,12 +171,12 @@ class Watch(Source):
 
     def _step(self) -> float | None:
         while self._ended:
-            self._running -= 1
+            self._backpressure.release()
             self._watcher.release(self._ended.popleft().name)
         try:
             return self._deliver() if self.context.is_firing else None
         finally:
-            self._lease.in_use = self._running > 0
+            self._lease.in_use = not self._backpressure.is_idle
             if self.context.is_ending and self.context.link is not None:
                 self.context.link.let_go_of_leases()
 
@@ -188,20 +189,21 @@ class Watch(Source):
             self._watcher.start(self._known())
             self._is_watching = True
         wait = self._watcher.step(self.context.clock.monotonic())
-        most = self.context.capacity(self._handler) if self._handler.thread else 1
         self._lease.in_use = True  # first, or a stop could give the lease away just as a run begins
-        while self._running < most and self.is_active and (change := self._watcher.take()):
-            self._fire(change)
+        while self.is_active and self._backpressure.try_acquire():
+            if (change := self._next_change()) is None:
+                self._backpressure.release()
+                break
+            arguments = {**self.context.arguments, "path": Path(change.path), "event": change.event}
+            self._submit(SourceRequest(self._handler, "watch", arguments, partial(self._done, change)))
         return wait
 
-    def _fire(self, change: Change) -> None:
-        if change.event == "deleted" and not self._mark.deleted:
+    def _next_change(self) -> Change | None:
+        """The next that the handler wants. Of a deletion that it does not want, only the note is changed."""
+        while (change := self._watcher.take()) and change.event == "deleted" and not self._mark.deleted:
             self._remember(change.name, None)
             self._watcher.release(change.name)
-            return
-        self._running += 1
-        arguments = {**self.context.arguments, "path": Path(change.path), "event": change.event}
-        self._submit(SourceRequest(self._handler, "watch", arguments, partial(self._done, change)))
+        return change
 
     def _done(self, change: Change, request: SourceRequest) -> None:
         if not request.failed:

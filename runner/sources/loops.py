@@ -85,7 +85,7 @@ class LoopMark(SourceMark):
         return [Loop(context, [handler], marks[0]) for handler, marks in marked.items()]
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     """How far a loop has got."""
 
     left: int  # turns; below zero for no end
@@ -104,7 +104,7 @@ class Loop(Source):
         # The fetch of a `@populate` runs here, whatever its marks: it is the items that become jobs.
         self._submit = context.submitter(handlers[1:] or handlers)
         self._first = {**context.arguments, **mark.args}
-        self._place = _Place(mark.times, {})
+        self._position = _Position(mark.times, {})
         self._name = f"loop:{handler.name}"
         self.lease = context.lease(self._name, context.is_shared(handler, mark.per_process))
         self._ticket: int | None = None
@@ -126,9 +126,9 @@ class Loop(Source):
     def refresh(self) -> None:
         if self.lease.in_use or not self.lease.is_held:
             return
-        fingerprint, place = self.context.inherited(self._name) or (None, ())
+        fingerprint, position = self.context.inherited(self._name) or (None, ())
         if fingerprint == self._fingerprint:
-            self._place = _Place(*place)
+            self._position = _Position(*position)
             self._go_on()
         elif self._ticket is None:
             self._begin_turn()
@@ -149,7 +149,7 @@ class Loop(Source):
 
     def end_turn(self, failed: bool, is_last: bool) -> None:
         """From any thread."""
-        if callable(self._mark.delay) and not is_last and self._place.left != 1 and not self.is_cut_short:
+        if callable(self._mark.delay) and not is_last and self._position.left != 1 and not self.is_cut_short:
             self.context.in_background(lambda: self._turn_ended(failed, is_last, self._computed_delay()))
         else:
             self._turn_ended(failed, is_last, 0.0 if callable(self._mark.delay) else self._mark.delay)
@@ -157,7 +157,7 @@ class Loop(Source):
     def _chain_ended(self, request: SourceRequest) -> None:
         if request.result is not None or not request.failed:
             # Keys that nothing names are not handed on for ever, or varied results would pile up.
-            kept = {name: value for name, value in self._place.fed.items() if name in self._named}
+            kept = {name: value for name, value in self._position.fed.items() if name in self._named}
             try:
                 self.context.call_soon(partial(self._feed, passed_on(kept, "result", request.result)))
             except Exception as error:  # a mapping of the user's own
@@ -166,18 +166,18 @@ class Loop(Source):
         self.end_turn(request.failed, request.was_stopped)
 
     def _feed(self, fed: dict[str, Any]) -> None:
-        self._place = self._place._replace(fed=fed)
+        self._position = self._position._replace(fed=fed)
 
     def _turn_ended(self, failed: bool, is_last: bool, delay: float) -> None:
         self.context.call_soon(partial(self._count_turn, failed, is_last, delay, self.context.monotonic()))
 
     def _count_turn(self, failed: bool, is_last: bool, delay: float, ended_at: float) -> None:
-        left, fed, failures, _ = self._place
+        left, fed, failures, _ = self._position
         failures = failures + 1 if failed else 0
         if failures:
             delay = max(delay, backoff(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF))
         due = -math.inf if self.is_cut_short else ended_at + delay
-        self._place = _Place(0 if is_last else left - (left > 0), fed, failures, due)
+        self._position = _Position(0 if is_last else left - (left > 0), fed, failures, due)
         if self.context.is_ending:
             self._pass_on()
         self.lease.in_use = False
@@ -188,9 +188,9 @@ class Loop(Source):
 
     def _go_on(self) -> None:
         self._cancel_wait()
-        if self._place.left:
+        if self._position.left:
             self._ticket = self.context.call_at(
-                max(self._place.due, self.context.monotonic()), self._wait_over
+                max(self._position.due, self.context.monotonic()), self._wait_over
             )
         else:
             self.end()
@@ -209,7 +209,7 @@ class Loop(Source):
             return
         self.lease.in_use = True  # first, or a stop could give the lease away just as the turn begins
         if poked or (self.alive and self.lease.is_held and self.is_active):
-            request = self.new_request(self._first | self._place.fed)
+            request = self.new_request(self._first | self._position.fed)
             request.ignores_pauses = poked and self.context.is_held(self.handler.name)
             request.series, request.is_turn = self.handler.name, True
             self._submit(request)
@@ -217,7 +217,7 @@ class Loop(Source):
             self.lease.in_use = False
 
     def _pass_on(self) -> None:
-        self.context.pass_on(self._name, (self._fingerprint, tuple(self._place)))
+        self.context.pass_on(self._name, (self._fingerprint, tuple(self._position)))
 
     def _computed_delay(self) -> float:
         context, delay = self.context, self._mark.delay

@@ -1,4 +1,4 @@
-"""Connects a daemon to the jobs that it stores: those of `@queued` handlers, and of stored schedules."""
+"""The jobs that a daemon stores in place of runs: for `@queued`, a backfill and `runner retry`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runner.errors import UsageError
 
 if TYPE_CHECKING:
     from runner.jobs.job import Jobs
-    from runner.runtime.source import Source, SourceContext
+    from runner.runtime.source import JobFormat
     from runner.stores.records import NewJob
 
 
@@ -29,16 +29,11 @@ def refuse_faults(handlers: Iterable[Handler], has_store: bool) -> None:
             )
 
 
-def connect(context: SourceContext, jobs: Jobs) -> Source:
+def job_format(jobs: Jobs) -> JobFormat:
     from runner.jobs.job import Job
-    from runner.sources.stored_schedules import StoredSchedules
+    from runner.runtime.source import JobFormat
 
-    context.reruns.new_job = new_job = partial(job_for, jobs)
-    if context.queueing is not None:
-        context.queueing.new_job = new_job
-        context.queueing.result_of = lambda record: Job(jobs, record).result
-    assert context.link is not None
-    return StoredSchedules(context, context.link)
+    return JobFormat(partial(job_for, jobs), lambda record: Job(jobs, record).result)
 
 
 def job_for(jobs: Jobs, handler: Handler, arguments: Mapping[str, Any]) -> NewJob:

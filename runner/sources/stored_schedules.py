@@ -5,7 +5,6 @@ Every daemon reads what is due and works out the same change. The store takes th
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Collection
 from functools import cached_property, lru_cache
@@ -30,15 +29,16 @@ _MOST_COUNTED = 100
 #: A slot that waits for the last one's job looks again after a tenth of its wait so far, within these.
 _SOONEST_LOOK, _LATEST_LOOK = 0.25, 10.0
 #: How long a schedule that cannot be read is put aside, and a handler that has gone is not reported again.
-_TROUBLE_SECONDS = 3600.0
+_FAULT_SECONDS = 3600.0
 
 
 class StoredSchedules(Source):
     """Its service owns its state."""
 
-    def __init__(self, context: SourceContext, link: StoreLink) -> None:
+    def __init__(self, context: SourceContext) -> None:
         super().__init__(context, ())
-        self._link, self._table = link, link.store.schedules
+        assert context.link is not None
+        self._link, self._table = context.link, context.link.store.schedules
         self._service = context.service("runner-schedules", self._step)
         self._next_due: float | None = -math.inf
         #: The clock's last reading; None until the first step.
@@ -82,7 +82,7 @@ class StoredSchedules(Source):
                 changes.append(batch.decide(record))
             except (ValueError, TypeError, ArithmeticError) as error:  # one bad row must stop no other
                 faults[record.name] = error
-                changes.append(_change(record, record._replace(due_at=now + _TROUBLE_SECONDS)))
+                changes.append(_change(record, record._replace(due_at=now + _FAULT_SECONDS)))
         made = self._table.change(changes) if changes else []
         for record, is_made in zip(records, made, strict=True):
             if is_made and record.name in faults:
@@ -94,7 +94,7 @@ class StoredSchedules(Source):
                 self._report(record.handler, UsageError(f"{fault} {fix}"), now)
 
     def _report(self, subject: str, error: Exception, now: float) -> None:
-        if abs(now - self._reported.get(subject, -math.inf)) >= _TROUBLE_SECONDS:
+        if abs(now - self._reported.get(subject, -math.inf)) >= _FAULT_SECONDS:
             self._reported[subject] = now
             self.context.report_own("schedules", error)
 
@@ -186,8 +186,8 @@ class _Batch:
     @cached_property
     def _expected(self) -> set[str]:
         """The handlers that a live process has, or that one which is down had."""
-        listings = self._link.store.notes.get(messages.HANDLERS).items()
-        listed = {name for name, text in listings if json.loads(text).get("home", "") is not None}
+        listings = messages.listings(self._link.store)
+        listed = {name for name, listing in listings.items() if not messages.was_removed(listing)}
         return listed.union(*(profile["handlers"] for profile in self._others))
 
     def _was_unattended(self, due_at: float) -> bool:

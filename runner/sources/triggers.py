@@ -12,6 +12,7 @@ from runner.declaring.members import marked_methods
 from runner.errors import expected, unknown
 from runner.execution.run import passed_on
 from runner.runtime.source import Source, SourceContext, SourceRequest
+from runner.sources.backpressure import Backpressure
 from runner.sources.feeds import END, NOTHING, Feed, is_feed
 
 _WANTED = "a queue, an iterable, an async iterable, or the name of a runner's attribute that is one"
@@ -75,21 +76,23 @@ class Trigger(Source):
         self._limiters = [] if handler.marks.queued else context.limiters(handler)
         self._feed: Feed | None = None
         self._lock = threading.RLock()
-        #: Runs that have not ended, and how many of them have yet to begin.
-        self._going = self._unbegun = 0
+        #: A place is taken before the feed is asked, and kept until the value's run has ended.
+        self._backpressure = Backpressure(context, handler, self._limiters)
+        #: Runs that were submitted, but that a `@limit`'s rate has yet to count.
+        self._unbegun = 0
         self._is_taking = self._is_closed = False
         #: A value that a wait gave after a pause had begun. It runs at `resume`, or at shutdown.
-        self._kept: Any = NOTHING
+        self._deferred: Any = NOTHING
         #: An iterable may be endless, so unless the trigger listens, each `poll` takes one value of it.
         self._is_listening, self._may_take = False, True
-        self._has_waited_enough = False
+        self._has_given_up_wait = False
         self._cancel_wait: Callable[[], object] | None = None
         self._service = context.service("runner-trigger", self._step)
 
     @property
     def settled(self) -> bool:
         with self._lock:
-            return (not self._is_taking or self._has_waited_enough) and self._kept is NOTHING
+            return (not self._is_taking or self._has_given_up_wait) and self._deferred is NOTHING
 
     def listen(self) -> None:
         self._is_listening = True
@@ -103,14 +106,14 @@ class Trigger(Source):
 
     def refresh(self) -> None:
         with self._lock:
-            if self._kept is not NOTHING and (self.is_active or self.context.is_ending):
-                value, self._kept = self._kept, NOTHING
+            if self._deferred is not NOTHING and (self.is_active or self.context.is_ending):
+                value, self._deferred = self._deferred, NOTHING
                 self._fire(value)
         self._service.wake()
 
     def stop(self) -> None:
         self.refresh()
-        self.context.call_later(_BLOCKED_SECONDS, lambda: setattr(self, "_has_waited_enough", True))
+        self.context.call_later(_BLOCKED_SECONDS, lambda: setattr(self, "_has_given_up_wait", True))
         if self._cancel_wait is not None:
             self._cancel_wait()
 
@@ -134,15 +137,16 @@ class Trigger(Source):
     def _begin_taking(self) -> float | None:
         """0 if this thread may now take a value. Otherwise the seconds until a rate allows one, or None."""
         with self._lock:
-            most = self.context.capacity(self._handler) if self._handler.thread else 1
-            is_free = self.alive and self._may_take and not self._is_taking and self._kept is NOTHING
-            if not is_free or self._going >= most or not self.is_active:
+            is_free = self.alive and self._may_take and not self._is_taking and self._deferred is NOTHING
+            if not is_free or not self.is_active:
                 return None
             # A value that waited for its `@limit` would hold up a shutdown, so it is left where it is.
             for limiter in self._limiters:
                 starts, wait = limiter.starts_left(self.context.monotonic())
-                if self._going >= limiter.size or starts <= self._unbegun:
+                if starts <= self._unbegun:
                     return wait or None
+            if not self._backpressure.try_acquire():
+                return None
             self._is_taking = True
             return 0
 
@@ -187,13 +191,13 @@ class Trigger(Source):
                 if self.context.is_ending or self.is_active:
                     self._fire(value)
                 else:
-                    self._kept = value
+                    self._deferred = value
                 return
+            self._backpressure.release()
         if is_value:  # a blocked iterator answered after the end. The value has been taken, so it runs
             self.context.run_late(self._handler, passed_on(self.context.arguments, "event", value))
 
     def _fire(self, value: Any) -> None:
-        self._going += 1
         self._may_take = self._is_listening or (self._feed is not None and self._feed.is_queue)
         request = _Value(self._handler, "trigger", self.context.arguments, self._done)
         request.value = value
@@ -212,8 +216,7 @@ class Trigger(Source):
         assert feed is not None
         if feed.is_queue:
             feed.task_done()
-        with self._lock:
-            self._going -= 1
+        self._backpressure.release()
         # Where it cannot block, taking the next value here saves two thread switches.
         has_taken = feed.take_now is not None and self._begin_taking() == 0 and self._take(feed.take_now)
         if not has_taken or self._handler.thread:
