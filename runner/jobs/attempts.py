@@ -48,6 +48,12 @@ class Claims:
 class JobAttempt(SourceRequest):
     """Its retries and its `@then` steps go through the store, so that they outlive this process."""
 
+    # What every job sets. Without slots, CPython would give each job a dict for those that are set late.
+    __slots__ = (
+        *("_claims", "_own", "arguments", "attempts", "begun", "claim", "expendable", "handler", "job_id"),
+        *("listener", "queue", "result", "resumes", "timer", "was_stopped"),
+    )
+
     source = "job"
     pooled = defers_retries = True
     is_recorded = keeps_errors = False
@@ -57,10 +63,12 @@ class JobAttempt(SourceRequest):
         self._claims = claims
         self.claim = claim
         self.handler = handler
-        self.arguments = claims.context.arguments
+        self.arguments = self._own = claims.context.arguments
         self.job_id = claim.id
+        self.queue = claim.queue
         self.attempts = claim.attempt - 1
         self.resumes = claim.max_attempts > 1
+        self.begun, self.expendable, self.result, self.was_stopped = False, True, None, False
 
     @property
     def retry(self) -> Retry:  # type: ignore[override]
@@ -96,7 +104,6 @@ class JobAttempt(SourceRequest):
         if not claims.waiting:
             claims.wake()
         try:
-            self.queue = claim.queue
             if claim.meta is not None:
                 self.meta = MappingProxyType(json.loads(claim.meta))
             if claim.scheduled_at is not None or claim.since is not None:  # a poke has a period, but no slot
