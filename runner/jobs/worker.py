@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from runner.declaring.handler import Handler
+from runner.execution import collector
 from runner.execution.waiting import Latch
 from runner.jobs.attempts import Claims, JobAttempt
 from runner.jobs.demand import Capacity
@@ -81,6 +82,7 @@ class Worker(Source):
     def hand_back(self) -> None:
         self._is_closed = True
         with self._stepping:
+            collector.allow_for(self, 0)
             self._let_go()
             self._collect()
             if self._outcomes or self._in_doubt:
@@ -138,6 +140,7 @@ class Worker(Source):
         try:
             demand, until_room = self._demand(capacity, offered is not None)
             batch = self._exchange(demand) if demand or self._outcomes or self._in_doubt else Batch([])
+            collector.allow_for(self, len(self._held) + len(batch.claims))
             if demand and batch.claims:
                 self._accept(member, batch, demand, is_urgent=offered is not None)
         finally:

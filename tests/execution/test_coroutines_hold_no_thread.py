@@ -1,6 +1,7 @@
 """Coroutine runs are bounded by `coroutines`, not by threads."""
 
 import asyncio
+import gc
 import threading
 from concurrent.futures import Future
 
@@ -82,6 +83,24 @@ def test_ten_thousand_jobs_at_once(app, crowd):
     crowd.release()
     wait_until(lambda: caller.jobs.counts()["succeeded"] == 10_000, "every outcome")
     assert (crowd.left, app.errors) == (10_000, [])
+
+
+@pytest.mark.skipif(not gc.get_threshold()[2], reason="this collector has no oldest generation")
+@pytest.mark.parametrize("chosen", [None, 7], ids=["left alone", "set meanwhile"])
+def test_a_crowd_of_jobs_spaces_out_full_collections_only_while_it_lasts(app, crowd, request, chosen):
+    before = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*before))
+    gc.set_threshold(700, 10, 10)
+    caller = app.caller(crowd.runner(), coroutines=3000)
+    caller.enqueue_many("wait", [{}] * 3000)
+    caller.start()
+    crowd.expect(3000)
+    assert gc.get_threshold() > (700, 10, 10)
+    if chosen:
+        gc.set_threshold(700, 10, chosen)
+    crowd.release()
+    wait_until(lambda: caller.jobs.counts()["succeeded"] == 3000, "every outcome")
+    wait_until(lambda: gc.get_threshold() == (700, 10, chosen or 10), "the program's own threshold")
 
 
 POLICIES = {
