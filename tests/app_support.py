@@ -162,10 +162,7 @@ class App:
 
 
 @pytest.fixture(name="app")
-def app_fixture(request, tmp_path, tmp_path_factory, python, monkeypatch):
-    # The commands share their bytecode, and leave none in the checkout.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+def app_fixture(request, tmp_path, python):
     on_postgres = getattr(request, "param", None) == "postgres"
     store = request.getfixturevalue("postgres_url") if on_postgres else str(tmp_path / "state.db")
     app = App(tmp_path, store, python)

@@ -52,8 +52,5 @@ class CommandLine:
 
 
 @pytest.fixture
-def cli(python, tmp_path, tmp_path_factory, monkeypatch):
-    # Hundreds of starts share their bytecode, and leave none in the checkout.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+def cli(python, tmp_path):
     return CommandLine(python, tmp_path)

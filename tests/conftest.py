@@ -1,8 +1,21 @@
+import gc
+import os
 import signal
+import sys
 
 import pytest
 from postgres_server import postgres_server, postgres_url  # noqa: F401
 from support import Program, write
+
+# Container images often turn bytecode off. Each of a thousand child processes would then compile the package.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """What is loaded by now lasts for the session, so spare every later garbage collection the walk."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
