@@ -32,12 +32,15 @@ def new_database():
         postgres_server().drop_database(url)
 
 
-def settle(url):
-    """Give every contender fresh statistics, and no checkpoint to pay for."""
+def settle(url, vacuum=False):
+    """Give every contender fresh statistics, and no checkpoint to pay for.
+
+    `vacuum` also clears away what the set-up left behind, as autovacuum would within a minute.
+    """
     import psycopg
 
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("ANALYZE")
+        connection.execute("VACUUM ANALYZE" if vacuum else "ANALYZE")
         connection.execute("CHECKPOINT")
 
 
