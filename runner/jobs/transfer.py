@@ -1,7 +1,7 @@
 """Moving what matters from one store to another, as JSON Lines.
 
 The first line is a header, and the last counts those between, so that a file cut short is noticed.
-Each of the others is `{"job": ...}`, its `{"step": ...}` or `{"message": ...}`, or
+Each of the others is `{"job": ...}`, its `{"step": ...}`, `{"message": ...}` or `{"place": ...}`, or
 `{"schedule": ...}`, `{"slot": ...}` or `{"note": ...}`.
 """
 
@@ -26,6 +26,7 @@ from runner.stores.records import (
     JobRecord,
     JobState,
     Message,
+    Place,
     ScheduleRecord,
     Snapshot,
     StepKind,
@@ -35,6 +36,7 @@ from runner.stores.sql.spool import Spool
 
 FORMAT, VERSION = "runner-jobs", 1
 _LONGEST_LINE = 32 * 1024 * 1024
+_PARTS = {StepRecord: "step", Message: "message", Place: "place"}
 
 Count = Annotated[int, Meta(ge=0, le=options.LARGEST)]
 Group = Annotated[int, Meta(ge=1, le=2**63 - 1)]
@@ -117,6 +119,11 @@ class _Message(Struct, forbid_unknown_fields=True):
     sent_at: Instant
 
 
+class _Place(Struct, forbid_unknown_fields=True):
+    job: int
+    lane: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+
 class _Schedule(Struct, forbid_unknown_fields=True):
     name: Annotated[str, Meta(max_length=200)]
     handler: str
@@ -139,6 +146,7 @@ class _Line(Struct, forbid_unknown_fields=True):
     job: _Job | None = None
     step: _Step | None = None
     message: _Message | None = None
+    place: _Place | None = None
     schedule: _Schedule | None = None
     slot: tuple[str, Instant] | None = None  # key, newest
     note: tuple[str, str, str] | None = None  # topic, key, value
@@ -155,7 +163,7 @@ def export_jobs(store: Store, text_file: IO[str]) -> int:
         if isinstance(each, JobRecord):
             jobs += write({"job": each._asdict()})
         else:
-            others += write({"step" if isinstance(each, StepRecord) else "message": each._asdict()})
+            others += write({_PARTS[type(each)]: each._asdict()})
     others += sum(write({"slot": slot}) for slot in slots.items())
     others += sum(write({"schedule": each._asdict()}) for each in _schedules(store))
     others += sum(write({"note": note}) for note in _lasting_notes(store))
@@ -200,6 +208,8 @@ def import_jobs(store: Store, text_file: IO[str]) -> int:
                 yield StepRecord(*msgspec.structs.astuple(line.step))
             if line.message is not None:
                 yield Message(*msgspec.structs.astuple(line.message))
+            if line.place is not None:
+                yield Place(*msgspec.structs.astuple(line.place))
             if line.schedule is not None:
                 spool.append([msgspec.structs.astuple(line.schedule)])
             if line.slot is not None:
@@ -244,9 +254,9 @@ def _body(lines: Iterator[tuple[int, str]]) -> Iterator[_Line]:
     for count, (number, text) in enumerate(lines):
         line: _Line = _parse(number, text, _Line)
         if msgspec.structs.astuple(line).count(None) != len(_Line.__struct_fields__) - 1:
-            raise _bad_line(number, "expected one job, step, message, schedule, slot or note")
+            raise _bad_line(number, "expected one job, step, message, place, schedule, slot or note")
         job_id = job_id if line.job is None else line.job.id
-        if (part := line.step or line.message) and part.job != job_id:
+        if (part := line.step or line.message or line.place) and part.job != job_id:
             raise _bad_line(number, f"it belongs to job {part.job}, and does not follow that")
         if line.end is None:
             yield line

@@ -15,7 +15,7 @@ from runner.stores.records import JobLimit, JobRecord, JobState, Wait
 
 
 class Waiting(NamedTuple):
-    kind: Literal["delay", "key", "pause", "no worker", "limit", "message", "jobs"]
+    kind: Literal["delay", "key", "pause", "no worker", "backfill", "limit", "message", "jobs"]
     words: str
 
     def __str__(self) -> str:
@@ -85,6 +85,8 @@ def _why(job: JobRecord, fact: Wait | None, orders: dict[str, str], workers: lis
         return Waiting("pause", f"{job.handler} is paused.")
     if not takers:
         return Waiting("no worker", f"No live worker has {job.handler} and works the queue {job.queue!r}.")
+    if fact and fact.reason == "backfill":
+        return Waiting("backfill", "It is part of a backfill, and waits for earlier slots to finish.")
     if fact:
         share = (
             f" for {fact.limit.per} = {fact.value[:100]}"

@@ -181,7 +181,8 @@ class JobStore(Protocol):
         """Add dumped jobs under new ids, all or none, and count those added.
 
         Running ones are queued, or failed if that was their last attempt. An unfinished one whose
-        key is in use is left out.
+        key is in use is left out. One with a `Place` stays ahead of the others that come with it, and
+        a backfill's jobs still take turns.
 
         `snapshot` is read once `jobs` has run out, and goes into the same commit: its notes are set, and
         its slots where they are newer, and its schedules where their names are free.

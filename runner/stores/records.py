@@ -107,8 +107,15 @@ class Message(NamedTuple):
     sent_at: float
 
 
-#: A job's steps and unread messages come straight after it.
-Dumped = JobRecord | StepRecord | Message
+class Place(NamedTuple):
+    """The rest of a lane waits for this job, under a limit that keeps their order."""
+
+    job: int
+    lane: int  # see `lanes.py`
+
+
+#: A job's steps, unread messages and place come straight after it.
+Dumped = JobRecord | StepRecord | Message | Place
 
 
 class KeyTaken(Exception):
@@ -147,7 +154,7 @@ class JobLimit(NamedTuple):
 class Wait(NamedTuple):
     """Why a queued job cannot be claimed yet."""
 
-    reason: Literal["delay", "key", "limit"]
+    reason: Literal["delay", "key", "limit", "backfill"]
     until: float | None = None  # of a delay
     job_id: int | None = None  # the job that has its key
     limit: JobLimit | None = None  # None if no live member declares it

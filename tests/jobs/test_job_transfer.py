@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from job_support import SetClock, counts
 
-from runner import Fail, Runner, periodic, watch
+from runner import Fail, Runner, limit, periodic, retry, watch
 from runner.errors import StoreUnavailable, UsageError
 from runner.jobs.transfer import export_jobs, import_jobs
 from runner.monitor import steering
@@ -203,3 +203,26 @@ def test_memory_stays_bounded(new_caller, tmp_path):
     finally:
         tracemalloc.stop()
         target.close()
+
+
+def test_a_job_that_waits_for_a_retry_stays_ahead_of_its_key(store, new_caller):
+    seen = []
+
+    class Ledger(Runner):
+        @limit(1, per="account")
+        @retry(1, delay="1h")
+        def on_post(self, account, entry):
+            seen.append(entry)
+            assert entry != "first"
+
+    source, target = new_caller(Ledger, store=":memory:"), new_caller(Ledger)
+    source.enqueue("post", account=1, entry="first")
+    source.work(drain=True)
+    source.enqueue("post", account=1, entry="second")
+    source.enqueue("post", account=2, entry="other")
+    assert imported(target, exported(source)) == 3
+    target.work(drain=True)
+    assert seen == ["first", "other"]
+    target.jobs.cancel(target.jobs.list(search="first")[0].id)
+    target.work(drain=True)
+    assert seen == ["first", "other", "second"]

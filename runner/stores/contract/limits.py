@@ -21,7 +21,7 @@ from runner.stores.contract.support import (
     together,
 )
 from runner.stores.protocol import Store
-from runner.stores.records import AtLimit, Claim, JobLimit, Outcome, Retention, Wait
+from runner.stores.records import AtLimit, Claim, Dumped, JobFilter, JobLimit, Outcome, Retention, Wait
 
 IN_ORDER = JobLimit(1, per="who")
 
@@ -36,6 +36,13 @@ def under(store: Store, member: int, limit: JobLimit, most: int = 100, **changes
 
 def two_members(store: Store) -> tuple[int, int]:
     return store.members.join(""), store.members.join("")
+
+
+def move_out(store: Store) -> list[Dumped]:
+    dumped = list(store.jobs.dump())
+    store.jobs.cancel_all(JobFilter())
+    store.jobs.purge(["cancelled"])
+    return dumped
 
 
 class LimitTests:
@@ -118,6 +125,48 @@ class LimitTests:
         store.jobs.cancel(first)
         assert store.jobs.purge(["cancelled"]) == 1
         assert ids(under(store, member, IN_ORDER)) == [second]
+
+    @pytest.mark.parametrize("moves", [1, 2])
+    def test_order_holds_through_a_dump(self, store: Store, moves: int) -> None:
+        member = store.members.join("")
+        add_for(store, 1)
+        finish(store, member, under(store, member, IN_ORDER)[0], "retry", delay=3600)
+        add_for(store, 1, priority=5)
+        for _ in range(moves):
+            assert store.jobs.restore(move_out(store)) == 2
+        second, first = ids(store.jobs.find())
+        assert under(store, member, IN_ORDER) == []
+        assert store.jobs.why_waiting([first])[first].reason == "delay"
+        store.jobs.cancel(first)
+        assert ids(under(store, member, IN_ORDER)) == [second]
+
+    def test_a_restored_place_waits_for_one_that_is_taken(self, store: Store) -> None:
+        member = store.members.join("")
+        store.jobs.add([job("a", '{"who": 1}')] * 2)
+        finish(store, member, under(store, member, IN_ORDER)[0], "retry")
+        dumped = move_out(store)
+        add_for(store, 1)
+        (held,) = under(store, member, IN_ORDER)
+        store.jobs.restore(dumped)
+        for attempt in (2, 1):
+            assert under(store, member, IN_ORDER) == []
+            finish(store, member, held)
+            (held,) = under(store, member, IN_ORDER)
+            assert held.attempt == attempt
+
+    def test_a_crowded_lane_goes_on_among_many_quiet_ones(self, store: Store) -> None:
+        member = store.members.join("")
+
+        def succeed(held: list[Claim]) -> None:
+            store.jobs.exchange(member, [Outcome(each.id, 1, "succeeded") for each in held], None)
+
+        for crowded in (2, 40):  # few enough to be listed, and too many
+            store.jobs.add_many(job("a", json.dumps({"who": n})) for n in range(40))
+            behind = [add_for(store, n) for n in range(crowded)]
+            succeed(under(store, member, IN_ORDER))
+            held = under(store, member, IN_ORDER)
+            assert ids(held) == behind
+            succeed(held)
 
     def test_order_holds_across_queues_and_risks(self, store: Store) -> None:
         member = store.members.join("")

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.stores.contract.support import add, claim, expect_wake, finish, job, run, slot, together
 from runner.stores.protocol import Store
-from runner.stores.records import ScheduleRecord, Snapshot
+from runner.stores.records import JobFilter, ScheduleRecord, Snapshot, Wait
 from runner.stores.stored_schedules import Backfill, ScheduleChange, ScheduleCount
 
 
@@ -97,6 +97,19 @@ class StoredScheduleTests:
         assert store.schedules.still_to_run(asked._replace(again=True)) == [1, 2, 4, 5, 7]
         assert [each.scheduled_at for each in store.schedules.add_backfill(asked)] == [2, 4, 5, 7]
         assert store.schedules.add_backfill(asked) == []
+
+    def test_a_backfill_says_what_it_waits_for_and_takes_turns_after_a_dump(self, store: Store) -> None:
+        member = store.members.join("")
+        added = [each.id for each in store.schedules.add_backfill(backfill(1, 2, 3, concurrency=1))]
+        assert store.jobs.why_waiting(added) == dict.fromkeys(added[1:], Wait("backfill"))
+        assert store.jobs.held_back() == [("default", "a", "backfill", 2)]
+        dumped = list(store.jobs.dump())
+        store.jobs.cancel_all(JobFilter())
+        store.jobs.restore(dumped)
+        for at in (1, 2, 3):
+            (held,) = claim(store, member)
+            assert held.scheduled_at == at
+            finish(store, member, held)
 
     def test_a_backfill_goes_in_order_as_chains_end(self, store: Store) -> None:
         member = store.members.join("")

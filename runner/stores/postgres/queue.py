@@ -11,8 +11,8 @@ from runner.stores.records import Claim
 from runner.stores.sql.claiming import BEST_FIRST, LARGE_ARGUMENTS, Claiming, Group
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.jobs import SqlJobs
-from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import DUE
+from runner.stores.sql.places import parked_on
 
 _LOCK_CLAIMS = f"""
     SELECT id, handler, CASE WHEN octet_length(arguments) > {LARGE_ARGUMENTS} THEN '' ELSE arguments END

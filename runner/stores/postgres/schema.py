@@ -141,7 +141,7 @@ TABLES = f"""
 
 INDEXES = f"""
     CREATE INDEX jobs_due ON jobs (route, risk, priority DESC, id) WHERE state = 'queued' AND delayed = 0;
-    CREATE INDEX jobs_delayed ON jobs (route, due_at) WHERE delayed = 1;
+    CREATE INDEX jobs_delayed ON jobs (state, route, due_at) WHERE delayed = 1;
     CREATE INDEX jobs_held ON jobs (member, risk, route) WHERE member IS NOT NULL;
     CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, route, finished_at) WHERE finished_at IS NOT NULL;
@@ -154,7 +154,6 @@ INDEXES = f"""
     CREATE INDEX jobs_freed ON jobs (route) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (name_hash(series)) WHERE series IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_slots ON jobs (name_hash(handler), scheduled_at) WHERE scheduled_at IS NOT NULL;
-    CREATE INDEX jobs_waiting ON jobs (route) WHERE state = 'waiting';
     CREATE INDEX jobs_by_group ON jobs (group_id, state) WHERE group_id IS NOT NULL;
     CREATE INDEX jobs_joining ON jobs (joins) WHERE joins IS NOT NULL;
     CREATE INDEX jobs_awaiting ON jobs (awaits) WHERE awaits IS NOT NULL;

@@ -36,7 +36,7 @@ class PostgresTransaction(Transaction):
 
     @staticmethod
     def skip_scan(condition: str, group: Sequence[str], order: str, columns: str) -> str:
-        first = f"""SELECT id, queue, handler, route, risk, priority, due_at, member, delayed
+        first = f"""SELECT id, queue, handler, route, risk, priority, due_at, member, delayed, state
                     FROM jobs WHERE {condition}"""
         after = f"({', '.join(group)}) > ({', '.join(f'head.{name}' for name in group)})"
         return f"""

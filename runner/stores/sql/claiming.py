@@ -17,7 +17,7 @@ from runner.stores.selection import Selection
 from runner.stores.sql import backfills, keys
 from runner.stores.sql.database import NO_LIMIT, Row, Transaction
 from runner.stores.sql.limits import LaneReader, Limits
-from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DELAYED, DUE, FREED, HELD, IN_LINE, heads, on_route
+from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DUE, FREED, HELD, IN_LINE, TIMED, heads, on_route
 from runner.stores.sql.text import MARK, unpack
 
 #: Longer arguments are read only once their job is known to fit.
@@ -28,6 +28,7 @@ _PROMOTIONS = 10_000
 _AT_ONCE = 2000  # candidates, which bounds the arguments that are read and then do not fit
 _LONGEST_WAIT = 86400.0  # timers refuse the wait for a job that is due in a thousand years
 _DUE, _DELAYED, _HELD, _BLOCKED, _FREED = range(5)  # which index a head is from
+_IS_WAITING = "CAST(head.state = 'waiting' AS integer)"
 
 
 class Group(NamedTuple):
@@ -76,14 +77,14 @@ class Claiming(LaneReader):
         limits = Limits(tx, self, member, demand, limited.union(view.parked, view.freed))
         if view.parked or view.freed or limits.keyed:
             view = _look(tx, member, demand)  # whoever had the lock may have parked or freed more
-        limits.catch_up(view.freed, view.parked)
-        if view.parked or view.freed:
+        if limits.catch_up(view.freed, view.parked):
             view = _look(tx, member, demand)
         selection = Selection(demand._replace(rooms=[*demand.rooms, *limits.rooms()]))
-        claims, view = self._claim_rounds(tx, member, demand, view, selection, limits)
+        claims, latest = self._claim_rounds(tx, member, demand, view, selection, limits)
         limits.finish()
         if len(claims) == demand.limit:
             return Batch(claims)
+        view = _look(tx, member, demand) if latest is view and view.freed else latest
         if view.hides_held:
             view = _look(tx, member, demand, most_held=NO_LIMIT)
         groups = _open_groups(tx, member, view.due, selection)
@@ -204,7 +205,7 @@ def _all_heads(dialect: type[Transaction], has_lanes: bool) -> str:
     columns = ", ".join(f"head.{name}" for name in ("priority", "id", "due_at", *route))
     queries = [
         heads(dialect, DUE, (*route, "risk"), f"{_DUE}, {columns}, head.risk"),
-        heads(dialect, DELAYED, route, f"{_DELAYED}, {columns}, head.risk"),
+        heads(dialect, TIMED, ("state", *route), f"{_DELAYED}, {columns}, {_IS_WAITING}"),
         heads(dialect, BLOCKED, (*route, "delayed"), f"{_BLOCKED}, {columns}, head.delayed"),
         heads(dialect, HELD, ("member", "risk", *route), f"{_HELD}, {columns}, head.risk")
         + " AND head.member <> ? LIMIT ?",
@@ -235,12 +236,12 @@ def _open_groups(
 
 def _promote(tx: Transaction, delayed: list[_Head]) -> bool:
     """Move delayed jobs whose time has come among the due ones, and say whether there were any."""
-    if ripe := [head.key[:-1] for head in delayed if head.due_at <= tx.now]:
+    if ripe := [head.key for head in delayed if head.due_at <= tx.now]:
         share = max(1, _PROMOTIONS // len(ripe))
         tx.run_each(
             f"""UPDATE jobs SET delayed = 0, state = 'queued' WHERE id IN (
-                    SELECT id FROM jobs WHERE {DELAYED.condition} AND {on_route(tx)}
+                    SELECT id FROM jobs WHERE {TIMED.condition} AND {on_route(tx)} AND state = ?
                     AND due_at <= ? ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED)""",
-            [(*route, tx.now, share) for route in ripe],
+            [(*route, "waiting" if is_waiting else "queued", tx.now, share) for *route, is_waiting in ripe],
         )
     return bool(ripe)

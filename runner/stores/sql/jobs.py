@@ -33,8 +33,8 @@ from runner.stores.sql import (
     finding,
     groups,
     keys,
-    limits,
     listing,
+    places,
     recent,
     stored_schedules,
     waiting,
@@ -197,7 +197,7 @@ class SqlJobs:
         if not finished:
             return 0
         with self._database.write() as tx:
-            limits.let_go(tx)
+            places.let_go(tx)
             before = tx.now - older_than if older_than > 0 else None
             chosen, parameters = where(
                 {"finished_at <= ?": before, "handler = ?": handler, "queue = ?": queue}
@@ -218,7 +218,7 @@ class SqlJobs:
         prunable += f" AND NOT {groups.IS_NEEDED}"
         # Checked again, since a job may be retried meanwhile; IS TRUE keeps the search to the ids.
         delete = f"DELETE FROM jobs WHERE id = ANY(?) AND ({prunable} AND place = 0) IS TRUE"
-        for tidy in (limits.let_go, limits.forget_idle):
+        for tidy in (places.let_go, places.forget_idle):
             with database.write() as tx:
                 tidy(tx)
         with database.read() as tx:

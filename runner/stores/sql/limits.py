@@ -15,18 +15,25 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from runner.stores.lanes import lane_of, load_limits, value_of
 from runner.stores.records import Claim, Demand, JobLimit, Room
-from runner.stores.sql.database import NO_LIMIT, Columns, Row, Transaction
-from runner.stores.sql.listing import AT_LIMIT, BLOCKED, FREED, HELD, heads, on_route
+from runner.stores.sql.database import NO_LIMIT, Row, Transaction
+from runner.stores.sql.listing import AT_LIMIT, HELD
+from runner.stores.sql.places import (
+    OF_HANDLER,
+    PLACE,
+    PLACE_IN_ORDER,
+    STEP,
+    add_starts,
+    free_places,
+    parked_on,
+    wake,
+    with_parked_jobs,
+)
 from runner.stores.sql.text import unpack
 
-#: Values of `place`. The second is kept while the job waits for a retry.
-_PLACE, _PLACE_IN_ORDER = 1, 2
-#: How many jobs one commit parks or frees, so that a flood of them holds no lock for long.
-_STEP = 5000
 #: No one announces a free place under a limit on a whole handler, so it is looked at this often.
 _LOOK_SECONDS = 0.1
 _READ_BYTES = 8 << 20
@@ -37,7 +44,8 @@ _PLACED = """SELECT lane, count(*), count(member), count(CASE WHEN member = ? TH
     FROM jobs WHERE place > 0 AND lane = ANY(?) GROUP BY lane"""
 _STARTED = """SELECT lane, sum(jobs), sum(CASE WHEN member = ? THEN jobs ELSE 0 END), min(until)
     FROM starts WHERE lane = ANY(?) GROUP BY lane"""
-_OF_HANDLER = "name_hash(handler) = name_hash(?)"
+# Only a job that was imported with its place can be parked before it is due.
+_UNPARK = "delayed = CASE WHEN due_at > ? THEN 1 ELSE 0 END"
 
 
 class LaneReader(ABC):
@@ -81,22 +89,26 @@ class Limits:
             for (text,) in tx.rows("SELECT limits FROM members"):
                 self._members.update(load_limits(text).keys())
 
-    def catch_up(self, freed: Mapping[str, list[Row]], parked: Mapping[str, list[Row]]) -> None:
-        """Give parked jobs the room that has come free. Both mappings give routes, by handler."""
-        tx = self._tx
+    def catch_up(self, freed: Mapping[str, list[Row]], parked: Mapping[str, list[Row]]) -> bool:
+        """Give parked jobs the room that has come free, and say whether any may have gone.
+
+        Both mappings give routes, by handler.
+        """
+        tx, unlimited = self._tx, parked.keys() - self.keyed  # this worker's code has no such limit
         for handler, limit in self._limits.items():
-            lanes = _free_places(tx, freed.get(handler, ()))
+            lanes = free_places(tx, freed.get(handler, ()))
             if limit.rate or handler in parked:
-                ended = f"FROM starts WHERE {_OF_HANDLER} AND until <= ?"
+                ended = f"FROM starts WHERE {OF_HANDLER} AND until <= ?"
                 if woken := tx.rows(f"SELECT DISTINCT lane {ended}", handler, tx.now):
                     tx.run(f"DELETE {ended}", handler, tx.now)
                     lanes.update(lane for (lane,) in woken)
             if lanes and handler in parked and handler in self.keyed:
                 self._unpark(handler, lanes, parked[handler])
-        for handler in parked.keys() - self.keyed:  # this worker's code has no such limit
+        for handler in unlimited:
             for route in parked[handler]:
                 some = f"SELECT id FROM jobs WHERE {parked_on(tx)} LIMIT ? FOR UPDATE SKIP LOCKED"
-                tx.run(f"UPDATE jobs SET delayed = 0 WHERE id IN ({some})", *route, self._demand.limit)
+                tx.run(f"UPDATE jobs SET {_UNPARK} WHERE id IN ({some})", tx.now, *route, self._demand.limit)
+        return bool(unlimited or self._unclaimed)
 
     def rooms(self) -> list[Room]:
         """For the limits on whole handlers."""
@@ -121,7 +133,7 @@ class Limits:
         for handler in self.keyed:
             if own := [claim for claim in candidates if claim.handler == handler]:
                 stopped.update(self._sort(handler, own))
-        if self.parked >= _STEP:
+        if self.parked >= STEP:
             self.closed |= self.keyed
             self._tx.topics.add("jobs")  # the next claim goes on at once
         return [claim for claim in candidates if claim.id not in stopped] if stopped else candidates
@@ -135,7 +147,7 @@ class Limits:
                 starts = Counter(
                     self._lanes.get(each.id, whole) for each in claims if each.handler == handler
                 )
-                _add_starts(self._tx, handler, starts, self._tx.now + limit.rate[1], self._member)
+                add_starts(self._tx, handler, starts, self._tx.now + limit.rate[1], self._member)
 
     def finish(self) -> None:
         if self._unclaimed:
@@ -143,7 +155,7 @@ class Limits:
 
     def next_start(self, waiting: Collection[str]) -> float | None:
         """When a rate next lets a job of one of these handlers start, or a lane is to be woken."""
-        sql = f"SELECT until FROM starts WHERE {_OF_HANDLER} ORDER BY until LIMIT 1"
+        sql = f"SELECT until FROM starts WHERE {OF_HANDLER} ORDER BY until LIMIT 1"
         times = (self._tx.value(sql, handler) for handler in self._limits.keys() & waiting)
         return min((at for at in times if at is not None), default=None)
 
@@ -191,7 +203,7 @@ class Limits:
             tx.run(_SET_LANES, 0, AT_LIMIT, json.dumps(parked))
             self.parked += len(parked)
         # A job changes lanes when its arguments are replaced, or `per` is changed.
-        _wake(tx, handler, [lane for job_id, lane in had.items() if lanes[job_id] != lane], tx.now)
+        wake(tx, handler, [lane for job_id, lane in had.items() if lanes[job_id] != lane], tx.now)
         return [*stopped, *parked]
 
     def _lanes_of(self, handler: str, claims: list[Claim]) -> dict[int, int]:
@@ -204,7 +216,7 @@ class Limits:
                 job_id: lane_of(handler, value_of(limit, unpack(text))) for job_id, text in texts.items()
             }
             del large[: len(texts)]
-            self.parked += _STEP // 5 * bool(large)  # reading so much counts as work too
+            self.parked += STEP // 5 * bool(large)  # reading so much counts as work too
         return lanes
 
     def _bounds(self, handler: str) -> tuple[int, int]:
@@ -232,10 +244,11 @@ class Limits:
     def _unpark(self, handler: str, lanes: set[int], routes: list[Row]) -> None:
         tx, limit = self._tx, self._limits[handler]
         most_placed, most_started = self._bounds(handler)
+        lanes = with_parked_jobs(tx, routes, lanes)
         uses, by_room = self._uses(limit, lanes), defaultdict(list)
         for lane in lanes:
             use = uses[lane]
-            room = min(most_placed - use.placed, most_started - use.started - use.placed + use.running, _STEP)
+            room = min(most_placed - use.placed, most_started - use.started - use.placed + use.running, STEP)
             by_room[room].append(lane)
         chosen: dict[int, int] = {}
         for room, alike in by_room.items():
@@ -248,39 +261,15 @@ class Limits:
         if not chosen:
             return
         still = f"SELECT id FROM jobs WHERE id = ANY(?) AND delayed + 0 = {AT_LIMIT} FOR UPDATE SKIP LOCKED"
-        sql = f"UPDATE jobs SET delayed = 0, place = ? WHERE id IN ({still})"
-        if tx.run(sql, _place(limit), tx.array(chosen)) < len(chosen):  # one is being replaced or cancelled
-            _wake(tx, handler, chosen.values(), tx.now + _LOOK_SECONDS)
+        sql = f"UPDATE jobs SET {_UNPARK}, place = ? WHERE id IN ({still})"
+        moved = tx.run(sql, tx.now, _place(limit), tx.array(chosen))
+        if moved < len(chosen):  # one is being replaced or cancelled
+            wake(tx, handler, chosen.values(), tx.now + _LOOK_SECONDS)
         self._unclaimed.update(chosen)
 
 
-def parked_on(tx: Transaction) -> str:
-    """The condition for the parked jobs of one route."""
-    return f"{BLOCKED.condition} AND {on_route(tx)} AND delayed = {AT_LIMIT}"
-
-
-def let_go(tx: Transaction) -> None:
-    """Take their places from all jobs that have ended, so that those can be deleted."""
-    routes = tx.rows(heads(tx, FREED, tx.route, ", ".join(f"head.{name}" for name in tx.route)))
-    if routes:
-        tx.lock_limits({row[1] for row in routes})
-    for row in routes:
-        while lanes := _free_places(tx, [row[2:]]):
-            _wake(tx, row[1], lanes, tx.now)
-
-
-def forget_idle(tx: Transaction) -> None:
-    """Delete the starts that no longer count, for handlers with no parked jobs for them to wake."""
-    idle = {row[0] for row in tx.rows("SELECT DISTINCT handler FROM starts WHERE until <= ?", tx.now)}
-    if idle:
-        tx.lock_limits(idle)
-        idle -= {row[1] for row in tx.rows(heads(tx, BLOCKED, tx.route, "0"))}
-    for handler in idle:
-        tx.run(f"DELETE FROM starts WHERE {_OF_HANDLER} AND until <= ?", handler, tx.now)
-
-
 def _place(limit: JobLimit) -> int:
-    return _PLACE_IN_ORDER if limit.concurrency == 1 else _PLACE
+    return PLACE_IN_ORDER if limit.concurrency == 1 else PLACE
 
 
 def _best_of_each(parked: list[Row], most: int) -> list[Row]:
@@ -288,25 +277,3 @@ def _best_of_each(parked: list[Row], most: int) -> list[Row]:
     for row in sorted(parked):
         by_lane[row[2]].append(row)
     return [row for rows in by_lane.values() for row in rows[:most]]
-
-
-def _free_places(tx: Transaction, routes: Iterable[Row]) -> set[int]:
-    sql = f"""SELECT id, lane FROM jobs WHERE {FREED.condition} AND {on_route(tx)}
-              LIMIT {_STEP} FOR UPDATE SKIP LOCKED"""
-    lanes: dict[int, int] = dict(row for route in routes for row in tx.rows(sql, *route))
-    if lanes:
-        tx.run("UPDATE jobs SET place = 0 WHERE id = ANY(?)", tx.array(lanes))
-    return set(lanes.values())
-
-
-def _wake(tx: Transaction, handler: str, lanes: Iterable[int], at: float) -> None:
-    """Have a later claim look for room in these lanes."""
-    if none := dict.fromkeys(lanes, 0):
-        _add_starts(tx, handler, none, at, 0)
-        tx.topics.add("jobs")
-
-
-def _add_starts(tx: Transaction, handler: str, starts: Mapping[int, int], until: float, member: int) -> None:
-    if count := len(starts):
-        alike: Columns = {"handler": [handler] * count, "member": [member] * count, "until": [until] * count}
-        tx.insert("starts", {"lane": [*starts], "jobs": [*starts.values()], **alike})

@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 
 DUE = Part("queued", "state = 'queued' AND delayed = 0", "risk, priority DESC, id")
-DELAYED = Part("queued", "delayed = 1", "due_at")
+DELAYED = Part("queued", "delayed = 1 AND state = 'queued'", "due_at")
 #: Values of `delayed` for jobs that wait for something other than their time.
 BEHIND_KEY, AT_LIMIT, IN_LINE = 2, 3, 4
 # Given `delayed > 1`, SQLite would scan that range instead of seeking one value and lane.
@@ -34,17 +34,12 @@ ENDED = {
     state: Part(state, f"state = '{state}' AND finished_at IS NOT NULL", "finished_at")
     for state in tuple[JobState, ...](("succeeded", "failed", "cancelled"))
 }
-#: A job that waits for a message or for other jobs is among the delayed ones too, due at `NEVER` or sooner.
-WAITING = Part("waiting", "state = 'waiting'")
+#: A job that waits for a message or for other jobs is due at its timeout, or at `NEVER`.
+WAITING = Part("waiting", "delayed = 1 AND state = 'waiting'", "due_at")
+#: `DELAYED` and `WAITING` together. Their index leads with the state, so neither steps over the other.
+TIMED = Part("queued", "delayed = 1", "due_at")
 NEVER = 253_402_300_799.0  # the end of the year 9999
-PARTS = (
-    DUE,
-    DELAYED._replace(condition="delayed = 1 AND state = 'queued'"),
-    BLOCKED,
-    HELD,
-    WAITING,
-    *ENDED.values(),
-)
+PARTS = (DUE, DELAYED, BLOCKED, HELD, WAITING, *ENDED.values())
 #: Jobs that are done with their places under a limit. See `limits.py`.
 FREED = Part("queued", "place > 0 AND (finished_at IS NOT NULL OR (place = 1 AND delayed = 1))")
 
@@ -75,7 +70,7 @@ def on_route(tx: Transaction) -> str:
 
 def count_part(tx: Transaction, part: Part, most: int | None = None) -> list[Row]:
     """Queue, handler and number of jobs, for each route."""
-    if part is HELD:
+    if part is HELD:  # there are no more than workers have room for
         return tx.rows(f"SELECT queue, handler, count(*) FROM jobs WHERE {HELD.condition} GROUP BY 1, 2")
     same_route = " AND ".join(f"{name} = head.{name}" for name in tx.route)
     size = f"SELECT count(*) FROM jobs WHERE {part.condition} AND {same_route}"
@@ -96,7 +91,7 @@ def count(tx: Transaction, most: int | None) -> list[JobCount]:
 def due(tx: Transaction) -> list[DueJobs]:
     earliest: dict[tuple[str, str], float] = {}
     # A delayed job stays in its own index until a worker that could take it finds that it is due.
-    for part, group in ((DUE, (*tx.route, "risk")), (DELAYED, tx.route)):
+    for part, group in ((DUE, (*tx.route, "risk")), (TIMED, ("state", *tx.route))):
         for queue, handler, due_at in tx.rows(heads(tx, part, group, "head.due_at")):
             earliest[queue, handler] = min(due_at, earliest.get((queue, handler), inf))
     return [DueJobs(*route, tx.now - at) for route, at in sorted(earliest.items()) if at <= tx.now]

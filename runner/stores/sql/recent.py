@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from runner.stores.sql.database import Row, Transaction, bounded
-from runner.stores.sql.listing import AT_LIMIT, BEHIND_KEY, BLOCKED, DELAYED, DUE, ENDED, HELD, heads
+from runner.stores.sql.listing import (
+    AT_LIMIT,
+    BEHIND_KEY,
+    BLOCKED,
+    DELAYED,
+    DUE,
+    ENDED,
+    HELD,
+    IN_LINE,
+    TIMED,
+    WAITING,
+    heads,
+)
 
 _TIMES = "SELECT id, handler, state, due_at, started_at, finished_at FROM jobs"
 _MOST_PRIORITIES = 100
@@ -14,10 +26,8 @@ _MOST_PRIORITIES = 100
 def times(tx: Transaction, handlers: Collection[str], since: float, limit: int) -> Iterator[Row]:
     """The fields of `JobTimes`. No arguments are read, as they may be large."""
     wanted, (columns, on_route) = set(handlers), _route(tx)
-    for part in (DELAYED, *ENDED.values()):
-        recent = (
-            "due_at >= ? ORDER BY due_at" if part is DELAYED else "finished_at >= ? ORDER BY finished_at DESC"
-        )
+    for part in (DELAYED, WAITING, *ENDED.values()):
+        recent = f"{part.order} >= ? ORDER BY {part.order}{' DESC' * (part.state in ENDED)}"
         sql = f"{_TIMES} WHERE {part.condition} AND {on_route} AND {recent} LIMIT ?"
         for _, handler, *route in tx.rows(heads(tx, part, tx.route, columns)):
             if handler in wanted:
@@ -28,7 +38,7 @@ def times(tx: Transaction, handlers: Collection[str], since: float, limit: int) 
 def oldest_due(tx: Transaction) -> dict[str, float]:
     """By queue, in seconds. Each priority has a line of its own, whose first job stands for it."""
     columns, on_route = _route(tx)
-    firsts = tx.rows(heads(tx, DELAYED, tx.route, "head.due_at"))
+    firsts = tx.rows(heads(tx, TIMED, ("state", *tx.route), "head.due_at"))
     same_line = " AND ".join(f"{name} = head.{name}" for name in (*tx.route, "risk"))
     lowest = f"(SELECT min(priority) FROM jobs WHERE {DUE.condition} AND {same_line})"
     below = f"""SELECT due_at, priority FROM jobs WHERE {DUE.condition} AND {on_route} AND risk = ?
@@ -56,6 +66,7 @@ def held_back(tx: Transaction) -> list[Row]:
         ("delay", DELAYED, "due_at > ?", tx.now),
         ("key", BLOCKED, "delayed = ?", BEHIND_KEY),
         ("limit", BLOCKED, "delayed = ?", AT_LIMIT),
+        ("backfill", BLOCKED, "delayed = ?", IN_LINE),
     ):
         size = f"(SELECT count(*) FROM jobs WHERE {part.condition} AND {on_route} AND {condition})"
         rows = tx.rows(heads(tx, part, tx.route, size), value)

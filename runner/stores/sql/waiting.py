@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from runner.stores.lanes import lane_of, load_limits, value_of
 from runner.stores.records import AtLimit, JobLimit, Wait
 from runner.stores.sql.database import Transaction
-from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import AT_LIMIT, BEHIND_KEY, BLOCKED, DUE, HELD, IN_LINE, count_part, heads
+from runner.stores.sql.places import parked_on
 from runner.stores.sql.text import unpack
 
 _HOLDER = """
@@ -29,7 +29,9 @@ def why(tx: Transaction, ids: Sequence[int]) -> dict[int, Wait]:
             waits[job_id] = Wait("key", job_id=holder)
         elif delayed and due_at > tx.now:
             waits[job_id] = Wait("delay", until=due_at)
-        elif delayed in (AT_LIMIT, IN_LINE) or handler in full:
+        elif delayed == IN_LINE:
+            waits[job_id] = Wait("backfill")
+        elif delayed == AT_LIMIT or handler in full:
             waits[job_id] = Wait("limit", limit=limit, value=_value(tx, limit, job_id))
     return waits
 

@@ -10,8 +10,8 @@ from runner.stores.selection import size
 from runner.stores.sql.claiming import BEST_FIRST, Claiming, Group
 from runner.stores.sql.database import Row, Transaction
 from runner.stores.sql.jobs import SqlJobs
-from runner.stores.sql.limits import parked_on
 from runner.stores.sql.listing import DUE
+from runner.stores.sql.places import parked_on
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.sqlite.group_commit import GroupCommit
 from runner.stores.sqlite.opening import MEMORY

@@ -178,7 +178,7 @@ MIGRATIONS = [
 
     CREATE INDEX jobs_due ON jobs (queue, handler, risk, priority DESC)
         WHERE state = 'queued' AND delayed = 0;
-    CREATE INDEX jobs_delayed ON jobs (queue, handler, due_at, state) WHERE delayed = 1;
+    CREATE INDEX jobs_delayed ON jobs (state, queue, handler, due_at) WHERE delayed = 1;
     CREATE INDEX jobs_held ON jobs (member, risk, queue, handler) WHERE member IS NOT NULL;
     CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling = 1;
     CREATE INDEX jobs_ended ON jobs (state, queue, handler, finished_at) WHERE finished_at IS NOT NULL;
@@ -192,7 +192,6 @@ MIGRATIONS = [
     CREATE INDEX jobs_freed ON jobs (queue, handler) WHERE {FREED.condition};
     CREATE INDEX jobs_series ON jobs (series) WHERE series IS NOT NULL AND finished_at IS NULL;
     CREATE INDEX jobs_slots ON jobs (handler, scheduled_at) WHERE scheduled_at IS NOT NULL;
-    CREATE INDEX jobs_waiting ON jobs (queue, handler) WHERE state = 'waiting';
     CREATE INDEX jobs_by_group ON jobs (group_id, state) WHERE group_id IS NOT NULL;
     CREATE INDEX jobs_joining ON jobs (joins) WHERE joins IS NOT NULL;
     CREATE INDEX jobs_awaiting ON jobs (awaits) WHERE awaits IS NOT NULL;
