@@ -33,7 +33,7 @@ _TEMPLATE = """\
         raise missing(arguments) from None
 {prelude}
     try:
-        call = take_record()
+        call = idle_records.pop()
     except IndexError:
         call = new_record()
     try:
@@ -46,7 +46,7 @@ _TEMPLATE = """\
         call.at = None
         call.finished += 1
     finally:
-        return_record(call){forget}
+        idle_records.append(call){forget}
         if signals:
             settle()
     return [{results}]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from types import CoroutineType
@@ -71,11 +71,9 @@ class Plan:
         source = Source(states, env, awaited=in_turn is not None)
         self._inline = source.inline
         self._records: list[CallRecord] = []
-        idle: list[CallRecord] = []
         self._heeds_signals = False
         self._names: dict[str, Any] = source.names | {
-            "take_record": idle.pop,
-            "return_record": idle.append,
+            "idle_records": deque[CallRecord](),  # a list would be resized twice in each call
             "new_record": self._new_record,
             "env": env,
             "now": env.monotonic,

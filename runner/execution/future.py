@@ -18,6 +18,8 @@ class LazyFuture(Future[Any]):
     Most are never looked at, or only once they have a result. Any other use meets a missing attribute.
     """
 
+    __slots__ = ("_stage", "_value")
+
     def __init__(self) -> None:
         self._stage = _PENDING
         self._value: Any = None
@@ -30,7 +32,8 @@ class LazyFuture(Future[Any]):
                     ordinary.set_running_or_notify_cancel()
                 if self._stage == _SUCCEEDED:
                     ordinary.set_result(self._value)
-                vars(self).update(vars(ordinary), _stage=_SET_UP)
+                vars(self).update(vars(ordinary))
+                self._stage = _SET_UP
         return object.__getattribute__(self, name)
 
     def set_running_or_notify_cancel(self) -> bool:
