@@ -1,18 +1,17 @@
 """The manual's examples run, print what they say, and its links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
+from manual_pages import DOCS, ROOT, anchor_of
 from support import write
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 
 
 def named(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page):
@@ -41,6 +40,10 @@ def test_links_lead_to_files_and_headings(page):
         assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                link
-            )
+            assert anchor in map(anchor_of, headings), link
+
+
+@named([ROOT / "README.md", DOCS / "README.md"])
+def test_the_index_leads_to_every_page(page):
+    linked = re.findall(r"([\w-]+\.md)\)", page.read_text(encoding="utf-8"))
+    assert {each.name for each in DOCS.glob("*.md")} - {"README.md"} <= set(linked)
