@@ -26,9 +26,11 @@ def program(*names):
 
 @pytest.fixture(scope="module")
 def browser():
-    path = program("chromium", "chromium-browser")
+    # The shell is the same engine with no windows to set up, so it opens a page for far less.
+    path = shutil.which("chromium-headless-shell") or program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+        flags = ["--disable-gpu", "--disable-software-rasterizer"]
+        flags += ["--disable-quic", "--disable-background-networking"]
         yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
