@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Twice the cores, since many tests wait for other processes.
 TEST_PROCESSES ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: demo test lint bench torture soak
+.PHONY: demo test lint bench torture soak scale
 
 demo: $(VENV)/.has-core
 	$(BIN)/runner run --dir runners_example --tag greet
@@ -31,6 +31,9 @@ torture: $(VENV)/.has-test
 
 soak: $(VENV)/.has-core
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+scale: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
