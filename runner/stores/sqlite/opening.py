@@ -19,6 +19,8 @@ MEMORY = ":memory:"
 PATIENCE = 5.0
 
 _PAGE_SIZE = 8192  # a commit writes whole pages: smaller ones slow large arguments, larger ones small commits
+# The log is folded in at this length, and then overwritten. A sync that lengthens it takes twice as long.
+_LOG_PAGES = 250
 _CHECKED_WHOLE = 8 << 20  # a larger file would take too long; its damage shows when it is read
 
 
@@ -176,6 +178,7 @@ def _configure(connection: sqlite3.Connection) -> None:
         "synchronous = FULL",
         "fullfsync = ON",  # on macOS a plain sync stops at the drive's cache
         "cache_size = -8000",
+        f"wal_autocheckpoint = {_LOG_PAGES}",
         f"journal_size_limit = {16 << 20}",
     ):
         connection.execute(f"PRAGMA {setting}").fetchall()
