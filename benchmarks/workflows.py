@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks import server
 from benchmarks.measure import against, check, timed
-from runner import Caller, PeriodicCaller, Runner
+from runner import PeriodicCaller, Runner
 
 
 def double(n: int) -> int:
@@ -34,9 +34,6 @@ class Flows(Runner):
         total = sum(ctx.gather("child", ({"n": n} for n in range(children))))
         self.returns.release()
         return total
-
-    def on_ask(self, ctx):
-        return ctx.wait_for("go")
 
 
 @contextmanager
@@ -132,35 +129,6 @@ def fan_out(kind, target, small):
     return compared(f"fan out to {size:,} children and join", kind, "fan", size, 1, 1, target, small)
 
 
-def among_waiting(small):
-    """One waits for real, and its row is copied."""
-    import sqlite3
-
-    waiting, jobs = (2000, 500) if small else (1_000_000, 20_000)
-
-    def drain(caller):
-        caller.enqueue_many("child", ({"n": n} for n in range(jobs)))
-        began = time.perf_counter()
-        check(caller.work(drain=True)["succeeded"] == jobs, "every job")
-        return (time.perf_counter() - began) / jobs
-
-    with new_store("SQLite") as crowded, new_store("SQLite") as empty:
-        with Caller(Flows, store=crowded) as caller:
-            caller.enqueue("ask")
-            caller.work(drain=True)
-        file = sqlite3.connect(crowded)
-        with file:
-            numbers = f"WITH RECURSIVE n (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM n WHERE n < {waiting})"
-            for table in ("jobs", "steps"):
-                _, *rest = (row[1] for row in file.execute(f"PRAGMA table_info({table})"))
-                file.execute(f"{numbers} INSERT INTO {table} SELECT n, {', '.join(rest)} FROM n, {table}")
-        file.close()
-        with Caller(Flows, store=crowded) as ours, Caller(Flows, store=empty) as theirs:
-            check(ours.jobs.count("waiting") == waiting, "the waiting workflows")
-            work = f"a job beside {waiting:,} waiting workflows, SQLite"
-            return against(work, partial(drain, ours), {"none waiting": partial(drain, theirs)}, pick=median)
-
-
 ROWS = {
     "step_sqlite": partial(step, "SQLite", 5),
     "step_postgres": partial(step, "PostgreSQL", 2),
@@ -168,5 +136,4 @@ ROWS = {
     "many_postgres": partial(many, "PostgreSQL", 5),
     "fan_out_sqlite": partial(fan_out, "SQLite", 30),
     "fan_out_postgres": partial(fan_out, "PostgreSQL", 30),
-    "among_waiting": among_waiting,
 }

@@ -38,8 +38,8 @@ class TooDeep(Exception):
 
 
 class WorkflowStore(Protocol):
-    def steps(self, job_id: int) -> list[StepRecord]:
-        """A job's steps, in order."""
+    def steps(self, *job_ids: int) -> list[StepRecord]:
+        """These jobs' steps, each job's in order."""
 
     def save(self, finished: Sequence[tuple[Hold, StepRecord]], /) -> list[bool]:
         """Store finished steps in one commit, and say which were still held. A finished one never changes."""

@@ -16,6 +16,8 @@ from support import wait_until, write
 from runner.errors import StoreUnavailable
 from runner.stores import open_store, wakeups
 from runner.stores.contract.support import add, claim, finish, get, job, run, slot
+from runner.stores.records import StepRecord
+from runner.stores.workflows import Hold
 
 NOTICE = "was removed or replaced. What is there now"
 
@@ -155,6 +157,14 @@ def test_a_member_is_a_stranger_even_to_a_backup_that_has_it(store, path, is_clo
     os.replace(backup, path)
     assert_is_a_stranger(store, member, held)
     assert get(store, held.id).state == "queued"
+
+
+def test_a_member_stores_no_step_in_a_backup_that_has_its_claim(store, path):
+    add(store)
+    member = store.members.join("")
+    (held,) = claim(store, member)
+    os.replace(back_up(path), path)
+    assert store.workflows.save([(Hold(member, held.id, 1), StepRecord(held.id, 0, "step", "a"))]) == [False]
 
 
 def test_listening_goes_on(store, path, replace, monkeypatch):

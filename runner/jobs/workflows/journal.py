@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from functools import partial
 from hashlib import blake2b
-from queue import SimpleQueue
 from typing import Any, NoReturn, TypeVar
 
 from runner.clock import Clock
@@ -65,8 +63,7 @@ class Journal:
     def stored(self) -> dict[int, StepRecord]:
         """By position, as they were when the attempt began."""
         if self._stored is None:
-            steps = self._patiently(partial(self._store.steps, self._claim.id))
-            self._stored = {step.position: step for step in steps}
+            self._stored = self._patiently(partial(self._writer.reads.ask, self._claim.id))
         return self._stored
 
     def save(self, position: int, name: str, digest: str, result: str | None, began: float) -> None:
@@ -78,7 +75,7 @@ class Journal:
         step, loop = self._step(position, name, digest, result, began), running_loop()
         answer = loop.create_future()
         settle = partial(call_on_loop, loop, lambda value: answer.done() or answer.set_result(value))
-        self._writer.save(self._hold, step, settle, may_block=False)
+        self._writer.saves.submit((self._hold, step), len(result or ""), settle)
         if await answer is not True:
             import asyncio
 
@@ -142,14 +139,7 @@ class Journal:
         return StepRecord(self._claim.id, position, "step", name, digest, result, began, self._clock.now())
 
     def _save(self, step: StepRecord) -> None:
-        def write() -> bool:
-            answers: SimpleQueue[bool | BaseException] = SimpleQueue()
-            self._writer.save(self._hold, step, answers.put, may_block=True)
-            if isinstance(answer := answers.get(), BaseException):
-                raise copy(answer)  # each thread needs a traceback of its own
-            return answer
-
-        if not self._patiently(write):
+        if not self._patiently(partial(self._writer.saves.ask, (self._hold, step), len(step.result or ""))):
             self.give_way()
 
     def _over(self, step: StepRecord, delay: float | None = None, children: Any = ()) -> StepRecord:

@@ -34,14 +34,21 @@ class WorkflowTests:
     def test_steps_are_kept_exactly_and_only_from_their_holder(self, store: Store) -> None:
         hold = _held(store)
         steps = [StepRecord(hold.job, at, "step", each, "0f", each, 1, 2) for at, each in enumerate(AWKWARD)]
-        assert all(store.workflows.save([(hold, step) for step in steps]))
-        store.workflows.save([(hold, steps[0]._replace(result="again"))])
+        assert all(store.workflows.save([(hold, step) for step in steps[::2]]))
+        assert all(store.workflows.save([(hold, step)]) == [True] for step in steps)
+        assert store.workflows.save([(hold, steps[0]._replace(result="again"))]) == [True]
         late = steps[0]._replace(position=99)
         assert store.workflows.save([(hold._replace(attempt=2), late)]) == [False]
         store.members.leave(hold.member)
         assert store.workflows.save([(hold, late)]) == [False]
         assert store.workflows.wait(hold, late._replace(kind="wait", finished_at=None), 1) is None
         assert store.workflows.steps(hold.job) == steps
+
+    def test_the_steps_of_several_jobs_are_read_at_once(self, store: Store) -> None:
+        holds = [_held(store) for _ in range(4)]
+        steps = [StepRecord(hold.job, 0, "step", "a", "0f", None, 1, 2) for hold in holds[:3]]
+        store.workflows.save([*zip(holds, steps, strict=False)])
+        assert sorted(store.workflows.steps(*(hold.job for hold in holds[1:]))) == steps[1:]
 
     def test_a_message_wakes_the_job_that_waits_for_it(self, store: Store) -> None:
         hold = _held(store)

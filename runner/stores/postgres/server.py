@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import weakref
 from contextlib import suppress
 from time import monotonic
@@ -70,7 +71,7 @@ class Server:
         self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
 
     def connect(self) -> Connection:
-        """Set and prepare nothing on it for longer than a transaction: a pooler may share it."""
+        """If a pooler shares it, nothing may be set or prepared for longer than a transaction."""
         settings: dict[str, Any] = _CONNECTION_DEFAULTS | self._settings | {"client_encoding": "utf8"}
         try:
             connection = Connection.connect(autocommit=True, prepare_threshold=None, **settings)
@@ -89,6 +90,8 @@ class Server:
         # A pooler makes up the process id that it gives a new client.
         pid = connection.execute("SELECT pg_backend_pid()").fetchall()[0][0]
         connection.is_pooled = pid != connection.info.backend_pid
+        if not connection.is_pooled:
+            connection.prepare_threshold = sys.maxsize  # only when asked; with None, not even then
         if "application_name" in self._settings:
             return
         if connection.is_pooled:  # even a name given on connecting would stay for the next client

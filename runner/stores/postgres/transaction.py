@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -14,10 +14,11 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from runner.stores.postgres.schema import CHANNEL, LOCK_SPACE
-from runner.stores.sql.database import Columns, Row, Transaction
+from runner.stores.sql.database import ONE_PLAN, Clause, Columns, Row, Transaction
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 _ROWS_AT_ONCE = 2000
+_LARGEST_JSONB = 16 << 20  # characters; the server's own limit is 256 MB
 _GROUP_LOCKS = 32
 
 
@@ -57,7 +58,7 @@ class PostgresTransaction(Transaction):
         return "".join(f"NOTIFY {CHANNEL}, '{topic}'; " for topic in self.topics)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        return self._cursor.execute(numbered(sql), parameters, prepare=False).fetchall()
+        return self._cursor.execute(numbered(sql), parameters, prepare=ONE_PLAN in sql).fetchall()
 
     def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
         self._cursor.execute(numbered(f"DECLARE pages NO SCROLL CURSOR FOR {sql}"), parameters, prepare=False)
@@ -84,6 +85,19 @@ class PostgresTransaction(Transaction):
             self.run(sql, json.dumps(rows[at : at + _ROWS_AT_ONCE], ensure_ascii=False))
             for at in range(0, len(rows), _ROWS_AT_ONCE)
         )
+
+    def update_each(
+        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+    ) -> None:
+        """With no join, for which the planner may read all of `jobs` once for each value."""
+        by_id = json.dumps(texts, ensure_ascii=False)
+        if len(by_id) > _LARGEST_JSONB and len(pairs := [*texts.items()]) > 1:
+            for half in (pairs[::2], pairs[1::2]):
+                self.update_each(column, dict(half), others, condition)
+            return
+        sql = f"""UPDATE jobs SET {others[0]}, {column} = (SELECT ?::text::jsonb) ->> id::text
+                  WHERE id = ANY(?) AND {condition[0]}"""
+        self.run(sql, *others[1:], by_id, self.array(texts), *condition[1:])
 
     def insert_one(self, sql: str, row: Row) -> int | None:
         row_id: int | None = self.value(f"{sql} RETURNING id", *row)

@@ -8,21 +8,23 @@ from collections.abc import Sequence
 from runner.stores.postgres.database import DURABLY, PostgresDatabase
 from runner.stores.postgres.schema import SCHEMA
 from runner.stores.records import StepRecord
-from runner.stores.sql.database import bounded
+from runner.stores.sql.database import ONE_PLAN, bounded
 from runner.stores.sql.steps import to_step
 from runner.stores.sql.text import pack
 from runner.stores.sql.workflows import SqlWorkflows
 from runner.stores.workflows import Hold
 
-_SAVE = f"SELECT {SCHEMA}.save_steps(?::text::json), {DURABLY}"
-_READ = f"SELECT {SCHEMA}.steps_of(?)"
+_SAVE = f"{ONE_PLAN} SELECT {SCHEMA}.save_steps(?::text::json), {DURABLY}"
+_READ = f"{ONE_PLAN} SELECT array_agg({SCHEMA}.steps_of(id)) FROM unnest(?::bigint[]) AS id"
 
 
 class PostgresWorkflows(SqlWorkflows):
     _database: PostgresDatabase
 
-    def steps(self, job_id: int) -> list[StepRecord]:
-        rows = json.loads(self._database.alone(_READ, bounded(job_id), writing=False) or "[]")
+    def steps(self, *job_ids: int) -> list[StepRecord]:
+        ids = f"{{{','.join(str(bounded(each)) for each in {*job_ids})}}}"
+        texts = self._database.alone(_READ, ids, writing=False) or ()
+        rows = (row for text in texts if text for row in json.loads(text))
         return [to_step(tuple(row[name] for name in StepRecord._fields)) for row in rows]
 
     def save(self, finished: Sequence[tuple[Hold, StepRecord]], /) -> list[bool]:

@@ -19,8 +19,13 @@ from runner.stores.sql.spool import Spool
 
 Row = tuple[Any, ...]
 Columns = Mapping[str, Sequence[Any]]
+#: A piece of a statement, and then its parameters.
+Clause = tuple[str, *tuple[object, ...]]
 
 NO_LIMIT = 2**61
+#: Marks a query whose plan takes longer to make than to run, and is the same however large the tables are.
+#: PostgreSQL prepares it, unless a pooler shares the connection.
+ONE_PLAN = "/* one plan */"
 
 
 class Conflict(StoreUnavailable):
@@ -62,6 +67,12 @@ class Transaction(ABC):
     @abstractmethod
     def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
         """Insert many rows in order, given by column, and count them."""
+
+    @abstractmethod
+    def update_each(
+        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+    ) -> None:
+        """Give each of these jobs that meets the condition its own text, beside the other assignments."""
 
     @abstractmethod
     def insert_one(self, sql: str, row: Row) -> int | None:

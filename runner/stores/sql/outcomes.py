@@ -5,7 +5,6 @@ No statement here reads a job that it was not asked about, since a member may ho
 
 from __future__ import annotations
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -24,10 +23,9 @@ _AT_ONCE = 5000  # jobs in one statement, so that none meets a timeout
 _HELD_BY = "coalesce(member, 0) = ?"
 # `cancelling` stays as it is: a job that has it is not queued again, except by `retry`.
 _LET_GO = "member = NULL"
-_SUCCEED = "UPDATE jobs SET state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
-_SUCCEED_ALIKE = f"{_SUCCEED}, result = ? WHERE id = ANY(?) AND {_HELD_BY} AND attempts = ?"
-_SUCCEED_EACH = f"""{_SUCCEED}, result = results.value FROM json_each_text(?) AS results
-    WHERE jobs.id = CAST(results.key AS bigint) AND {_HELD_BY} AND attempts = ?"""
+_SUCCEED = "state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
+_IN_ATTEMPT = f"{_HELD_BY} AND attempts = ?"
+_SUCCEED_ALIKE = f"UPDATE jobs SET {_SUCCEED}, result = ? WHERE id = ANY(?) AND {_IN_ATTEMPT}"
 _LOCK = f"""
     SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at, label
     FROM jobs WHERE id = ANY(?) AND {_HELD_BY} FOR UPDATE"""
@@ -91,8 +89,8 @@ def _succeed(tx: Transaction, member: int, attempt: int, results: dict[int, str 
         if len(distinct) == 1:
             tx.run(_SUCCEED_ALIKE, tx.now, pack(results[part[0]]), tx.array(part), member, attempt)
         else:
-            each = json.dumps({job_id: pack(results[job_id]) for job_id in part}, ensure_ascii=False)
-            tx.run(_SUCCEED_EACH, tx.now, each, member, attempt)
+            texts = {job_id: pack(results[job_id]) for job_id in part}
+            tx.update_each("result", texts, (_SUCCEED, tx.now), (_IN_ATTEMPT, member, attempt))
 
 
 def _end_each(

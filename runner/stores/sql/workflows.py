@@ -20,9 +20,10 @@ class SqlWorkflows:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def steps(self, job_id: int) -> list[StepRecord]:
+    def steps(self, *job_ids: int) -> list[StepRecord]:
+        sql = f"{steps.SELECT_STEPS} WHERE job = ANY(?) ORDER BY job, position"
         with self._database.read() as tx:
-            rows = tx.rows(f"{steps.SELECT_STEPS} WHERE job = ? ORDER BY position", bounded(job_id))
+            rows = tx.rows(sql, tx.array([*map(bounded, job_ids)]))
         return [*map(steps.to_step, rows)]
 
     def save(self, finished: Sequence[tuple[Hold, StepRecord]], /) -> list[bool]:

@@ -14,7 +14,7 @@ from runner.clock import Clock
 from runner.errors import UsageError
 from runner.stores.records import JobRecord, NewJob, Topic
 from runner.stores.sql.adding import INSERT_JOB, job_row, queued
-from runner.stores.sql.database import Database, Transaction
+from runner.stores.sql.database import Database, Row, Transaction
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.connection import Connection
 from runner.stores.sqlite.faults import FAULTS, Replaced, translate
@@ -45,7 +45,7 @@ class SqliteDatabase(Database):
         self._reader = self.writer if path == MEMORY else Line(self.origin, writing=False)
         #: Runs in a connection's first write, for what a process must do before it uses a file.
         self.prepare: Callable[[Transaction], None] = lambda tx: None
-        self._prepared: weakref.ref[Connection] | None = None
+        self._prepared: Callable[[], Connection | None] = lambda: None
         self._latest = _Latest()
 
     def write(self, on_commit: Callable[[], None] | None = None) -> AbstractContextManager[Transaction]:
@@ -98,7 +98,7 @@ class SqliteDatabase(Database):
             assert connection is not None
             patiently(opening.PATIENCE, connection.execute, "BEGIN IMMEDIATE")
             tx = SqliteTransaction(connection, self.clock.now())
-            if not self._prepared or self._prepared() is not connection:
+            if self._prepared() is not connection:
                 self.prepare(tx)
             yield tx
             is_committing = True
@@ -125,15 +125,22 @@ class SqliteDatabase(Database):
         if tx.topics:
             self.announce(tx.topics)
 
-    def add_alone(self, job: NewJob) -> JobRecord:
-        """Commit one job that has no key, in one statement: the commonest write, kept short."""
-        line, now, timeout = self.writer, self.clock.now(), opening.PATIENCE
+    def alone(
+        self, sql: str, row: Row, topics: Collection[Topic] = (), as_member: bool = False
+    ) -> int | None:
+        """Commit one INSERT, and give the last row's id if it added a row. The commonest write, kept short.
+
+        `as_member` leaves it undone on a connection that `prepare` has yet to run on.
+        """
+        line, timeout = self.writer, opening.PATIENCE
         depth = line.depth()
         try:
             connection = line.enter(depth, timeout)
             assert connection is not None
-            row = job_row(job, now)
-            job_id = patiently(timeout, connection.execute, INSERT_JOB[len(row)], row).lastrowid
+            row_id = None
+            if not as_member or self._prepared() is connection:
+                cursor = patiently(timeout, connection.execute, sql, row)
+                row_id = cursor.lastrowid if cursor.rowcount else None
             if connection.files and connection.files.is_database_gone():
                 raise Replaced.at(self.location)
             line.leave(depth)
@@ -141,10 +148,15 @@ class SqliteDatabase(Database):
             line.leave(depth)
             if isinstance(error, FAULTS):
                 raise translate(error, self.location) from error
-            self.announce(_JOBS)  # an interrupt may have followed the commit
+            self.announce(topics)  # an interrupt may have followed the commit
             raise
-        self.announce(_JOBS)
-        return queued(job_id or 0, job, now)
+        self.announce(topics)
+        return row_id
+
+    def add_alone(self, job: NewJob) -> JobRecord:
+        """Commit one job that has no key."""
+        row = job_row(job, now := self.clock.now())
+        return queued(self.alone(INSERT_JOB[len(row)], row, _JOBS) or 0, job, now)
 
     def migrate(self) -> bool:
         """Opening the file for writing does it."""

@@ -16,6 +16,7 @@ from runner.stores.sqlite.liveness import Liveness, LockFiles, OwnPeers
 from runner.stores.sqlite.members import SqliteMembers
 from runner.stores.sqlite.opening import MEMORY
 from runner.stores.sqlite.queue import SqliteQueue
+from runner.stores.sqlite.workflows import SqliteWorkflows
 from runner.stores.wakeups import Listeners
 
 
@@ -43,6 +44,7 @@ class SqliteStore(SqlStore):
             database.origin.on_opened = wake_files.mend
         members = SqliteMembers(database, self.liveness, on_heartbeat=database.origin.on_opened)
         super().__init__(database, _Jobs(database), members, listeners)
+        self.workflows = SqliteWorkflows(database)
 
     def listen(self, wake: Callable[[Topic], None]) -> Callable[[], None]:
         with self._database.read():  # refuses a file that is not ours, or is in an older format

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 
 from runner.stores.sql.adding import ARGUMENTS_AT
 from runner.stores.sql.claiming import LARGE_ARGUMENTS as LARGE_ARGUMENTS
-from runner.stores.sql.database import Columns, Row, Transaction
+from runner.stores.sql.database import Clause, Columns, Row, Transaction
 
 _BLOCK = 100  # rows in one INSERT
 # Large arguments are kept in a table of their own, since SQLite rewrites a whole row at each change.
@@ -88,6 +88,13 @@ class SqliteTransaction(Transaction):
             rest = zip(*(values[whole:] for values in columns.values()), strict=True)
             added += self._connection.executemany(_insert_row(table, (*columns,), on_conflict), rest).rowcount
         return added
+
+    def update_each(
+        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+    ) -> None:
+        sql = f"""UPDATE jobs SET {others[0]}, {column} = texts.value FROM json_each(?) AS texts
+                  WHERE jobs.id = CAST(texts.key AS bigint) AND {condition[0]}"""
+        self.run(sql, *others[1:], json.dumps(texts, ensure_ascii=False), *condition[1:])
 
     def insert_one(self, sql: str, row: Row) -> int | None:
         return self._insert_job(sql, row, ARGUMENTS_AT)
