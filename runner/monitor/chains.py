@@ -1,4 +1,4 @@
-"""Chains as a whole: each step's place, how the chain ended, and a schedule's slots by steps.
+"""Chains as a whole: each step's depth, how the chain ended, and a schedule's slots by steps.
 
 A sourced chain is made of runs, and a durable one of jobs. Each step names the one before it, and each
 gathered child the job that gathers it.
@@ -7,24 +7,27 @@ gathered child the job that gathers it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, cast
 
 from runner.errors import UsageError
 from runner.jobs.reruns import job_to_retry
 from runner.runtime.messages import Listing
 from runner.stores.protocol import Store
-from runner.stores.records import JobRecord, RunRecord
+from runner.stores.records import JobRecord, RunRecord, RunState
 
 Record = RunRecord | JobRecord
 
-#: Of several states, the latest in this list speaks for all.
+#: From least to most grave. A chain or a slot takes the gravest state of its steps.
 GRAVITY = (
     *("succeeded", "cancelled", "skipped", "queued", "waiting", "running"),
     *("retried", "missed", "interrupted", "failed"),
 )
 _MOST_CHILDREN = 5000
+#: How many of the newest records are searched for slots, and for how many the later steps are read at once.
+_MOST_RECORDS, _SLOTS_AT_ONCE = 100_000, 50
 
 
 class Step(NamedTuple):
@@ -34,6 +37,17 @@ class Step(NamedTuple):
     may_start: bool = False  # the step before it has not ended
 
 
+class SlotOutcome(NamedTuple):
+    at: float
+    handler: str
+    #: Each handler's gravest record, the first step first.
+    steps: dict[str, Record]
+
+    @property
+    def state(self) -> str:
+        return gravest(self.steps.values()).state
+
+
 class Grid(NamedTuple):
     steps: list[str]  # handlers, each after the one that it follows
     slots: list[tuple[float, dict[str, Record]]]  # oldest first, with each handler's gravest record
@@ -41,6 +55,15 @@ class Grid(NamedTuple):
 
 def gravest(records: Iterable[Record]) -> Record:
     return max(records, key=lambda record: GRAVITY.index(record.state))
+
+
+def as_run(job: JobRecord) -> RunRecord:
+    """Its latest attempt, which has no record in the history and so no id."""
+    state = cast(RunState, "skipped" if job.state == "cancelled" else job.state)
+    run = RunRecord(
+        "", job.handler, job.handler, "job", state, job.started_at or job.run_at, job.scheduled_at
+    )
+    return run._replace(finished_at=job.finished_at, attempts=job.attempts, error=job.error, job_id=job.id)
 
 
 def chain_of(store: Store, record: Record, known: Mapping[str, Listing]) -> list[Step]:
@@ -83,26 +106,54 @@ def lengths(store: Store, firsts: Sequence[JobRecord]) -> list[float]:
     return [max(step.finished_at or 0 for step in _subtree(job, after)) - job.enqueued_at for job in firsts]
 
 
-def grid(store: Store, handler: str, known: Mapping[str, Listing], slots: int) -> Grid:
+def grid(store: Store, handler: str, known: Mapping[str, Listing], most: int) -> Grid:
     """How each step fared in the handler's newest slots."""
-    runs = store.history.find(handler, limit=4 * slots)
-    firsts: list[Record] = [run for run in runs if run.parent is None and run.job_id is None]
-    if handler in known and known[handler]["zone"]:  # otherwise its slots are of many stored schedules
-        firsts += [job for job in store.schedules.slot_jobs(handler, 4 * slots) if job.parent is None]
-    firsts.sort(key=lambda each: -(each.enqueued_at if isinstance(each, JobRecord) else each.started_at))
-    after = _by_parent(_later_steps(store, firsts))
-    columns: dict[float, dict[str, Record]] = {}
-    for first in firsts:  # newest first, so that a slot that was run again shows how that went
-        if first.scheduled_at is not None and first.scheduled_at not in columns:
+    runs = store.history.find(handler, limit=4 * most)
+    outcomes = _slot_outcomes(store, [*runs, *store.schedules.slot_jobs(handler, 4 * most)])
+    newest = [(each.at, each.steps) for each in islice(outcomes, most)][::-1]
+    declared = [handler, *(name for name, _ in _followers(handler, known))]
+    return Grid(list(dict.fromkeys([*declared, *(name for _, cells in newest for name in cells)])), newest)
+
+
+def slots(store: Store, names: Collection[str] | None, since: float | None) -> Iterator[SlotOutcome]:
+    """Newest first: the slots of those handlers, and those in whose chain they are a step. None means all."""
+    records: list[Record] = [*store.history.find(since=since, limit=_MOST_RECORDS)]
+    for handler in {count.handler for count in store.jobs.counts(most=1)}:
+        jobs = store.schedules.slot_jobs(handler, _MOST_RECORDS)
+        records += [job for job in jobs if since is None or job.enqueued_at >= since]
+    return (each for each in _slot_outcomes(store, records) if names is None or each.steps.keys() & names)
+
+
+def _slot_outcomes(store: Store, records: Iterable[Record]) -> Iterator[SlotOutcome]:
+    """Newest first, for those records that began a slot's chain. Of a slot that ran again, the last time."""
+    firsts = {
+        (each.scheduled_at or 0.0, each.handler): each
+        for each in sorted(filter(_begins_slot, records), key=_created_at)
+    }
+    keys = sorted(firsts, reverse=True)
+    for start in range(0, len(keys), _SLOTS_AT_ONCE):
+        batch = keys[start : start + _SLOTS_AT_ONCE]
+        after = _by_parent(_later_steps(store, [firsts[key] for key in batch]))
+        for key in batch:
             by_handler = defaultdict[str, list[Record]](list)
-            for step in _subtree(first, after):
+            for step in _subtree(firsts[key], after):
                 job = retry_of(store, step)
                 for each in _subtree(job, _by_parent(_later_steps(store, [job]))) if job else [step]:
                     by_handler[each.handler].append(each)
-            columns[first.scheduled_at] = {name: gravest(steps) for name, steps in by_handler.items()}
-    newest = sorted(columns.items())[-slots:]
-    declared = [handler, *(name for name, _ in _followers(handler, known))]
-    return Grid(list(dict.fromkeys([*declared, *(name for _, cells in newest for name in cells)])), newest)
+            yield SlotOutcome(*key, {name: gravest(steps) for name, steps in by_handler.items()})
+
+
+def _begins_slot(record: Record) -> bool:
+    if record.scheduled_at is None or record.parent is not None:
+        return False
+    if isinstance(record, RunRecord):
+        return record.job_id is None
+    # A stored schedule's job has its name for a label, and the job of `runner retry` has a key.
+    return record.label is None and record.key is None
+
+
+def _created_at(record: Record) -> float:
+    return record.enqueued_at if isinstance(record, JobRecord) else record.started_at
 
 
 def _follows(step: Record, parent: Record) -> bool:

@@ -6,7 +6,7 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from runner.monitor import chains
 from runner.monitor.absences import Absence, Absences
@@ -17,7 +17,7 @@ from runner.runtime.messages import Listing, Running
 from runner.runtime.messages import listings as listings
 from runner.stores.outputs import OutputRecord
 from runner.stores.protocol import Store
-from runner.stores.records import JobCount, JobRecord, RunRecord, RunState, Summary
+from runner.stores.records import JobCount, JobRecord, RunRecord, Summary
 from runner.stores.stored_schedules import ScheduleCount
 
 
@@ -102,7 +102,7 @@ def overview(store: Store) -> Overview:
         summary = summaries.get(name) or Summary(name, None, 0, 0, 0)
         last = lasts.get(name)
         if isinstance(last, JobRecord):
-            summary = summary._replace(last=_as_run(last))
+            summary = summary._replace(last=chains.as_run(last))
         is_scheduled = name in in_daemons and name in known and known[name]["zone"] is not None
         slots = json.loads(upcoming.get(name, "[]")) if is_scheduled else []
         handlers.append(
@@ -152,15 +152,6 @@ def _last_records(
     return lasts
 
 
-def _as_run(job: JobRecord) -> RunRecord:
-    """Its latest attempt, which has no record in the history and so no id."""
-    state = cast(RunState, "skipped" if job.state == "cancelled" else job.state)
-    run = RunRecord(
-        "", job.handler, job.handler, "job", state, job.started_at or job.run_at, job.scheduled_at
-    )
-    return run._replace(finished_at=job.finished_at, attempts=job.attempts, error=job.error, job_id=job.id)
-
-
 def _standing_failure(store: Store, summary: Summary) -> RunRecord | None:
     last = summary.last
     if last is None or last.state in ("succeeded", "skipped"):
@@ -186,7 +177,7 @@ def attempts(store: Store, job: JobRecord) -> list[RunRecord]:
     found = store.history.find(job_id=job.id)[::-1]
     is_recorded = any((run.state, run.started_at) == (job.state, job.started_at) for run in found)
     if job.state in ("running", "succeeded") and not is_recorded:
-        found.append(_as_run(job)._replace(error=None))
+        found.append(chains.as_run(job)._replace(error=None))
     return found
 
 

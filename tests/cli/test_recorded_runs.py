@@ -102,3 +102,42 @@ def test_history_shows_a_line_for_each_slot(cli):
     assert "nightly succeeded" in line
     assert "on_load failed" in line
     assert cause.endswith("OSError: bad file")
+
+
+def test_slots_that_ran_as_jobs_have_their_lines_too(cli):
+    cli.save("""
+        import os
+        class Etl(Runner):
+            @cron("0 2 * * *", tz="UTC", overlap="allow")
+            @queued
+            @then("load")
+            def nightly(self): ...
+
+            @retry(0)
+            def on_load(self, ctx):
+                if ctx.scheduled_at.day == 2 and not os.path.exists("mended"):
+                    raise OSError("bad file")
+
+            @after("load")
+            def publish(self): ...
+    """)
+
+    def slots():
+        found = cli.json("history", "load", "--slots", "--tz", "UTC")
+        return [
+            (each["slot"][:10], each["state"], [step["state"] for step in each["steps"]]) for each in found
+        ]
+
+    cli("backfill", "Etl.nightly", "--from", "2024-03-01", "--to", "2024-03-02", "--no-wait")
+    cli("worker", "--drain", code=1)
+    fine = ("2024-03-01", "succeeded", ["succeeded"] * 3)
+    assert slots() == [("2024-03-02", "failed", ["succeeded", "failed", "waiting"]), fine]
+    _, line, cause = cli("history", "--slots", "--state", "failed").out.splitlines()
+    assert "on_load failed" in line
+    assert cause.endswith("OSError: bad file")
+
+    (cli.folder / "mended").touch()
+    (failed,) = cli.json("jobs", "list", "--state", "failed")
+    cli("jobs", "retry", str(failed["id"]))
+    cli("worker", "--drain")
+    assert slots() == [("2024-03-02", *fine[1:]), fine]

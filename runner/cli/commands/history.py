@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from heapq import nlargest
+from itertools import islice
 from operator import attrgetter
 from typing import get_args
 
@@ -15,7 +16,7 @@ import click
 from runner.cli import flags, moments, records, slot_rows, storage, text
 from runner.durations import seconds
 from runner.errors import UsageError
-from runner.monitor import Absence, Absences, steering
+from runner.monitor import Absence, Absences, chains, steering
 from runner.monitor.outputs import record_of
 from runner.stores import Store
 from runner.stores.records import RunRecord, RunState
@@ -72,8 +73,9 @@ def history_command(
     start = None if since is None else _start(since, tz)
     opened = storage.existing(store, dirs)
     if by_slot:
-        slots = slot_rows.find(opened, None if which is None else steering.select(opened, which), start)
-        _write_slots([slot for slot in slots if state in (None, slot.outcome)], limit, tz, verbose, as_json)
+        slots = chains.slots(opened, None if which is None else steering.select(opened, which), start)
+        chosen = (slot for slot in slots if state in (None, slot.state))
+        _write_slots(list(islice(chosen, limit + 1)), limit, tz, verbose, as_json)
         return
     if run_id is not None:
         if not (runs := opened.history.chain(run_id) or _attempt_of_job(opened, run_id)):
@@ -106,7 +108,7 @@ def _attempt_of_job(store: Store, run_id: str) -> list[RunRecord]:
 
 
 def _write_slots(
-    slots: Sequence[slot_rows.SlotRuns], limit: int, zone: tzinfo | None, verbose: bool, as_json: bool
+    slots: Sequence[chains.SlotOutcome], limit: int, zone: tzinfo | None, verbose: bool, as_json: bool
 ) -> None:
     if as_json:
         text.write_json([slot_rows.as_json(slot, zone) for slot in slots[:limit]])
