@@ -32,8 +32,9 @@ class Engine:
 
     def before_running(self) -> None:
         if multiprocessing := sys.modules.get("multiprocessing"):
+            # While a child imports the main script, this object has the child's name but not yet its class.
             process = multiprocessing.current_process()
-            if process.name.startswith("RunnerChild") and getattr(process, "_inheriting", False):
+            if process.name.startswith("RunnerChild") and not getattr(process, "is_prepared", False):
                 raise UsageError(
                     "The child of a @process handler imports the main script, and must not run it again. "
                     'Put what the script does under `if __name__ == "__main__":`.'

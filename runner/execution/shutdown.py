@@ -37,8 +37,8 @@ class Stoppable(Protocol):
     def stop(self, timeout: float | None = None) -> bool: ...
 
 
-class Engine(Protocol):
-    """What this file needs of each caller."""
+class Watched(Protocol):
+    """What this file needs of each caller's engine."""
 
     env: Environment
     graceful: bool
@@ -62,7 +62,7 @@ _POLL_SECONDS = 0.005
 #: An exit this soon after a second Ctrl-C is taken to be its result, and waits for nothing.
 _FORCED_SECONDS = 5.0
 
-_engines: list[weakref.ref[Engine]] = []
+_engines: list[weakref.ref[Watched]] = []
 _reminders: list[int] = []
 #: Whether the wait is over, but the main thread had gone into another handler by then.
 _overdue = False
@@ -70,7 +70,7 @@ _forced_at: float | None = None
 _inherited_depth = 0
 
 
-def watch(engine: Engine) -> None:
+def watch(engine: Watched) -> None:
     _engines.append(weakref.ref(engine, _engines.remove))
     if engine.graceful:
         hook_signals()
@@ -129,11 +129,11 @@ def _may_act(frame: FrameType | None) -> bool:
     return _overdue or not running_loop()  # other handlers may need this loop, so `_drain` does the waiting
 
 
-def _all_engines() -> list[Engine]:
+def _all_engines() -> list[Watched]:
     return [engine for reference in tuple(_engines) if (engine := reference())]
 
 
-def _graceful_engines() -> list[Engine]:
+def _graceful_engines() -> list[Watched]:
     return [engine for engine in _all_engines() if engine.graceful]
 
 
@@ -187,7 +187,7 @@ def _drain(number: int) -> None:
         time.sleep(SIGNAL_CHECK_SECONDS)
 
 
-def _is_busy(engine: Engine) -> bool:
+def _is_busy(engine: Watched) -> bool:
     env = engine.env
     has_to_close = env.executors.has_children or env.has_open_resources
     return bool(engine.scheduler or env.background or engine.calls_under_way() or has_to_close)

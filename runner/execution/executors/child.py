@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from multiprocessing.context import SpawnProcess
 from multiprocessing.spawn import import_main_path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from runner.clock import Clock
 from runner.declaring import folder_imports
@@ -39,6 +39,9 @@ Around = Callable[[], AbstractContextManager[object]]
 
 class RunnerChild(SpawnProcess):
     """Its class's name is how a child that is importing the main script knows not to run it."""
+
+    #: Set in the child, once it has imported the main script.
+    is_prepared = False
 
 
 class Reply(NamedTuple):
@@ -102,10 +105,8 @@ def prepare(script: str | None) -> None:
         signal.signal(signal.SIGTERM, _on_sigterm)
     threading.Thread(target=_die_with_parent, name="runner-parent-watch", daemon=True).start()
     if script and not hasattr(sys.modules["__main__"], "__file__"):
-        flags = vars(multiprocessing.current_process())
-        flags["_inheriting"] = True  # as when multiprocessing imports it
         import_main_path(script)
-        del flags["_inheriting"]
+    cast(RunnerChild, multiprocessing.current_process()).is_prepared = True
 
 
 def _on_sigterm(number: int, frame: object) -> None:
