@@ -303,9 +303,12 @@ class Caller(Producer):
         """A scheduler with no source of its own and no jobs, for one run that the store is to know of."""
         from runner.runtime.assembly import Options
         from runner.runtime.scheduler import Scheduler
+        from runner.sources.queued import job_format
 
         self._refuse_second_start()
-        chosen = Options("run", self.store, self._pauses, arguments, frozenset())
+        chosen = Options(
+            "run", self.store, self._pauses, arguments, frozenset(), job_format=job_format(self.jobs)
+        )
         return self._claim(Scheduler(self._engine, chosen))
 
     def pause(self, which: Which | None = None) -> None:

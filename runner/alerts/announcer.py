@@ -60,7 +60,9 @@ class Announcer:
             if name.startswith(_HANDLER)
         }
         changes, news = dict[str, str](), []
-        for handler in sorted(self._suspects(now, is_last) | {name for name in known if known[name].is_open}):
+        for handler in sorted(
+            self._candidates(now, is_last) | {name for name in known if known[name].is_open}
+        ):
             incident = known.get(handler) or Incident()
             before = incident.as_note()
             if item := incident.update(store, handler, not_before, now):
@@ -75,7 +77,7 @@ class Announcer:
         if changes:
             store.notes.set(self.topic, changes)
 
-    def _suspects(self, now: float, is_last: bool) -> set[str]:
+    def _candidates(self, now: float, is_last: bool) -> set[str]:
         """The handlers that may have failed since the last step. When none has, this is three queries."""
         newest = [run for state in BAD_STATES for run in self._store.history.find(state=state, limit=NEWEST)]
         fresh = [run for run in newest if run.id not in self._newest_ids]

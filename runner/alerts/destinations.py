@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from runner.errors import UsageError
 
-_COURIER = os.path.join(os.path.dirname(__file__), "courier.py")
+_DELIVERY_PROGRAM = os.path.join(os.path.dirname(__file__), "delivery.py")
 _DELIVERY_SECONDS = 30.0
 
 
@@ -52,7 +52,7 @@ class Destination:
     def _deliver(self, **request: Any) -> str | None:
         try:
             done = subprocess.run(
-                [sys.executable, "-P", _COURIER],
+                [sys.executable, "-P", _DELIVERY_PROGRAM],
                 input=json.dumps({"url": self._url, **request}).encode(),
                 capture_output=True,
                 timeout=_DELIVERY_SECONDS,

@@ -74,7 +74,7 @@ class _Child:
         self._channel = channel
         self._start = start
         self._work = Work(**start["work"])
-        if not start["is_first_place"]:
+        if not start["is_first_replica"]:
             self._work = self._work._replace(heartbeat=None)
         #: Signals' numbers, and None when it is time to exit.
         self._inbox: SimpleQueue[int | None] = SimpleQueue()
@@ -98,7 +98,7 @@ class _Child:
         logs.configure(work.log_format, work.log_level)
         signals.send_to(self._inbox.put)
         threading.Thread(target=self._obey, name="runner-orders", daemon=True).start()
-        threading.Thread(target=self._live, name="runner-main", daemon=True).start()
+        threading.Thread(target=self._load_and_run, name="runner-main", daemon=True).start()
         while True:
             try:
                 number = self._inbox.get(timeout=min(heartbeat_seconds, _LONGEST_SLEEP))
@@ -114,9 +114,9 @@ class _Child:
             self._send_heartbeat()
             self._channel.send("ended", failure=self._failure)
 
-    def _live(self) -> None:
+    def _load_and_run(self) -> None:
         start = self._start
-        is_first = start["is_first"] and start["is_first_place"]
+        is_first = start["is_first"] and start["is_first_replica"]
         succession = Succession(start["family"], start["secret"], start["predecessor"] is not None, is_first)
         try:
             with ExitStack() as cleanup:
@@ -150,7 +150,7 @@ class _Child:
         if not self._work.fail_fast or logs.is_about_the_past(error):
             return
         # A failed set-up fails the reload, which even under --fail-fast leaves the old code running.
-        if not (loaded and loaded.scheduler.is_on_trial(ctx.handler)):
+        if not (loaded and loaded.scheduler.would_fail_reload(ctx.handler)):
             self._channel.send("failed", handler=ctx.handler)
             if loaded:
                 loaded.scheduler.request_stop()  # at once, or more runs would start meanwhile
@@ -171,8 +171,8 @@ class _Child:
             match message:
                 case "stop", _:
                     self._stop()
-                case "abandon", {"patience": patience}:
-                    self._abandon(patience)
+                case "abandon", {"timeout": timeout}:
+                    self._abandon(timeout)
                 case "retire", _ if self._loaded:
                     self._loaded.scheduler.retire()
                 case "reload_failed", {"reason": reason} if self._loaded:
@@ -187,8 +187,8 @@ class _Child:
         else:
             self._inbox.put(None)  # an import may hang, and is not waited for
 
-    def _abandon(self, patience: float) -> NoReturn:
-        """Name the runs that are given up. A store that does not answer gets only `patience` seconds."""
+    def _abandon(self, timeout: float) -> NoReturn:
+        """Name the runs that are given up. A store that does not answer gets only `timeout` seconds."""
         self._ending.acquire()
         if self._has_ended:
             threads = (each for each in threading.enumerate() if not each.daemon and each.is_alive())
@@ -198,7 +198,7 @@ class _Child:
             running = [name for name, row in loaded.caller.status().items() if row["running"]]
             self._channel.send("abandoned", handlers=running)
             self._send_heartbeat()
-            _briefly(patience, lambda: self._channel.send("abandoned", handlers=loaded.scheduler.abandon()))
+            _briefly(timeout, lambda: self._channel.send("abandoned", handlers=loaded.scheduler.abandon()))
         _briefly(_FLUSH_SECONDS, _flush)
         os._exit(1)
 

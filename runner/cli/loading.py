@@ -69,9 +69,9 @@ def load(
         logs.log.error("Going on without a broken file. %s", error)
     scheduler = _prepare(caller, work, succession)
     if work.notify or work.heartbeat:
-        from runner.alerts.watch import Watch
+        from runner.alerts.source import AlertSource
 
-        scheduler.sources.append(Watch(scheduler.context, work.notify, work.heartbeat))
+        scheduler.sources.append(AlertSource(scheduler.context, work.notify, work.heartbeat))
     for error in broken:
         scheduler.report_broken_file(error)
     facts = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from runner.caller import Caller
@@ -10,7 +9,6 @@ from runner.declaring.handler import Handler
 from runner.execution import capture
 from runner.runtime.scheduler import Scheduler
 from runner.runtime.source import FireRequest, Source
-from runner.sources.queued import job_for
 from runner.sources.schedule import ScheduleMark
 
 
@@ -19,7 +17,6 @@ def run(caller: Caller, handler: Handler, values: dict[str, Any]) -> bool:
     skipped = caller.status()[handler.name]["skipped"]
     capture.copy_prints()
     scheduler = caller.prepare_run(values)
-    scheduler.context.reruns.new_job = partial(job_for, caller.jobs)
     scheduler.sources.append(_Once(scheduler, handler))
     scheduler.run()
     return bool(caller.status()[handler.name]["skipped"] == skipped)

@@ -123,7 +123,7 @@ def answering(store: Store, processes: list[Process], since: float) -> list[Proc
 def _with_records(store: Store) -> set[str]:
     """Handlers with history or jobs. Those that were forgotten, or never loaded, have no listing."""
     return {each.handler for each in store.history.summaries()} | {
-        each.handler for each in store.jobs.counts()
+        each.handler for each in store.jobs.counts(most=1)
     }
 
 

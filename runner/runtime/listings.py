@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from runner.declaring import folder_imports
@@ -13,6 +13,7 @@ from runner.execution.environment import Environment
 from runner.runtime import messages
 from runner.runtime.messages import Listing, Profile
 from runner.stores.protocol import Store
+from runner.stores.records import JobCount
 from runner.wording import counted, some
 
 
@@ -66,11 +67,9 @@ class Listings:
                 "These are paused, but no process has them: %s. If one has gone, run `runner forget NAME`"
             )
             self._env.log.warning(message, some(paused))
-        waiting = Counter[str]()
-        for count in store.jobs.counts():
-            if count.state == "queued" and count.handler not in loaded:
-                waiting[count.handler] += count.jobs
-        if waiting:
+        # Counting every job is slow in a large store, so it is done only if there is something to tell.
+        has_any = _unloaded_jobs(store.jobs.counts(most=1), loaded)
+        if has_any and (waiting := _unloaded_jobs(store.jobs.counts(), loaded)):
             jobs = [f"{name} ({counted(number, 'job')})" for name, number in sorted(waiting.items())]
             message = "Jobs wait for handlers that no process has: %s. @named keeps an old name"
             self._env.log.warning(message, some(jobs))
@@ -109,6 +108,14 @@ class Listings:
             shares_limit=shares_limit(handler),
             home=_home_of(handler),
         )
+
+
+def _unloaded_jobs(counts: Iterable[JobCount], loaded: Collection[str]) -> Counter[str]:
+    waiting = Counter[str]()
+    for count in counts:
+        if count.state == "queued" and count.handler not in loaded:
+            waiting[count.handler] += count.jobs
+    return waiting
 
 
 def shares_limit(handler: Handler) -> bool:

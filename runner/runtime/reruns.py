@@ -25,11 +25,11 @@ _NEVER = {
 class Reruns:
     def __init__(self, env: Environment, arguments: Mapping[str, Any], new_job: NewJobFor | None) -> None:
         self._env, self._arguments = env, arguments
-        self.new_job = new_job
+        self._new_job = new_job
 
     def of(self, run: Run, request: SourceRequest) -> str | None:
         """As JSON: a `NewJob`'s fields and whether it must run "alone"; or else a "refusal"."""
-        if self.new_job is None or not request.begun:
+        if self._new_job is None or not request.begun:
             return None
         if run.parent is None and request.source in _NEVER:
             return _refusal(_NEVER[request.source])
@@ -42,7 +42,7 @@ class Reruns:
             )
         own = arguments_to_store(run.arguments, {} if request.source == "manual" else self._arguments)
         try:
-            job = self.new_job(run.handler, own)
+            job = self._new_job(run.handler, own)
         except Exception as error:  # encoding runs the user's own code
             return _refusal(f"Its arguments could not be stored. {tracebacks.summary(error)}")
         if len(job.arguments) > _MOST_CHARACTERS:

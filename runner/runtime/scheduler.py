@@ -163,7 +163,7 @@ class Scheduler:
             {run.handler.name for run in runs if run.began is not None or not run.request.expendable}
         )
 
-    def is_on_trial(self, name: str) -> bool:
+    def would_fail_reload(self, name: str) -> bool:
         """Whether a failure of this handler now would fail the reload, and leave the old process firing."""
         return any(step.name == name for step in self._parts.coordinator.readiness_steps())
 

@@ -20,7 +20,7 @@ from runner.supervisor.channel import Message, connected_pair
 from runner.supervisor.launcher import Launcher
 
 #: How long the store gets to hear of abandoned runs: after the grace time, and after a second signal.
-PATIENCE, HURRIED_PATIENCE = 3.0, 0.5
+ABANDON_SECONDS, HURRIED_ABANDON_SECONDS = 3.0, 0.5
 #: How long a child gets to exit when it has no run to wait for.
 _EXIT_SECONDS = 1.0
 _GUARDIAN_SECONDS = 5.0
@@ -91,16 +91,16 @@ class Child:
             self.send("stop")
             self._allow(max(self._grace, _LEAST_GRACE) if self.is_loaded else _EXIT_SECONDS)
 
-    def abandon(self, patience: float) -> None:
+    def abandon(self, timeout: float) -> None:
         self.is_stopping = self._is_abandoning = True
-        self.send("abandon", patience=patience)
-        self.deadline = time.monotonic() + (patience if self.is_loaded else 0.0) + _EXIT_SECONDS
+        self.send("abandon", timeout=timeout)
+        self.deadline = time.monotonic() + (timeout if self.is_loaded else 0.0) + _EXIT_SECONDS
 
     def enforce_deadline(self) -> None:
         if time.monotonic() < self.deadline:
             return
         if not self._is_abandoning:
-            self.abandon(PATIENCE)
+            self.abandon(ABANDON_SECONDS)
             return
         self.deadline = math.inf
         self._process.kill()

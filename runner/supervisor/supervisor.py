@@ -1,7 +1,7 @@
 """The process that `periodic` and `worker` are: it keeps children running, and runs no code of the user's.
 
 All state belongs to the main thread. Other threads and signal handlers only post tasks to its inbox. After
-each task, `_tend` compares what is running with what should be, and starts what is missing.
+each task, `_reconcile` compares what is running with what should be, and starts what is missing.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 from runner.durations import in_words
 from runner.supervisor import memory, signals
 from runner.supervisor.channel import Message
-from runner.supervisor.child import HURRIED_PATIENCE, Child, Failure
+from runner.supervisor.child import HURRIED_ABANDON_SECONDS, Child, Failure
 from runner.supervisor.launcher import Launcher
-from runner.supervisor.place import MOST_LEAVING, Place
+from runner.supervisor.replica import MOST_EXITING, Replica
 from runner.supervisor.systemd import Notifier
 from runner.wording import some
 
@@ -43,7 +43,7 @@ class Policy(NamedTuple):
     #: Under --drain: hears each child's counts of jobs. A child that ends has then finished its part.
     on_progress: Callable[[Child, Mapping[str, int]], object] | None
     #: Hears that the code is not running as it should: a phrase such as "cannot start", and why.
-    on_trouble: Callable[[str, str], object]
+    on_failure: Callable[[str, str], object]
     #: Hears that a start, a restart or a reload has worked.
     on_running: Callable[[], object]
 
@@ -55,7 +55,7 @@ class Supervisor:
         """`work` is what each child is to run. It is passed on unread."""
         self._launcher, self._systemd, self._policy, self._work = launcher, systemd, policy, work
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._places = [Place() for _ in range(policy.processes)]
+        self._replicas = [Replica() for _ in range(policy.processes)]
         self._secret = os.urandom(32)
         self._heartbeat_seconds = min(
             systemd.watchdog_interval,
@@ -63,8 +63,8 @@ class Supervisor:
             _PROGRESS_SECONDS if policy.on_progress else math.inf,
         )
         self._has_started = self._is_stopping = self._wants_reload = self._is_reloading = False
-        #: Of the reload under way: whether its code has come up in one place, and whether it failed in one.
-        self._is_proven = self._has_failed = False
+        #: Of the reload under way: whether its code has come up in one replica, and whether it failed in any.
+        self._canary_passed = self._reload_failed = False
         self._latest_ready: dict[str, Any] = {}
         self._signalled_at = math.inf
         self._second_signal: signal.Signals | None = None
@@ -74,11 +74,11 @@ class Supervisor:
     def run(self) -> int:
         """Supervise until the last child has exited, and give the exit code."""
         signals.send_to(lambda number: self._post(self._signalled, number, time.monotonic()))
-        self._tend()
+        self._reconcile()
         while self._children or not self._is_stopping:
             with suppress(Empty):
-                self._inbox.get(timeout=self._time_to_spare())()
-            self._tend()
+                self._inbox.get(timeout=self._seconds_to_wait())()
+            self._reconcile()
         signals.ignore()
         second = self._second_signal
         if self._abandoned:
@@ -94,7 +94,7 @@ class Supervisor:
 
     @property
     def _children(self) -> list[Child]:
-        return [child for place in self._places for child in place.children]
+        return [child for replica in self._replicas for child in replica.children]
 
     @property
     def _grace_is_over(self) -> str:
@@ -103,14 +103,14 @@ class Supervisor:
     def _post(self, task: Callable[..., object], *details: object) -> None:
         self._inbox.put(partial(task, *details))
 
-    def _time_to_spare(self) -> float:
+    def _seconds_to_wait(self) -> float:
         now = time.monotonic()
-        starts = (place.start_at for place in self._places if place.start_at > now)
+        starts = (replica.start_at for replica in self._replicas if replica.start_at > now)
         due = min([self._systemd.due, *starts, *(child.deadline for child in self._children)])
         return max(0.0, min(due - now, _LONGEST_SLEEP))
 
-    def _tend(self) -> None:
-        now, places = time.monotonic(), self._places
+    def _reconcile(self) -> None:
+        now, replicas = time.monotonic(), self._replicas
         for child in self._children:
             child.enforce_deadline()
         if now >= self._systemd.due:
@@ -118,194 +118,204 @@ class Supervisor:
         if self._is_stopping:
             return
         self._announce()
-        if all(place.is_drained for place in places) and not self._children:
+        if all(replica.is_drained for replica in replicas) and not self._children:
             self._stop()
             return
-        # Code that has proved good goes everywhere first, or a stream of reloads would reach one place only.
-        is_spreading = self._is_proven and any(place.is_stale for place in places)
-        if self._wants_reload and not is_spreading and all(now >= place.may_reload_at for place in places):
+        # A rollout ends before the next begins, or a stream of reloads would reach one replica only.
+        is_rolling_out = self._canary_passed and any(replica.is_stale for replica in replicas)
+        if (
+            self._wants_reload
+            and not is_rolling_out
+            and all(now >= replica.may_reload_at for replica in replicas)
+        ):
             self._begin_reload()
-        for place in places:
-            # New code is tried in one place first, so that a broken edit fails once.
-            is_its_turn = place.is_stale and (self._is_proven or not any(each.coming for each in places))
-            if (is_its_turn or now >= place.start_at) and not place.coming and not self._is_stopping:
-                self._start(place)
-        if any(place.coming and place.coming.is_loaded for place in places):
+        for replica in replicas:
+            # New code is tried in one replica first, so that a broken edit fails once.
+            is_its_turn = replica.is_stale and (
+                self._canary_passed or not any(each.starting for each in replicas)
+            )
+            if (is_its_turn or now >= replica.start_at) and not replica.starting and not self._is_stopping:
+                self._start(replica)
+        if any(replica.starting and replica.starting.is_loaded for replica in replicas):
             self._systemd.extend_timeout()
 
     def _feed_watchdog(self, now: float) -> None:
-        firing = [child for place in self._places if (child := place.firing)]
+        firing = [child for replica in self._replicas if (child := replica.firing)]
         delays = [max(child.lateness, now - child.heard_at - self._heartbeat_seconds) for child in firing]
         self._systemd.feed_watchdog(max(delays, default=0.0 if self._children else math.inf))
 
     def _announce(self) -> None:
-        """Say so when the start, or a reload, has reached every place."""
-        ready, places = self._latest_ready, self._places
-        if not self._has_started and ready and all(place.has_started for place in places):
+        """Say so when the start, or a reload, has reached every replica."""
+        ready, replicas = self._latest_ready, self._replicas
+        if not self._has_started and ready and all(replica.has_started for replica in replicas):
             self._has_started = True
             message = "Started: %s from %s, as process %d. The store is %s"
             log.info(message, ready["handlers"], ready["origin"], os.getpid(), ready["store"])
             self._systemd.ready(ready["handlers"])
             self._policy.on_running()
-        if self._is_reloading and not any(place.is_stale or place.coming for place in places):
+        if self._is_reloading and not any(replica.is_stale or replica.starting for replica in replicas):
             self._is_reloading = False
-            if not self._has_failed:
+            if not self._reload_failed:
                 log.info("Reloaded: %s", ready["handlers"])
-            self._systemd.ready("The last reload failed" if self._has_failed else ready["handlers"])
+            self._systemd.ready("The last reload failed" if self._reload_failed else ready["handlers"])
 
     def _want_reload(self) -> None:
         self._wants_reload = True
 
     def _begin_reload(self) -> None:
-        for place in self._places:
-            if stuck := place.coming:
+        for replica in self._replicas:
+            if stuck := replica.starting:
                 stuck.stop()
-                place.release(stuck)
+                replica.release(stuck)
                 stage = "setting up" if stuck.is_loaded else "importing"
                 reason = f"Process {stuck.pid} was still {stage}, and was given up for a newer reload"
                 log.warning("%s", reason)
-                if place.firing:
-                    place.firing.send("reload_failed", reason=reason)
+                if replica.firing:
+                    replica.firing.send("reload_failed", reason=reason)
                 else:
-                    place.start_at = 0.0
-            place.is_stale = not place.is_drained
-        self._wants_reload = self._is_proven = self._has_failed = False
+                    replica.start_at = 0.0
+            replica.is_stale = not replica.is_drained
+        self._wants_reload = self._canary_passed = self._reload_failed = False
         log.info("Reloading")
         if self._has_started:
             self._is_reloading = True
             self._systemd.reloading()
 
-    def _start(self, place: Place) -> None:
-        if len(place.leaving) >= MOST_LEAVING:
-            if not any(child.is_stopping or child.has_ended for child in place.leaving):
+    def _start(self, replica: Replica) -> None:
+        if len(replica.exiting) >= MOST_EXITING:
+            if not any(child.is_stopping or child.has_ended for child in replica.exiting):
                 message = "%d replaced processes are still running, so the oldest, %d, is stopped"
-                log.warning(message, len(place.leaving), place.leaving[0].pid)
-                place.leaving[0].stop()
+                log.warning(message, len(replica.exiting), replica.exiting[0].pid)
+                replica.exiting[0].stop()
             return
-        place.is_stale, place.start_at = False, math.inf
+        replica.is_stale, replica.start_at = False, math.inf
         try:
-            place.coming = Child(self._launcher, self._policy.grace, partial(self._post, self._heard, place))
+            replica.starting = Child(
+                self._launcher, self._policy.grace, partial(self._post, self._on_message, replica)
+            )
         except OSError as error:
-            self._did_not_come_up(place, Failure(f"A new process cannot be started: {error}", 1))
-            self._post(self._tend)
+            self._start_failed(replica, Failure(f"A new process cannot be started: {error}", 1))
+            self._post(self._reconcile)
             return
-        place.coming.send(
+        replica.starting.send(
             "start",
             work=self._work,
-            family=place.family,
+            family=replica.family,
             secret=self._secret,
-            is_first=not place.has_started,
-            is_first_place=place is self._places[0],
-            predecessor=place.firing.ready if place.firing else None,
+            is_first=not replica.has_started,
+            is_first_replica=replica is self._replicas[0],
+            predecessor=replica.firing.ready if replica.firing else None,
             heartbeat_seconds=self._heartbeat_seconds,
             reports_memory=self._policy.max_memory is not None,
         )
 
-    def _heard(self, place: Place, child: Child, message: Message) -> None:
+    def _on_message(self, replica: Replica, child: Child, message: Message) -> None:
         match message:
             case "loaded", _:
                 child.note_loaded()
-            case "ready", details if child is place.coming:
+            case "ready", details if child is replica.starting:
                 child.ready = self._latest_ready = details
                 child.heard_at = time.monotonic()
                 child.memory_limit = memory.limit_for(details["memory"], self._policy.max_memory)
-                self._is_proven = True
-                place.promote()
-                if self._has_started and not any(each.is_stale or each.coming for each in self._places):
+                self._canary_passed = True
+                replica.promote()
+                if self._has_started and not any(each.is_stale or each.starting for each in self._replicas):
                     self._policy.on_running()
             case "heartbeat", details:
-                self._note_heartbeat(place, child, **details)
+                self._note_heartbeat(replica, child, **details)
             case "signalled", {"number": signals.HANGUP}:
-                self._wants_reload |= not self._is_reloading  # or it is the echo of one to the whole group
+                self._wants_reload |= not self._is_reloading  # or one SIGHUP to the group counts twice
             case "signalled", _:
                 child.stop()
             case "failed", {"handler": handler}:
                 self._code = 1
                 self._stop(f"{handler} failed, and --fail-fast is set")
-            case "stop_called", _ if child in place.leaving and not child.has_ended:  # not from an exit hook
+            case "stop_called", _ if (
+                child in replica.exiting and not child.has_ended
+            ):  # not from an exit hook
                 self._stop()  # a child that has not been replaced ends, and that stops the rest
             case "abandoned", {"handlers": handlers}:
                 child.abandoned.update(handlers)
             case "ended", {"failure": failure}:
                 child.note_ended()
-                self._ended(place, child, failure and Failure(**failure), has_died=False)
+                self._ended(replica, child, failure and Failure(**failure), has_died=False)
             case "exited", _:
-                self._exited(place, child)
+                self._exited(replica, child)
 
     def _note_heartbeat(
-        self, place: Place, child: Child, lateness: float, size: int, counts: Mapping[str, int]
+        self, replica: Replica, child: Child, lateness: float, size: int, counts: Mapping[str, int]
     ) -> None:
         child.heard_at, child.lateness = time.monotonic(), lateness
         if self._policy.on_progress:
             self._policy.on_progress(child, counts)
-        is_left_alone = place.coming is None and place.start_at == math.inf and not self._is_stopping
-        if size > child.memory_limit and child is place.firing and is_left_alone:
+        is_steady = replica.starting is None and replica.start_at == math.inf and not self._is_stopping
+        if size > child.memory_limit and child is replica.firing and is_steady:
             log.warning("Process %d has grown to %s, and is replaced", child.pid, memory.in_words(size))
-            place.start_at = 0.0
+            replica.start_at = 0.0
 
-    def _exited(self, place: Place, child: Child) -> None:
+    def _exited(self, replica: Replica, child: Child) -> None:
         self._launcher.forget(child.pid)
         if not child.has_ended:
-            self._ended(place, child, child.cause_of_death(), has_died=True)
-        place.leaving.remove(child)
+            self._ended(replica, child, child.cause_of_death(), has_died=True)
+        replica.exiting.remove(child)
         if self._is_stopping:
             self._abandoned |= child.abandoned
         elif child.abandoned:
             log.warning("%s. Abandoned: %s", self._grace_is_over, some(sorted(child.abandoned), 100))
 
-    def _ended(self, place: Place, child: Child, failure: Failure | None, has_died: bool) -> None:
-        was_coming, was_replaced = child is place.coming, child in place.leaving
-        place.release(child)
+    def _ended(self, replica: Replica, child: Child, failure: Failure | None, has_died: bool) -> None:
+        was_starting, was_replaced = child is replica.starting, child in replica.exiting
+        replica.release(child)
         if was_replaced:
             if failure:
                 failure.log("The replaced code ended with an error")
-            if place.is_drained:  # its last jobs may have queued more, which nobody is left to take
-                place.is_drained, place.start_at = False, 0.0
-        elif self._is_stopping and was_coming and place.has_started:
+            if replica.is_drained:  # its last jobs may have queued more, which nobody is left to take
+                replica.is_drained, replica.start_at = False, 0.0
+        elif self._is_stopping and was_starting and replica.has_started:
             pass  # what it was to replace is stopping too
         elif self._is_stopping:
             if failure and (self._has_started or not self._code):  # a failed start is told once
                 self._fail(failure)
-        elif was_coming and (failure or child.is_stopping):
-            self._did_not_come_up(place, failure or Failure(f"Process {child.pid} was stopped", 1))
+        elif was_starting and (failure or child.is_stopping):
+            self._start_failed(replica, failure or Failure(f"Process {child.pid} was stopped", 1))
         elif failure and (self._policy.fail_fast or not has_died):
             self._fail(failure._replace(exit_code=1))
         elif failure or child.is_stopping:
             reason = failure.reason if failure else f"Process {child.pid} was stopped"
-            self._restart(place, reason, lived=time.monotonic() - child.started_at)
+            self._restart(replica, reason, lived=time.monotonic() - child.started_at)
         elif self._policy.on_progress:
-            place.has_started = place.is_drained = True
-            place.is_stale, place.start_at = False, math.inf
+            replica.has_started = replica.is_drained = True
+            replica.is_stale, replica.start_at = False, math.inf
         else:
             self._stop()  # a handler asked for it
 
-    def _did_not_come_up(self, place: Place, failure: Failure) -> None:
-        if not place.has_started:
+    def _start_failed(self, replica: Replica, failure: Failure) -> None:
+        if not replica.has_started:
             self._fail(failure)
             return
-        self._has_failed = True
-        what = "failed to reload, and runs its last good code" if place.firing else "cannot start a process"
-        self._policy.on_trouble(what, failure.traceback or failure.reason)
-        if place.firing is None:
-            self._restart(place, f"A new process did not come up. {failure.reason}", lived=0.0)
+        self._reload_failed = True
+        what = "failed to reload, and runs its last good code" if replica.firing else "cannot start a process"
+        self._policy.on_failure(what, failure.traceback or failure.reason)
+        if replica.firing is None:
+            self._restart(replica, f"A new process did not come up. {failure.reason}", lived=0.0)
             return
         log.error("The reload failed, so the last good code keeps running. %s", failure.reason)
-        place.firing.send("reload_failed", reason=failure.reason)
+        replica.firing.send("reload_failed", reason=failure.reason)
         if not self._is_reloading:  # it was to replace one that has grown
-            place.start_later(lived=0.0)
-        for each in self._places:
-            each.is_stale &= self._is_proven
+            replica.start_later(lived=0.0)
+        for each in self._replicas:
+            each.is_stale &= self._canary_passed
 
-    def _restart(self, place: Place, reason: str, lived: float) -> None:
-        if place.coming or place.is_drained:
+    def _restart(self, replica: Replica, reason: str, lived: float) -> None:
+        if replica.starting or replica.is_drained:
             log.error("%s", reason)
         else:
-            log.error("%s. Another starts in %s", reason.rstrip("."), in_words(place.start_later(lived)))
+            log.error("%s. Another starts in %s", reason.rstrip("."), in_words(replica.start_later(lived)))
 
     def _fail(self, failure: Failure) -> None:
         failure.log("Stopped by an error")
         what = "was stopped by an error" if self._has_started else "cannot start"
-        self._policy.on_trouble(what, failure.traceback or failure.reason)
+        self._policy.on_failure(what, failure.traceback or failure.reason)
         self._code = self._code or (1 if self._has_started else failure.exit_code)
         self._stop()
 
@@ -321,7 +331,7 @@ class Supervisor:
         elif at > self._signalled_at and self._second_signal is None:
             self._second_signal = signal.Signals(number)
             for child in self._children:
-                child.abandon(HURRIED_PATIENCE)
+                child.abandon(HURRIED_ABANDON_SECONDS)
 
     def _stop(self, reason: str | None = None) -> None:
         if self._is_stopping:

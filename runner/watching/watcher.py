@@ -1,4 +1,4 @@
-"""When a file is ready: a new version is changing, then perhaps held open by its writer, then ready."""
+"""When a file is ready: a new version is changing, then perhaps still open in its writer, then ready."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _Pending(NamedTuple):
     since: float
 
 
-class _Hold(NamedTuple):
+class _WriterWait(NamedTuple):
     writer: Writer
     #: When the wait began. Later writes do not move it.
     since: float
@@ -68,11 +68,11 @@ class Watcher:
         self._known: dict[str, str] = {}
         # A name is in at most one of these four. The first stays in order of time.
         self._changing = OrderedDict[str, _Pending]()
-        self._held: dict[str, _Pending] = {}
+        self._still_open: dict[str, _Pending] = {}
         self._ready = OrderedDict[str, _Pending]()
         self._taken: set[str] = set()
-        self._holds: dict[str, _Hold] = {}
-        #: Held files whose writer may have gone.
+        self._waits: dict[str, _WriterWait] = {}
+        #: Open files whose writer may have gone.
         self._recheck: set[str] = set()
         self._released: deque[str] = deque()
 
@@ -104,7 +104,7 @@ class Watcher:
             self._writers.hear(kind, name)
             if may_differ:
                 names.add(name)
-            if kind == "closed" and name in self._held:
+            if kind == "closed" and name in self._still_open:
                 self._recheck.add(name)
         while self._released:
             self._taken.discard(name := self._released.popleft())
@@ -113,7 +113,7 @@ class Watcher:
             self._notice(name)
         if now >= self._hints.next_look:
             self._hints.look(now, self._known, self._notice)
-            self._recheck.update(self._held)
+            self._recheck.update(self._still_open)
         if now >= self._next_search:
             self._advance()
         due = min(self._hints.next_look, max(self._next_search, self._next_advance()))
@@ -145,7 +145,7 @@ class Watcher:
     def close(self) -> None:
         """Stop listening, and drop the changes that were not taken."""
         self._hints.close()
-        for stage in (self._changing, self._held, self._ready, self._holds):
+        for stage in (self._changing, self._still_open, self._ready, self._waits):
             stage.clear()
 
     def _notice(self, name: str) -> None:
@@ -153,7 +153,7 @@ class Watcher:
             return
         known = self._known.get(name)
         version = self._folder.version(name, known)
-        for stage in (self._changing, self._held, self._ready):
+        for stage in (self._changing, self._still_open, self._ready):
             if name in stage:
                 if stage[name].version == version:
                     return
@@ -161,11 +161,13 @@ class Watcher:
         if version != known:
             self._changing[name] = _Pending(version, self._now)
         else:
-            self._holds.pop(name, None)
+            self._waits.pop(name, None)
 
     def _advance(self) -> None:
-        """Make ready, or hold, each file that has settled or whose hold may be over."""
-        names = [name for name in self._held if name in self._recheck or self._now >= self._hold_ends(name)]
+        """Make ready each file that has settled or may have been closed, unless a writer has it open."""
+        names = [
+            name for name in self._still_open if name in self._recheck or self._now >= self._wait_ends(name)
+        ]
         self._recheck.clear()
         for name, pending in self._changing.items():
             if self._now < pending.since + self._settle:
@@ -173,38 +175,38 @@ class Watcher:
             names.append(name)
         still = {}
         for name in names:
-            pending = self._held.get(name) or self._changing[name]
+            pending = self._still_open.get(name) or self._changing[name]
             self._notice(name)
-            if pending is self._held.get(name) or pending is self._changing.get(name):
-                still[name] = (self._held if name in self._held else self._changing).pop(name)
+            if pending is self._still_open.get(name) or pending is self._changing.get(name):
+                still[name] = (self._still_open if name in self._still_open else self._changing).pop(name)
         writers = self._find_writers([name for name in still if self._wait_for_close and still[name].version])
         for name, pending in still.items():
             if name in writers:
-                since = self._holds[name].since if name in self._holds else self._now
-                self._holds[name], self._held[name] = _Hold(writers[name], since), pending
-            if name not in writers or self._now >= self._hold_ends(name):
-                self._held.pop(name, None)
-                self._holds.pop(name, None)
+                since = self._waits[name].since if name in self._waits else self._now
+                self._waits[name], self._still_open[name] = _WriterWait(writers[name], since), pending
+            if name not in writers or self._now >= self._wait_ends(name):
+                self._still_open.pop(name, None)
+                self._waits.pop(name, None)
                 self._writers.forget(name)
                 self._ready[name] = pending
-            elif self._now >= self._holds[name].since + _WARN_AFTER_SECONDS:
+            elif self._now >= self._waits[name].since + _WARN_AFTER_SECONDS:
                 message = "Waiting for %s to close %s. If it is meant to stay open, use wait_for_close=False."
                 self._warn(message, writers[name], self._folder.path(name))
 
     def _find_writers(self, names: list[str]) -> dict[str, Writer]:
-        earlier = {name: self._holds[name].writer for name in names if name in self._holds}
+        earlier = {name: self._waits[name].writer for name in names if name in self._waits}
         writers = {name: each for name, each in earlier.items() if self._writers.still_writes(name, each)}
         if unknown := [name for name in names if name not in writers]:
             began = time.thread_time()
             writers |= self._writers.find(unknown)
-            if self._mode != "told":  # whose time need not be real
+            if self._mode != "told":  # under `tick` and `simulate`, time need not be real
                 self._next_search = self._now + (time.thread_time() - began) * _SEARCH_PAUSE_FACTOR
         return writers
 
-    def _hold_ends(self, name: str) -> float:
-        writer, since = self._holds[name]
+    def _wait_ends(self, name: str) -> float:
+        writer, since = self._waits[name]
         if writer.descriptor is None:  # an upload may be slow, so each write starts the time again
-            return self._held[name].since + _DOUBTFUL_WRITER_SECONDS
+            return self._still_open[name].since + _DOUBTFUL_WRITER_SECONDS
         return since + _DOUBTFUL_WRITER_SECONDS if writer.appends else math.inf
 
     def _next_advance(self) -> float:
@@ -212,7 +214,7 @@ class Watcher:
             return self._now
         oldest = next(iter(self._changing.values()), None)
         settled = math.inf if oldest is None else oldest.since + self._settle
-        return min([settled, *map(self._hold_ends, self._held)])
+        return min([settled, *map(self._wait_ends, self._still_open)])
 
     def _warn(self, message: str, *details: object) -> None:
         if message not in self._warned or self._now - self._warned[message] >= _WARNING_INTERVAL_SECONDS:

@@ -23,7 +23,7 @@ from runner.supervisor.supervisor import Policy, Supervisor
 from runner.supervisor.systemd import Notifier
 
 if TYPE_CHECKING:
-    from runner.alerts.troubles import Troubles
+    from runner.alerts.daemon_alerts import DaemonAlerts
 
 MOST_PROCESSES = 256
 
@@ -114,10 +114,10 @@ def periodic_command(
     Logs errors and carries on. SIGINT or SIGTERM lets running handlers end and then exits; a second
     acts at once. SIGHUP reloads: a new process takes over, with the code as it is now.
     """
-    with _alerts(shared) as troubles:
+    with _alerts(shared) as alerts:
         given = {name: tuple(each) for name, each in arguments.gather(pairs, args_file).items()}
         taken = () if no_jobs else queues or None
-        return _supervise(None, troubles, arguments=given, tz=tz, queues=taken, **shared)
+        return _supervise(None, alerts, arguments=given, tz=tz, queues=taken, **shared)
 
 
 @click.command(
@@ -141,24 +141,24 @@ def worker_command(drain: bool, queues: Sequence[str], **shared: Any) -> int:
     It takes signals as `runner periodic` does.
     """
     if not drain:
-        with _alerts(shared) as troubles:
-            return _supervise(None, troubles, queues=queues or None, **shared)
+        with _alerts(shared) as alerts:
+            return _supervise(None, alerts, queues=queues or None, **shared)
     tally = Drain()
     has_bar = shared["log_format"] == "text" and sys.stderr.isatty()
-    with _alerts(shared) as troubles, tally.shown(may_draw=has_bar):
-        code = _supervise(tally, troubles, queues=queues or None, drain=True, has_bar=has_bar, **shared)
+    with _alerts(shared) as alerts, tally.shown(may_draw=has_bar):
+        code = _supervise(tally, alerts, queues=queues or None, drain=True, has_bar=has_bar, **shared)
     return code or int(tally.had_failures)
 
 
 @contextmanager
-def _alerts(options: dict[str, Any]) -> Iterator[Troubles | None]:
-    """Check the URLs among the options, and give what tells of the daemon's own troubles."""
+def _alerts(options: dict[str, Any]) -> Iterator[DaemonAlerts | None]:
+    """Check the URLs among the options, and give what tells of the daemon's own failures."""
     secret_flags.remove_from_environment()
     if not options["notify"] and options["heartbeat"] is None:
         yield None
         return
+    from runner.alerts.daemon_alerts import DaemonAlerts
     from runner.alerts.destinations import refuse_bad_urls, split_urls
-    from runner.alerts.troubles import Troubles
     from runner.cli import storage
 
     options["notify"] = split_urls(options["notify"])
@@ -170,17 +170,17 @@ def _alerts(options: dict[str, Any]) -> Iterator[Troubles | None]:
     opener = (
         (lambda: None) if named and store is None else partial(storage.if_present, store, options["dirs"])
     )
-    with closing(Troubles(options["notify"], name, opener)) as troubles:
+    with closing(DaemonAlerts(options["notify"], name, opener)) as alerts:
         try:
-            yield troubles
+            yield alerts
         except RunnerError as error:
-            troubles.report("cannot start", text.without_passwords(str(error)))
+            alerts.report("cannot start", text.without_passwords(str(error)))
             raise
 
 
 def _supervise(
     tally: Drain | None,
-    troubles: Troubles | None,
+    alerts: DaemonAlerts | None,
     *,
     store: str | None,
     processes: int,
@@ -211,8 +211,8 @@ def _supervise(
             max_memory,
             work.fail_fast,
             tally.hear if tally else None,
-            troubles.report if troubles else _ignore,
-            troubles.report_running if troubles else _ignore,
+            alerts.report if alerts else _ignore,
+            alerts.report_running if alerts else _ignore,
         )
         supervisor = Supervisor(launcher, systemd, policy, work._asdict())
         if reload:

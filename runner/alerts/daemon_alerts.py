@@ -1,7 +1,7 @@
 """Alerts about the daemon itself, from its supervisor: it cannot start or reload, or an error has stopped it.
 
 Something that restarts a broken daemon every few seconds must not cause a message each time. So the time of
-the last one is kept in the store and, since the store may be the very trouble, in a file too.
+the last one is kept in the store and, since the store may be what has failed, in a file too.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from runner.wording import headline
 _REMINDER_SECONDS = 3600.0
 
 
-class Troubles:
+class DaemonAlerts:
     """Messages go out on threads of their own, in order for each destination."""
 
     def __init__(self, urls: Sequence[str], name: str, store: Callable[[], Store | None]) -> None:
@@ -36,29 +36,29 @@ class Troubles:
         """`what` follows the daemon's name, as "cannot start" does."""
         message = messages.about_daemon(f"{self._name} {what}: {headline(details)}", details)
         for destination, sender in self._senders.items():
-            sender.submit(self._tell, destination, message)
+            sender.submit(self._send_failure, destination, message)
 
     def report_running(self) -> None:
         for destination, sender in self._senders.items():
-            sender.submit(self._tell_recovery, destination)
+            sender.submit(self._send_recovery, destination)
 
     def close(self) -> None:
         for sender in self._senders.values():
             sender.shutdown()
 
-    def _tell(self, destination: Destination, message: Message) -> None:
-        told_at, is_open, _ = self._recall(destination)
-        is_recent = abs(time.time() - told_at) < _REMINDER_SECONDS
+    def _send_failure(self, destination: Destination, message: Message) -> None:
+        sent_at, is_open, _ = self._read_state(destination)
+        is_recent = abs(time.time() - sent_at) < _REMINDER_SECONDS
         if not (is_open and is_recent) and self._send(destination, message):
-            self._remember(destination, True, is_recent)
+            self._write_state(destination, True, is_recent)
 
-    def _tell_recovery(self, destination: Destination) -> None:
-        """After a relapse it is not told, so starting and failing by turns stays one incident."""
-        told_at, is_open, is_relapse = self._recall(destination)
-        if is_open and not (is_relapse and abs(time.time() - told_at) < _REMINDER_SECONDS):
+    def _send_recovery(self, destination: Destination) -> None:
+        """Not soon after a second failure, so that starting and failing by turns stays one incident."""
+        sent_at, is_open, is_relapse = self._read_state(destination)
+        if is_open and not (is_relapse and abs(time.time() - sent_at) < _REMINDER_SECONDS):
             message = messages.about_daemon(f"{self._name} has recovered", "Its code is running.", "success")
             if self._send(destination, message):
-                self._remember(destination, False, False)
+                self._write_state(destination, False, False)
 
     @staticmethod
     def _send(destination: Destination, message: Message) -> bool:
@@ -66,8 +66,8 @@ class Troubles:
             logging.getLogger("runner").warning("An alert did not reach %s: %s", destination.name, problem)
         return problem is None
 
-    def _recall(self, destination: Destination) -> tuple[float, bool, bool]:
-        """When the last message went, whether it told of trouble, and whether that was a relapse."""
+    def _read_state(self, destination: Destination) -> tuple[float, bool, bool]:
+        """When the last message went, whether it told of a failure, and whether that followed a recovery."""
         notes = ["0 0 0"]
         with suppress(OSError, ValueError), open(self._file(destination)) as file:
             notes.append(file.read())
@@ -78,7 +78,7 @@ class Troubles:
         fields = max((tuple(map(int, note.split())) for note in notes if _is_whole(note)), key=lambda f: f[0])
         return fields[0] / 1000, bool(fields[1]), bool(fields[2])
 
-    def _remember(self, destination: Destination, is_open: bool, is_relapse: bool) -> None:
+    def _write_state(self, destination: Destination, is_open: bool, is_relapse: bool) -> None:
         note = f"{time.time() * 1000:.0f} {is_open:d} {is_relapse:d}"
         with suppress(OSError):
             os.makedirs(os.path.dirname(path := self._file(destination)), 0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""One of the `--processes`: the child that fills it now, the one that is to take over, and those before."""
+"""One of the `--processes`: its current child, the one that is starting, and those that are exiting."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runner.backoff import backoff
 from runner.supervisor.child import Child
 
 #: Replaced children that may still be finishing their runs. Past this, the oldest is stopped.
-MOST_LEAVING = 8
+MOST_EXITING = 8
 #: A child that has been starting for this long does not hold up a newer reload.
 _STUCK_SECONDS = 5.0
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
@@ -18,14 +18,14 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 _STABLE_SECONDS = 60.0
 
 
-class Place:
+class Replica:
     def __init__(self) -> None:
-        #: How the children of this place recognise one another in the store.
+        #: How the children of this replica recognise one another in the store.
         self.family = os.urandom(8).hex()
         self.current: Child | None = None
-        self.coming: Child | None = None
+        self.starting: Child | None = None
         #: Those that were replaced, given up or have ended, and have yet to exit. Oldest first.
-        self.leaving: list[Child] = []
+        self.exiting: list[Child] = []
         #: When to start a child, on the monotonic clock, other than for a reload.
         self.start_at = 0.0
         #: Whether the reload under way has yet to start a child here.
@@ -35,7 +35,7 @@ class Place:
 
     @property
     def children(self) -> list[Child]:
-        return [*self.leaving, *filter(None, (self.current, self.coming))]
+        return [*self.exiting, *filter(None, (self.current, self.starting))]
 
     @property
     def firing(self) -> Child | None:
@@ -44,29 +44,29 @@ class Place:
     @property
     def may_reload_at(self) -> float:
         """A start gets a few seconds. A set-up gets all that it needs, if nothing else is running here."""
-        if self.coming is None:
+        if self.starting is None:
             return 0.0
-        if self.coming.is_loaded and self.current is None:
+        if self.starting.is_loaded and self.current is None:
             return math.inf
-        return self.coming.started_at + _STUCK_SECONDS
+        return self.starting.started_at + _STUCK_SECONDS
 
     def promote(self) -> None:
-        """The coming child is ready."""
+        """The starting child is ready."""
         if previous := self.current:
             previous.send("retire")
             self.release(previous)
-        self.current, self.coming = self.coming, None
+        self.current, self.starting = self.starting, None
         self.has_started, self.is_drained, self.start_at = True, False, math.inf
 
     def release(self, child: Child) -> None:
-        """It fills the place no longer, though it may take a while to exit."""
+        """It is neither current nor starting any more, though it may take a while to exit."""
         if child is self.current:
             self.current = None
-        elif child is self.coming:
-            self.coming = None
+        elif child is self.starting:
+            self.starting = None
         else:
             return
-        self.leaving.append(child)
+        self.exiting.append(child)
 
     def start_later(self, lived: float) -> float:
         """After a child that failed when it had lived so long. Gives the wait."""

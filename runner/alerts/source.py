@@ -21,11 +21,11 @@ _HEARTBEAT_SECONDS = 60.0
 #: After a heartbeat that could not be made, the next is tried this soon.
 _HEARTBEAT_RETRY_SECONDS = 10.0
 #: How long a process that is ending waits for its last messages.
-_PARTING_SECONDS = 10.0
+_LAST_MESSAGES_SECONDS = 10.0
 
 
-class Watch(Source):
-    """It fires nothing. Being a source gives it a lease, and a last word when all runs have ended."""
+class AlertSource(Source):
+    """It fires nothing. It is a source so as to hold a lease, and be closed when all runs have ended."""
 
     def __init__(self, context: SourceContext, notify: Sequence[str], heartbeat: str | None) -> None:
         super().__init__(context, ())
@@ -44,7 +44,7 @@ class Watch(Source):
         for lease in self._leases:
             lease.in_use = True  # a run may yet fail during the shutdown
         if heartbeat is not None:
-            beat = partial(self._beat, Destination("--heartbeat", heartbeat))
+            beat = partial(self._fetch_heartbeat, Destination("--heartbeat", heartbeat))
             self._services.append(self._service(beat, _HEARTBEAT_SECONDS))
 
     def start(self) -> None:
@@ -54,7 +54,7 @@ class Watch(Source):
 
     def close(self) -> None:
         """Tell what is left to tell, as after --fail-fast or --drain, unless another process will."""
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + _LAST_MESSAGES_SECONDS
         for service in self._services:
             service.stop(0)
         if not self._announcers or not self._link.member:
@@ -63,14 +63,16 @@ class Watch(Source):
         with suppress(StoreError):
             self._link.flush()
             held = self._store.members.lease(self._link.member, [each.topic for each in self._announcers])
-        partings = [
-            threading.Thread(target=self._guarded, args=(partial(self._part, each, service),), daemon=True)
+        senders = [
+            threading.Thread(
+                target=self._guarded, args=(partial(self._announce_last, each, service),), daemon=True
+            )
             for each, service in zip(self._announcers, self._services, strict=False)
             if each.topic in held
         ]
-        for thread in partings:
+        for thread in senders:
             thread.start()
-        for thread in partings:
+        for thread in senders:
             thread.join(max(0.0, deadline - time.monotonic()))
 
     def _service(self, step: Callable[[], float | None], every: float) -> Service:
@@ -89,11 +91,11 @@ class Watch(Source):
         if lease.is_held:
             announcer.step(time.time())
 
-    def _part(self, announcer: Announcer, service: Service) -> None:
+    def _announce_last(self, announcer: Announcer, service: Service) -> None:
         service.stop()
         announcer.step(time.time(), is_last=True)
 
-    def _beat(self, destination: Destination) -> float | None:
+    def _fetch_heartbeat(self, destination: Destination) -> float | None:
         if not self.context.is_firing or monitor.problems(self._store):
             return _HEARTBEAT_RETRY_SECONDS
         if problem := destination.fetch():
