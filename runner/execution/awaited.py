@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -14,7 +15,8 @@ from runner.execution.dispatch import Arguments, AwaitedDispatch
 from runner.execution.environment import Environment
 from runner.execution.run import Outcome, Run, current
 from runner.execution.state import HandlerState
-from runner.execution.waiting import call_on_loop
+from runner.execution.steps import run_steps
+from runner.execution.waiting import call_on_loop, running_loop
 
 InTurn = Callable[..., Awaitable[list[Any]]]
 
@@ -84,7 +86,7 @@ class _Turns(DirectCalls):
             runs[0].attempt, runs[0].id = 1, run_id
         self._awaited.update(runs)
         runs[0].in_line = runs[:0:-1]
-        self.start(runs[0], error)
+        self._start_first(runs[0], error)
         try:
             await self._finished
         except asyncio.CancelledError:
@@ -92,6 +94,15 @@ class _Turns(DirectCalls):
             raise
         self._call.outcome()
         return self._results
+
+    def _start_first(self, run: Run, error: BaseException | None) -> None:
+        """A coroutine's steps never block, so until it has to wait it is spared the trip to a thread."""
+        if error is not None or not self._env.is_pure_coroutine(run.state):
+            self.start(run, error)
+            return
+        self._env.background.add(run)
+        run.variables, run.steps = copy_context(), run_steps(self._env, run)
+        run()
 
     def follow(self, run: Run, result: Any) -> None:
         if not self._call.is_cancelled:
@@ -112,7 +123,11 @@ class _Turns(DirectCalls):
             self._call.error, run.in_line = error, None
         elif run.parent is None:
             self._results.append(result)
-        if not run.in_line:
+        if run.in_line:
+            return
+        if running_loop() is self._call.loop:
+            self._finish(run)
+        else:
             call_on_loop(self._call.loop, self._finish, run)
 
     def _finish(self, last: Run) -> None:

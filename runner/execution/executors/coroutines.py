@@ -92,7 +92,8 @@ class Coroutines:
 
     def start(self, body: Body, awaitable: Awaitable[Any]) -> None:
         run = body.run
-        if not run.keeps_thread and run.executor is self and (loop := running_loop()):
+        loop = None if run.keeps_thread else running_loop()
+        if loop is not None and (run.executor is self or loop is run.request.loop):
             self._bodies[body] = loop
             self._begin(loop, body, awaitable)
             run.goes_on_in_task = not run.state.marks.timeout
