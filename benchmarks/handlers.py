@@ -86,6 +86,10 @@ def row(work, tag, target, small, hook="plain", middleware=None):
     return measured
 
 
+def around(ctx):
+    return (yield)
+
+
 ROWS = {
     "decorated": functools.partial(row, "each under a user's decorator", "decorated", 2, hook="decorated"),
     "ctx": functools.partial(row, "each taking `ctx`", "context", 1.5),
@@ -95,4 +99,5 @@ ROWS = {
     "middleware": functools.partial(
         row, "under one middleware", "plain", 0.7, middleware=lambda ctx, call: call()
     ),
+    "generator": functools.partial(row, "under one generator middleware", "plain", None, middleware=around),
 }

@@ -74,11 +74,13 @@ if failure is not None:
 def is_inline(state: HandlerState, env: Environment, awaited: bool) -> bool:
     """Whether a first attempt is only a call of the method, with nothing to wait for before or after."""
     marks = state.marks
-    if marks.thread or marks.process or marks.then or marks.timeout or marks.limit or env.generators:
+    if marks.thread or marks.process or marks.then or marks.timeout or marks.limit:
         return False
     if "partial" in state.supplied or state.needs or asks_for_current(type(state.handler.runner)):
         return False
-    return state.handler.is_async and not env.middleware if awaited else not state.is_coroutine
+    if awaited:
+        return state.handler.is_async and not (env.middleware or env.generators)
+    return not state.is_coroutine and env.inline_middleware is not None
 
 
 class Source:
@@ -89,7 +91,7 @@ class Source:
     """
 
     def __init__(self, states: Sequence[HandlerState], env: Environment, awaited: bool) -> None:
-        self._middleware = env.middleware
+        self._middleware = env.inline_middleware or ()
         self._wait = "await " * awaited
         self.names: dict[str, Any] = {}
         self.inline = [is_inline(state, env, awaited) for state in states]

@@ -39,6 +39,8 @@ class Environment:
         #: Middleware of the form `(ctx, call)`, which holds a thread, and inside that the generators.
         self.middleware: tuple[Middleware, ...] = ()
         self.generators: tuple[Callable[..., Any], ...] = ()
+        #: All of both in the first form, for a plain direct call. None while a generator is async.
+        self.inline_middleware: tuple[Middleware, ...] | None = ()
         #: Opens what `ctx.gather` uses outside a job. The engine sets it.
         self.backend: Callable[[], Any] | None = None
         self._start_afresh()

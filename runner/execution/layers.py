@@ -38,7 +38,7 @@ class Layer:
         try:
             if await self._resume(result, error):
                 await self._generator.aclose() if self.is_async else self._generator.close()
-                raise UsageError(f"{self.name} yielded twice. Keep one `yield`.")
+                raise yielded_twice(self.name)
         except BaseException as raised:
             is_replaced = isinstance(error, StopIteration | StopAsyncIteration) and raised.__cause__ is error
             if error is None or not (raised is error or is_replaced):
@@ -80,6 +80,10 @@ class ResourceLayer(Layer):
         if own is not None:
             return None, own
         return result, None if error is None else BaseException.with_traceback(error, traceback)
+
+
+def yielded_twice(name: str) -> UsageError:
+    return UsageError(f"{name} yielded twice. Keep one `yield`.")
 
 
 def _yield(value: Any) -> Generator[Any]:
