@@ -1,162 +1,179 @@
-"""Runs one daemon with every kind of source, and checks that what it holds levels off. Linux only."""
+"""Runs `runner periodic` with every kind of source and job, and checks that what it holds levels off.
+
+Two commands share the store. One is reloaded 60 times. The other never is, since a reload hides a leak.
+"""
 
 import argparse
-import itertools
-import logging
 import os
-import queue
+import shutil
+import signal
+import sqlite3
 import statistics
+import subprocess
 import sys
 import tempfile
-import threading
 import time
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from runner import (
-    Item,
-    PeriodicCaller,
-    Runner,
-    cron,
-    first_run,
-    limit,
-    on,
-    on_failure,
-    periodic,
-    populate,
-    process,
-    repeat,
-    retry,
-    then,
-    thread,
-    timeout,
-    trigger,
-    watch,
-)
+import psutil
 
-#: How much the last third's median may exceed the middle third's: a factor, and an amount.
-ALLOWED = {"memory MiB": (1.05, 2), "threads": (1.1, 5), "descriptors": (1.1, 5), "store MiB": (1.1, 2)}
+from runner import monitor
+from runner.stores import open_store
+from runner.stores.records import Retention
+
+SAMPLES = 60
+#: How much a later median may exceed an earlier one: a factor, and an amount.
+ALLOWED = {"MiB": (1.05, 2), "threads": (1.1, 5), "descriptors": (1.1, 5), "file MiB": (1.1, 2)}
+#: SQLite's log grows by a step whenever a long read holds up a checkpoint, and is cut back to 16 MiB.
+ALLOWED["log MiB"] = (0, 16)
+#: Once all that can be pruned is gone, a table holds only unfinished work, and rows for each handler.
+MOST_ROWS_LEFT = 300
+_PATIENCE_SECONDS = 120
 
 
-class Busy(Runner):
-    def __init__(self):
-        self.inbox = queue.Queue()
-        self.numbers = itertools.count()
-        self.errors = 0
+class Command:
+    def __init__(self, name):
+        self._log = Path(f"{name}.log")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RUNNER_")}
+        with self._log.open("wb") as log:
+            self.process = psutil.Popen(
+                [sys.executable, "-m", "runner", "periodic", "--store", "state.db"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._read = 0
 
-    @first_run
-    @periodic("20ms")
-    @then("step")
-    def tick(self, partial):
-        for _ in range(3):
-            self.inbox.put({"number": next(self.numbers)})
-        return {"number": next(self.numbers)}
+    def expect(self, word):
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with self._log.open("rb") as log:
+            log.seek(self._read)
+            while word.encode() not in (line := log.readline()):
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(f"{self._log.resolve()} never said {word!r}")
+                time.sleep(0 if line else 0.05)
+            self._read = log.tell()
 
-    @cron("* * * * *")
-    @thread
-    def command(self, ctx):
-        ctx.sh("true")
+    def reload(self):
+        self.process.send_signal(signal.SIGHUP)
+        self.expect("Reloaded")
 
-    @on("step")
-    @thread
-    async def step(self, number, ctx):
-        await ctx.sleep(0.001)
+    def family(self):
+        return [self.process, *self.process.children(recursive=True)]
 
-    @trigger("inbox")
-    @retry(1, delay=0.001)
-    def flaky(self, number, ctx):
-        if number % 10 == 0:
-            ballast = [0] * 100_000
-            raise ValueError(f"{number} failed, holding {len(ballast)} values")
-
-    @repeat(delay="10ms")
-    def spin(self, turn=0):
-        return {"turn": turn + 1, f"key_{turn}": None}
-
-    @populate("item", delay="200ms")
-    def fetch(self):
-        return (Item(number, priority=number % 3) for number in range(150))
-
-    @on("item")
-    @limit(4)
-    def item(self, item):
-        if item == 13:
-            raise KeyError(item)
-
-    @periodic("100ms")
-    @thread
-    def produce(self):
-        self.caller.enqueue_many("job", ({"number": next(self.numbers)} for _ in range(40)))
-
-    @on("job")
-    @retry(1, delay=0.01)
-    def job(self, number, ctx):
-        if number % 200 == 0 and ctx.attempt == 1:
-            raise OSError(number)
-        return number
-
-    @periodic("200ms")
-    def drop(self):
-        Path("inbox", f"{next(self.numbers)}.txt").write_text("x")
-
-    @watch("inbox", settle="50ms")
-    def take(self, path):
-        path.unlink()
-
-    @periodic("500ms")
-    @thread
-    @timeout("20ms")
-    def hang(self, ctx):
-        ctx.sleep(10)
-
-    @periodic(2)
-    @thread
-    @process
-    def elsewhere(self):
-        return os.getpid()
-
-    @on_failure
-    def count(self, error):
-        self.errors += 1
+    def close(self):
+        with suppress(psutil.NoSuchProcess):
+            self.process.terminate()
+        return self.process.wait(_PATIENCE_SECONDS)
 
 
-def sample(caller):
+def held_by(processes):
+    held = dict.fromkeys(("MiB", "threads", "descriptors"), 0)
+    for process in processes:
+        with suppress(psutil.Error):  # it has just ended
+            held["MiB"] += process.memory_info().rss / 2**20
+            held["threads"] += process.num_threads()
+            held["descriptors"] += process.num_fds()
+    return held
+
+
+def rows():
+    with closing(sqlite3.connect("state.db", timeout=_PATIENCE_SECONDS)) as file:
+        tables = file.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {name: file.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables}
+
+
+def sample(kept, reloaded):
+    file, log = (os.path.getsize(name) / 2**20 for name in ("state.db", "state.db-wal"))
     return {
-        "runs": sum(status.executed for status in caller.status().values()),
-        "memory MiB": int(Path("/proc/self/statm").read_text().split()[1])
-        * os.sysconf("SC_PAGE_SIZE")
-        / 2**20,
-        "threads": threading.active_count(),
-        "descriptors": len(os.listdir("/proc/self/fd")),
-        "store MiB": sum(path.stat().st_size for path in Path().glob("state.db*")) / 2**20,
+        "kept command": held_by(kept.family()),
+        "reloaded command": held_by(reloaded.family()),
+        "its supervisor": held_by([reloaded.process]),
+        "store": {"file MiB": file, "log MiB": log, "jobs": rows()["jobs"]},
     }
+
+
+def watch(kept, reloaded, seconds):
+    samples, began = [], time.monotonic()
+    for number in range(1, SAMPLES + 1):
+        reloaded.reload()
+        time.sleep(max(0, began + number * seconds / SAMPLES - time.monotonic()))
+        samples.append(sample(kept, reloaded))
+        if number % 5 == 0:
+            parts = (
+                f"{whose}: {', '.join(f'{value:,.0f} {name}' for name, value in held.items())}"
+                for whose, held in samples[-1].items()
+            )
+            print(f"{time.monotonic() - began:4.0f} s", *parts, sep=" | ", flush=True)
+    return samples
+
+
+def growth(samples):
+    """The first third is for warming up. The store and its caches rightly grow until it is full."""
+    warm = samples[SAMPLES // 3 :]
+    full = [each for each in warm if each["store"]["jobs"] >= 0.95 * Retention().finished_jobs]
+    if is_short := len(full) < SAMPLES // 3:
+        yield "the run was too short for the store to fill, so its size is not judged"
+    judged = warm if is_short else full
+    halves = judged[: len(judged) // 2], judged[len(judged) // 2 :]
+    for whose, held in samples[0].items():
+        for name in filter(ALLOWED.__contains__, held):
+            earlier, later = (statistics.median(each[whose][name] for each in half) for half in halves)
+            print(f"{whose}: {earlier:.1f} {name}, then {later:.1f}")
+            factor, amount = ALLOWED[name]
+            if later > earlier * factor + amount and not (is_short and whose == "store"):
+                yield f"{whose}: {name} keeps growing"
+
+
+def leftovers():
+    """A slow leak hides in the size of the file, but not among the rows that outlast all pruning."""
+    with closing(open_store("state.db")) as store:
+        overview = monitor.overview(store)
+        runs = {each.name: each.succeeded + each.failed for each in overview.handlers}
+        failed, (newest,) = sum(each.failed for each in overview.handlers), store.jobs.find(limit=1)
+        print(f"{sum(runs.values()):,} runs, of which {failed:,} failed, and {newest.id:,} jobs")
+        as_jobs = {count.handler for count in overview.jobs if count.state == "succeeded"}
+        yield from (f"{name} never ran" for name, count in runs.items() if not count and name not in as_jobs)
+        before = rows()
+        for _ in range(2):  # a workflow's children may go only after it
+            store.prune(Retention(run_age=0, job_age=0))
+    for table, left in rows().items():
+        print(f"{table}: {before[table]:,} rows, of which {left:,} outlast pruning")
+        if left > MOST_ROWS_LEFT and table != "activity":  # its rows are merged only after two hours
+            yield f"{table} is not pruned"
+
+
+def soak(seconds):
+    os.mkdir("inbox")
+    os.mkdir("runners")
+    shutil.copy(Path(__file__).with_name("soak_runners.py"), "runners")
+    with ExitStack() as stack:
+        commands = {}
+        for name in ("kept", "reloaded"):  # the first takes the loops and the watch
+            commands[name] = stack.enter_context(closing(Command(name)))
+            commands[name].expect("Started")
+        first = commands["kept"].process.children()
+        samples = watch(*commands.values(), seconds)
+        if not all(child.is_running() for child in first):
+            yield "a child of the kept command died"
+        for name, command in commands.items():
+            if code := command.close():
+                yield f"the {name} command exited with {code}"
+    yield from growth(samples)
+    yield from leftovers()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=20, help="at least 10 (default: 20)")
     seconds = parser.parse_args().minutes * 60
-    logging.getLogger("runner").setLevel(logging.ERROR)
-    samples, busy = [], Busy()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.mkdir("inbox")
-        with PeriodicCaller(busy, store="state.db").start() as caller:
-            for number in range(1, 61):
-                time.sleep(seconds / 60)
-                samples.append(sample(caller))
-                if number % 5 == 0:
-                    print(
-                        ", ".join(f"{name} {value:,.0f}" for name, value in samples[-1].items()), flush=True
-                    )
-            idle = [name for name, status in caller.status().items() if not status.executed]
-    print(f"{samples[-1]['runs']:,} runs, {busy.errors:,} errors reported")
-    faults = [f"{name} never ran" for name in idle]
-    for name, (factor, amount) in ALLOWED.items():
-        middle, last = (statistics.median(each[name] for each in samples[at : at + 20]) for at in (20, 40))
-        print(f"{name}: {middle:.1f} in the middle third, {last:.1f} in the last")
-        if last > middle * factor + amount:
-            faults.append(f"{name} keeps growing")
-    sys.exit("; ".join(faults) or 0)
+    os.chdir(folder := tempfile.mkdtemp(prefix="runner-soak-"))
+    if faults := list(soak(seconds)):
+        sys.exit(f"{'; '.join(faults)}. The store and the logs are in {folder}")
+    shutil.rmtree(folder)
+    print("All has levelled off.")
 
 
 if __name__ == "__main__":
