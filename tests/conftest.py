@@ -12,6 +12,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes ten seconds or more, so it must not be left until last")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def pytest_collection_finish():
     """What is loaded by now lasts for the session, so spare every later garbage collection the walk."""
     gc.collect()

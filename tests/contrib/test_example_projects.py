@@ -37,6 +37,7 @@ def serve(python):
     return start
 
 
+@pytest.mark.long
 def test_fastapi_shares_its_client_and_pool_with_jobs_and_closes_them_last(serve, postgres_url, tmp_path):
     httpx, *_ = map(pytest.importorskip, ("httpx", "fastapi", "psycopg_pool", "uvicorn"))
     import psycopg

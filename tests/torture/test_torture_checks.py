@@ -1,6 +1,5 @@
 """The torture run is worth something only if each of its checks can fail."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +21,17 @@ def health(since, *problems):
 
 
 def runs(*states):
-    return {"runs": [{"id": state, "handler": "Clockwork.loop", "state": state} for state in states]}
+    run = {"handler": "Clockwork.loop", "job_id": None, "attempts": 1}
+    return {"runs": [run | {"id": state, "state": state} for state in states]}
+
+
+def second_attempt(crashes, recorded=True):
+    first = {"id": "r", "handler": "Work.quick", "state": "interrupted", "job_id": 1, "attempts": 1}
+    return {"succeeded": {1: ("quick", "a")}, "attempts": {1: (2, crashes)}, "runs": [first] * recorded}
+
+
+def claimed(*times):
+    return [[9, "claimed", "k", 2, job_id, at] for job_id, at in enumerate(times)]
 
 
 def progress(at, *streams):
@@ -37,18 +46,22 @@ SOUND = [
     [2, "occupied", "loop", 1, "x"],
     [3, "occupied", "loop", 2, "y"],
     *health(2),
+    [3, "claimed", "metered", 5, 1, 3],
 ]
 FIRST_ALONE = [[0, "accepted", "first", ["b"]], started(1, "first", "b"), [1, "done", "first", "b"]]
 ONCE_FAILED = {"failed": {7: ("once", "b")}}
 HOG = [70, "trouble", "Clockwork.hog", "plain", 40]
 TWICE = "reported twice, though its reporter lived"
+WRONG = "got a wrong result, time or output"
+SPENT = "attempt spent, though nothing went wrong"
 STILL = "healthy while work stood still"
 UNTOLD = "stopped other work, and no one was told"
 
 
-def breaches(events, runs=(), slots=(), **jobs):
-    evidence = Evidence(map(json.dumps, events))
-    return list(evidence.breaches(Stored(jobs, runs, slots), exclusive=True, stall_seconds=20))
+def breaches(events, runs=(), **jobs):
+    others = {name: jobs.pop(name) for name in Stored._fields if name in jobs}
+    evidence = Evidence().add(sorted(events, key=lambda event: event[0]))
+    return list(evidence.breaches(Stored(jobs, runs, **others), exclusive=True, stall_seconds=20))
 
 
 def test_sound_evidence_passes_and_no_evidence_does_not():
@@ -61,11 +74,11 @@ def test_sound_evidence_passes_and_no_evidence_does_not():
     [
         ([[0, "accepted", "slow", ["b"]], started(1, "slow", "b")], {}, "lost"),
         ([[1, "passed", "b", 0, 1], [2, "stepped", "b", 0, 2]], {}, "stored step ran again"),
-        ([[1, "wrong", "flow", "b"]], {}, "workflow got wrong results"),
+        ([[1, "wrong", "flow", "b"]], {}, WRONG),
         (
             [[1, "done", "part", "b"]],
             {"succeeded": dict.fromkeys((1, 2), ("part", "b"))},
-            "child or join stored twice",
+            "child, join or slot stored twice",
         ),
         (FIRST_ALONE, {}, "lost"),
         ([[0, "accepted", "slow", ["b"]]], {"queued": {7: ("slow", "b")}}, "stuck"),
@@ -77,7 +90,19 @@ def test_sound_evidence_passes_and_no_evidence_does_not():
         ([[2, "slot", "often", 1]], {}, "slot fired twice"),
         ([[4, "occupied", "loop", 2.5, "z"]], {}, "ran in two processes at once"),
         ([[5 + n, "limited", "paired", n, "", 2, 4] for n in range(3)], {}, "limit exceeded"),
-        ([[4, "turn", "b", "k", 2], [5, "turn", "c", "k", 1]], {}, "out of its key's order"),
+        (claimed(4, 5.2, 5.9, 6.1), {}, "rate exceeded"),
+        (
+            [[n, "turn", "ordered", n, "k", -n] for n in (4, 5)],
+            {},
+            "out of its key's or backfill's order",
+        ),
+        ([[4, "refused", "quick", "a"]], {}, "refused, but started"),
+        ([[0, "accepted", "slow", ["b"]]], {"cancelled": {7: ("slow", "b")}}, "lost"),
+        ([[1, "done", "handed", 1.0]], {"succeeded": {7: ("handed", 1.0)}}, "lost"),
+        ([], {"is_firing": False}, "queued schedule stopped firing"),
+        ([], second_attempt(crashes=0), SPENT),
+        ([], second_attempt(crashes=1, recorded=False), "attempt without a record"),
+        ([[4, "last words", "b"]], {}, "stored output did not outlive a kill"),
         ([[4, "replaced", "k", 2], [5, "caught up", "k", 1]], {}, "last replace never ran"),
         ([], {"slots": [1, 2, 2]}, "stored slot without exactly one job"),
         ([], {"slots": [1, 3]}, "stored slot without exactly one job"),
@@ -114,6 +139,9 @@ def test_each_breach_is_noticed(events, in_store, breach):
         pytest.param([reported(2, 7), reported(4, 7, pid=2)], ONCE_FAILED, id="the reporter was killed"),
         pytest.param([reported(2, 7), [3, "outage", 1], reported(4, 7)], ONCE_FAILED, id="an outage"),
         pytest.param([reported(2, error="MissedRun")], runs("missed"), id="a missed slot was reported"),
+        pytest.param(claimed(4, 4, 5, 5, 6), {}, id="a rate was used in full"),
+        pytest.param([], second_attempt(crashes=1), id="a crash cost an attempt"),
+        pytest.param([[4, "last words", "b"]], {"last_words": {"b"}}, id="output outlived a kill"),
         pytest.param(health(50, "The store refuses"), {}, id="health failed"),
         pytest.param([HOG, *health(60, "Clockwork.hog is in the way")], {}, id="health named the culprit"),
         pytest.param([HOG, reported(60, error="MissedRun", message="Clockwork.hog")], {}, id="a report did"),
@@ -132,8 +160,10 @@ def test_only_a_traceback_that_no_fault_accounts_for_is_noticed(indent):
 
     log = traceback("RuntimeError: as planned") + "A line\n" + traceback("KeyError: 7")
     assert unexpected_errors(log) == ["KeyError: 7"]
+    assert unexpected_errors(traceback("RuntimeError: as planned")[:-12]) == []
 
 
+@pytest.mark.long
 def test_planted_faults_fail_the_run(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, Path(__file__).with_name("torture.py"), "--faults=0", "--stall=1", "--plant"]
@@ -141,6 +171,7 @@ def test_planted_faults_fail_the_run(tmp_path, monkeypatch):
     assert run.returncode == 1
     for breach in (
         "slot fired twice",
+        "rate exceeded",
         "job cut short, but a success",
         "failed job never reported",
         "run never reported",

@@ -6,22 +6,23 @@ Prints its figures, and exits 1 if a promise was broken.
 """
 
 import argparse
+import math
 import random
 import shutil
 import sqlite3
 import sys
 import tempfile
-import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-from torture_checks import UNFINISHED, Evidence, Stored, unexpected_errors
+from torture_checks import Evidence, unexpected_errors
 from torture_faults import Database, Faults
 from torture_fleet import Fleet
 from torture_runners import Work
+from torture_steward import Steward, repeating
 
 from runner import Caller
 
@@ -29,24 +30,6 @@ _ROLES = ("producer", "producer", "worker", "daemon", "runner worker", "runner p
 #: A lasting fault goes on for this long past the time by which someone must have been told.
 _MARGIN_SECONDS = 6
 _REPORT_SECONDS = 15
-
-
-@contextmanager
-def watching_health(fleet):
-    over = threading.Event()
-
-    def watch():
-        while not over.wait(0.7):
-            fleet.witness("health", fleet.ask("health")["problems"])
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield
-        assert watcher.is_alive(), "`runner health` did not answer"
-    finally:
-        over.set()
-        watcher.join()
 
 
 def inflict(fleet, database, caller, chance, options):
@@ -66,9 +49,11 @@ def inflict(fleet, database, caller, chance, options):
     recover()
     if options.plant:  # a pause stops the work, and `health` rightly passes
         fleet.command("pause")
+        faults.burst()
         faults.trouble(lasting)
         fleet.command("resume")
     elif options.faults:
+        faults.burst()
         faults.trouble(lasting)
         for tables in chance.sample(["slot", "job"], 1 if options.faults < 100 else 2):
             recover()
@@ -76,42 +61,39 @@ def inflict(fleet, database, caller, chance, options):
         fleet.live(_MARGIN_SECONDS)
 
 
-def settle(fleet, caller, seconds):
-    """With no more faults, wait until no job is left to do, and all is reported. Give what is stored."""
+def settle(fleet, caller, steward, seconds):
+    """With no more faults, wait until no job is left to do, or the backlog has not shrunk for so long."""
     fleet.dismiss("producer")
     caller.schedules.pause("tick")
-    fleet.live(seconds, until=lambda: not any(map(caller.jobs.counts().get, UNFINISHED)))
-
-    def jobs(state):
-        found = caller.jobs.list(state, limit=10**9)
-        return {job.id: (job.handler.partition(".")[2], job.arguments["token"]) for job in found}
-
-    states = (*UNFINISHED, "succeeded", "failed")
-    slots = [job.record.scheduled_at for job in caller.jobs.list(handler="Work.tick", limit=10**9)]
-    stored = Stored(
-        {state: jobs(state) for state in states}, fleet.ask("history", "--limit", "100000"), slots
-    )
-    fleet.live(
-        1 if fleet.plant else _REPORT_SECONDS,
-        until=lambda: not any(Evidence(fleet.evidence()).unreported(stored).values()),
-    )
-    return stored
+    calm_since, least = time.time(), math.inf
+    deadline = time.monotonic() + seconds
+    while (left := steward.backlog().total()) and time.monotonic() < deadline:
+        if left < least:
+            least, deadline = left, time.monotonic() + seconds
+        fleet.live(0.3)
+    fleet.live(seconds, until=lambda: steward.has_fired_since(calm_since), every=0.3)
+    return calm_since
 
 
 def judge(fleet, database, stored, options):
     # Read before the last stop, whose own reports could stand in for missing ones.
-    evidence = Evidence(fleet.evidence())
+    evidence = Evidence().add(fleet.new_evidence())
+    fleet.live(
+        0 if fleet.plant else _REPORT_SECONDS,
+        until=lambda: not any(evidence.add(fleet.new_evidence()).unreported(stored).values()),
+        every=0.3,
+    )
     fleet.dismiss()
     breaches = evidence.breaches(stored, exclusive=not database, stall_seconds=options.stall)
-    if surprises := [what for pid, what in fleet.surprises.items() if pid not in evidence.poisoned]:
+    if surprises := [what for name, what in fleet.surprises.items() if name not in evidence.poisoned]:
         breaches["a process misbehaved"] = surprises
-    log = fleet.log.read_text()
-    if errors := unexpected_errors(log):
+    logs = {path.name: path.read_text(errors="replace") for path in fleet.logs.iterdir()}
+    if errors := [f"{name}: {error}" for name, log in logs.items() for error in unexpected_errors(log)]:
         breaches["a traceback was logged"] = errors
-    if database and database.server.password in log:
-        breaches["the password was logged"] = [str(fleet.log)]
-    if database and options.faults and "given up for dead" not in log:
-        breaches["the worker that was cut off never came back"] = [str(fleet.log)]
+    if database and (careless := [name for name, log in logs.items() if database.server.password in log]):
+        breaches["the password was logged"] = careless
+    if database and options.faults and not any("given up for dead" in log for log in logs.values()):
+        breaches["the worker that was cut off never came back"] = ["remote"]
     if not database:
         with closing(sqlite3.connect(fleet.store)) as file:
             if (verdict := file.execute("PRAGMA integrity_check").fetchall()) != [("ok",)]:
@@ -136,10 +118,12 @@ def torture(options, folder):
             fleet.add("remote", database.relay.url)
         for member in fleet.members:
             fleet.await_busy(member, 60)
-        with watching_health(fleet):
-            inflict(fleet, database, caller, chance, options)
-        stored = settle(fleet, caller, 90 + 5 * options.dead_after if database else 60)
-        return judge(fleet, database, stored, options)
+        steward = Steward(fleet, caller)
+        with repeating(fleet, steward.look_after, 1):
+            with repeating(fleet, fleet.check_health, 0.7):
+                inflict(fleet, database, caller, chance, options)
+            calm_since = settle(fleet, caller, steward, 90 + 5 * options.dead_after if database else 60)
+        return judge(fleet, database, steward.stored(calm_since), options)
 
 
 def main():
@@ -163,7 +147,7 @@ def main():
     for promise, victims in breaches.items():
         print(f"BREACH: {promise}: {len(victims)}, such as {victims[:3]}")
     if breaches:
-        print(f"The evidence and the log are in {folder}")
+        print(f"The evidence and the logs are in {folder}")
         return 1
     shutil.rmtree(folder)
     print("No breach.")

@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from postgres_server import PostgresServer, Relay
@@ -13,7 +14,11 @@ from torture_runners import ALLOWED
 from runner import StoreError
 
 _FAULTS_FOR_EACH_POISON = 40
+_FAULTS_FOR_EACH_BACKFILL = 20
 _FAULTS_FOR_EACH_CRASH = 50
+_FAULTS_FOR_EACH_CUT = 250
+_FAULTS_FOR_EACH_LINE = 100
+_A_MONDAY = datetime(2001, 1, 1, tzinfo=UTC)
 #: More than the fleet has worker threads.
 _HANGING_JOBS = 30
 
@@ -74,14 +79,18 @@ class Faults:
         names = list(self._weighted)
         weights = [weight for weight, _ in self._weighted.values()]
         chosen = chance.sample(names, len(names)) + chance.choices(names, weights, k=number)
-        if database and number:
-            database.cut_off()
-            fleet.figures["workers cut off"] += 1
         for index, name in enumerate(chosen[:number]):
+            if index and index % _FAULTS_FOR_EACH_LINE == 0:
+                print(f"{time.strftime('%X')}  {index:,} faults so far", flush=True)
+            if database and database.tend(fleet) and index % _FAULTS_FOR_EACH_CUT == 0:
+                database.cut_off()
+                fleet.figures["workers cut off"] += 1
             fleet.live(chance.uniform(0.05, 0.7 if database else 0.45))
             fleet.figures[name] += self._weighted[name][1]() is not False
             if index % _FAULTS_FOR_EACH_POISON == 0:
                 self._enqueue("poison", queue="poison")
+            if index % _FAULTS_FOR_EACH_BACKFILL == 0:
+                self._backfill(_A_MONDAY + timedelta(weeks=index // _FAULTS_FOR_EACH_BACKFILL))
             if database and index % _FAULTS_FOR_EACH_CRASH == min(number, _FAULTS_FOR_EACH_CRASH) // 2:
                 database.crash(fleet, chance.uniform(0, 3))
                 fleet.figures["database crashes"] += 1
@@ -91,6 +100,11 @@ class Faults:
         self._enqueue("quick", delay=1)  # so that a job is due, though none can be stored
         self._refuse(tables, seconds)
         self._fleet.figures["lasting store errors"] += 1
+
+    def burst(self):
+        """More jobs at once than their rate allows."""
+        for _ in range(12):
+            self._enqueue("metered")
 
     def trouble(self, seconds):
         """Jobs hang past their timeout, and in each daemon a plain handler hangs."""
@@ -114,13 +128,23 @@ class Faults:
     def _enqueue(self, kind, **options):
         token = next(self._tokens)
         using = self._caller.using(key=token, priority=9, max_attempts=ALLOWED[kind], **options)
-        while True:
-            with suppress(StoreError):  # a stopped process may be holding the write lock
-                using.enqueue(kind, token=token)
-                break
-            self._fleet.live(0.1)
+        self._insist(lambda: using.enqueue(kind, token=token))
         self._fleet.witness("accepted", kind, [token])
         return token
+
+    def _backfill(self, monday):
+        """Asked twice, it must still store each slot once."""
+        days = [monday + timedelta(days=day) for day in range(5)]
+        for _ in range(2):
+            self._insist(lambda: self._caller.backfill("nightly", days[0], days[-1]))
+            self._fleet.live(0.1)
+        self._fleet.witness("accepted", "nightly", [day.timestamp() for day in days])
+
+    def _insist(self, write):
+        while True:
+            with suppress(StoreError):  # a stopped process may be holding the write lock
+                return write()
+            self._fleet.live(0.1)
 
     def _expire_grace(self):
         started = self._fleet.flags / self._enqueue("stubborn", queue="stubborn")

@@ -42,7 +42,12 @@ class Member:
     @property
     def busy_pids(self):
         """Those of its family that are past start-up, and have done something."""
-        return [int(each.name.split("-")[2]) for each in self._fleet.flags.glob(f"busy-{self.family}-*")]
+        return [int(each.name) for each in (self._fleet.flags / f"busy-{self.family}").iterdir()]
+
+    @property
+    def name(self):
+        """Its process's, as `torture_runners.PROCESS` has it."""
+        return f"{self.family}-{self.process.pid}"
 
     @property
     def is_frozen(self):
@@ -84,7 +89,7 @@ class Member:
             self.process.send_signal(signal.SIGCONT)
             self._wake_at = None
         if self._leave_by is not None and now >= self._leave_by:
-            self._fleet.surprises[self.process.pid] = f"{self.role} ignored SIGTERM"
+            self._fleet.surprises[self.name] = f"{self.role} ignored SIGTERM"
             self.hurt(signal.SIGKILL)
 
     def _note_exit(self, code):
@@ -93,28 +98,37 @@ class Member:
         elif code > 0 and time.monotonic() < self._fleet.outage_ended_at + _AFTERMATH_SECONDS:
             self._fleet.figures["exits over the store"] += 1
         else:
-            self._fleet.surprises[self.process.pid] = f"{self.role} exited with {code}"
+            self._fleet.surprises[self.name] = f"{self.role} exited with {code}"
 
 
 class Fleet:
     def __init__(self, folder, store, chance, plant, dead_after):
         self.folder, self.store, self.plant = folder, store, plant
-        self.log, self.flags = folder / "processes.log", folder / "flags"
-        for name in ("flags", "runners"):
+        # A log for each family, or the lines of two tracebacks could mix.
+        self.logs, self.flags = folder / "logs", folder / "flags"
+        for name in ("flags", "flags/crowded", "logs", "runners"):
             (folder / name).mkdir()
         shutil.copy(torture_runners.__file__, folder / "runners" / "work.py")
         self.members = []
-        #: By pid, the processes that ended unasked or would not end.
+        #: By name, the processes that ended unasked or would not end.
         self.surprises = {}
         self.figures = Counter()
         self.outage_ended_at = -math.inf
+        self._evidence_read = 0
         self._chance, self._settings = chance, {"plant": plant, "dead_after": dead_after}
 
     def witness(self, *words):
         torture_runners.append(self.folder, *words)
 
-    def evidence(self):
-        return (self.folder / "evidence.jsonl").read_text().split("\n")[:-1]
+    def new_evidence(self):
+        """The events that were added since the last call, in the order of their writing."""
+        with (self.folder / "evidence.jsonl").open("rb") as file:
+            file.seek(self._evidence_read)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._evidence_read += len(line)
+                yield json.loads(line)
 
     def command(self, *arguments):
         options = {"cwd": self.folder, "env": _environment(self.store), "capture_output": True, "text": True}
@@ -126,6 +140,9 @@ class Fleet:
         if not done.stdout:
             raise RuntimeError(f"`runner {arguments[0]}` gave no answer: {done.stderr}")
         return json.loads(done.stdout)
+
+    def check_health(self):
+        self.witness("health", self.ask("health")["problems"])
 
     @contextmanager
     def outage(self):
@@ -143,8 +160,9 @@ class Fleet:
 
     def spawn(self, role, store):
         family = self._chance.getrandbits(48)
+        (self.flags / f"busy-{family}").mkdir()
         settings = self._settings | {"store": store, "folder": str(self.folder), "family": family}
-        with self.log.open("ab") as log:
+        with (self.logs / f"{family}.log").open("ab") as log:
             process = subprocess.Popen(
                 COMMANDS.get(role) or [sys.executable, _ROLES, role],
                 cwd=self.folder,
@@ -155,10 +173,10 @@ class Fleet:
             )
         return process, family
 
-    def live(self, seconds, until=lambda: False):
+    def live(self, seconds, until=lambda: False, every=0.02):
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not until():
-            time.sleep(0.02)
+            time.sleep(every)
             for member in self.members:
                 member.tend()
 

@@ -6,9 +6,9 @@ import sys
 import time
 from contextlib import suppress
 
-from torture_runners import ALLOWED, SETTINGS, Clockwork, Work, witness
+from torture_runners import ALLOWED, SETTINGS, Clockwork, Work, flag, witness
 
-from runner import Caller, PeriodicCaller, StoreError
+from runner import Caller, KeyInUse, PeriodicCaller, StoreError
 
 _WEIGHTS = {
     "quick": 40,
@@ -23,30 +23,53 @@ _WEIGHTS = {
     "ordered": 12,
     "flow": 5,
     "joined": 4,
+    "metered": 10,
+    "shared": 10,
+    "sole": 6,
+    "patient": 4,
+    "mended": 2,
+    "abandoned": 2,
+    "latest": 18,
+    "batch": 5,
 }
 _BATCH = 60
+
+
+def offer(caller, chance, kind, number):
+    token = f"{SETTINGS['family']}-{number}"
+    turn = {"lane": f"{SETTINGS['family']}-{chance.randrange(2)}", "number": number}
+    options, arguments = {"priority": chance.randrange(3), "max_attempts": ALLOWED.get(kind)}, {}
+    match kind:
+        case "batch":
+            tokens = [f"{token}-{index}" for index in range(_BATCH)]
+            witness("offered", tokens)
+            caller.enqueue_many("quick", ({"token": each} for each in tokens))
+            return witness("accepted", "quick", tokens)
+        case "latest":
+            caller.using(key=turn["lane"], replace=True).enqueue("latest", token=token, **turn)
+            return witness("replaced", turn["lane"], number)
+        case "ordered":
+            options["priority"], arguments = 0, turn
+        case "shared":
+            arguments = {"customer": chance.randrange(3)}
+        case "sole":
+            options["key"] = "sole"
+        case "patient":
+            options["delay"], arguments = 0.2, {"due": time.time() + 0.2}
+    try:
+        caller.using(**options).enqueue("halves" if kind == "joined" else kind, token=token, **arguments)
+    except KeyInUse:
+        return witness("refused", kind, token)
+    return witness("accepted", kind, [token])
 
 
 def produce(store):
     caller, chance = Caller(Work, store=store), random.Random(SETTINGS["family"])
     for number in range(sys.maxsize):
-        token = f"{SETTINGS['family']}-{number}"
-        lane = f"{SETTINGS['family']}-{chance.randrange(2)}"
-        with suppress(StoreError):  # not accepted, though it may have been stored
-            if chance.random() < 0.03:
-                tokens = [f"{token}-{index}" for index in range(_BATCH)]
-                witness("offered", tokens)
-                caller.enqueue_many("quick", ({"token": each} for each in tokens))
-                witness("accepted", "quick", tokens)
-            elif chance.random() < 0.1:
-                caller.using(key=lane, replace=True).enqueue("latest", token=token, lane=lane, number=number)
-                witness("replaced", lane, number)
-            else:
-                (kind,) = chance.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
-                turn = {"lane": lane, "number": number} if kind == "ordered" else {}
-                using = caller.using(priority=0 if turn else chance.randrange(3), max_attempts=ALLOWED[kind])
-                using.enqueue("halves" if kind == "joined" else kind, token=token, **turn)
-                witness("accepted", kind, [token])
+        (kind,) = chance.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
+        if not flag(f"crowded/{'quick' if kind == 'batch' else kind}").exists():
+            with suppress(StoreError):  # not accepted, though it may have been stored
+                offer(caller, chance, kind, number)
         time.sleep(chance.uniform(0, 0.04))
 
 

@@ -7,26 +7,51 @@ import asyncio
 import atexit
 import json
 import os
+import re
 import shutil
 import signal
 import tempfile
 import time
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
-from runner import Runner, Stop, after, limit, on, periodic, repeat, retry, then, thread, timeout
+from runner import (
+    Fail,
+    Later,
+    Runner,
+    Stop,
+    StoreError,
+    after,
+    cron,
+    limit,
+    on,
+    periodic,
+    queued,
+    repeat,
+    retry,
+    then,
+    thread,
+    timeout,
+)
 
 #: `family` names a process that the fleet started, together with its children.
 SETTINGS = json.loads(os.environ.get("TORTURE", "{}"))
 #: Whether to break promises on purpose, to show that the checks notice.
 PLANT = SETTINGS.get("plant", False)
 
-#: These have attempts enough that they must succeed.
-MUST_SUCCEED = ("quick", "slow", "flaky", "first", "second", "awaited", "polling", "stubborn", "archive")
-MUST_SUCCEED += ("paired", "ordered", "latest", "tick")
-MUST_SUCCEED += ("flow", "part", "left", "right", "joined")
+#: A pid alone would not do, since a long run uses each many times.
+PROCESS = f"{SETTINGS.get('family')}-{os.getpid()}"
+
+#: Only a crash can cost these an attempt: not a limit, a `Later` or a shutdown.
+NEVER_RAISE = ("quick", "slow", "first", "second", "awaited", "polling", "stubborn", "paired", "patient")
+QUEUED_CHAIN = ("handed", "handed_on")
+#: These have attempts enough that they must not end as failed.
+MUST_NOT_FAIL = (*NEVER_RAISE, *QUEUED_CHAIN, "flaky", "archive", "tick", "nightly")
+MUST_NOT_FAIL += ("ordered", "latest", "sole", "metered", "shared")
+MUST_NOT_FAIL += ("flow", "part", "left", "right", "joined", "mended", "piece", "abandoned", "deserter")
 #: How many starts each kind of job is allowed.
-ALLOWED = dict.fromkeys(MUST_SUCCEED, 30) | {"once": 1, "hang": 1, "hopeless": 3, "poison": 3}
+ALLOWED = dict.fromkeys(MUST_NOT_FAIL, 30) | {"once": 1, "hang": 1, "hopeless": 3, "poison": 3}
 
 
 def append(folder, *words):
@@ -37,7 +62,7 @@ def append(folder, *words):
 
 def witness(*words):
     append(SETTINGS["folder"], *words)
-    flag(f"busy-{SETTINGS['family']}-{os.getpid()}").touch()
+    flag(f"busy-{SETTINGS['family']}/{os.getpid()}").touch()
 
 
 def flag(name):
@@ -63,6 +88,29 @@ def work(ctx, token, seconds=0.0):
     witness("done", kind, token)
 
 
+def work_within(most, lane, ctx, token, seconds):
+    """No more than `most` of the lane's jobs may be at work at once."""
+    began = time.monotonic()
+    work(ctx, token, seconds)
+    witness("limited", ctx.handler.partition(".")[2], token, lane, most, began)
+
+
+def meter(most, lane, store, ctx, token):
+    """No more than `most` of the lane's attempts may be claimed in a second. Some jobs need two."""
+    with suppress(StoreError):
+        record = store.jobs.get(ctx.job_id)
+        if (record.state, record.attempts) == ("running", ctx.attempt):  # the claim is still this one
+            witness("claimed", lane, most, ctx.job_id, record.started_at)
+    if ctx.job_id % 4 == 0 and ctx.attempt == 1:
+        start(ctx, token)
+        raise RuntimeError("as planned")
+    work(ctx, token)
+
+
+def has_last_words(store, job_id):
+    return any("last words" in each.text and each.progress for each in store.history.outputs(job_id=job_id))
+
+
 def outlasts(ctx, seconds):
     """Work until done or cancelled, and say whether it is done."""
     ends_at = time.monotonic() + seconds
@@ -78,18 +126,19 @@ def job(method):
     return on(kind)(retry(ALLOWED[kind] - 1, delay=0.02, backoff=1)(method) if ALLOWED[kind] > 1 else method)
 
 
-def report(error, ctx):
+def report(error, ctx, arguments, output):
     if not PLANT:
-        witness(
-            "reported", ctx.handler, type(error).__name__, str(error), ctx.job_id, ctx.run_id, os.getpid()
-        )
+        witness("reported", ctx.handler, type(error).__name__, str(error), ctx.job_id, ctx.run_id, PROCESS)
+    has_raised = ctx.handler == "Work.hopeless" and type(error) is RuntimeError
+    if has_raised and re.findall(r"said (\S+)", output) != [arguments["token"]]:
+        witness("wrong", "hopeless", arguments["token"])
 
 
 class Work(Runner):
     def __init__(self):
         if SETTINGS:
             self.caller.on_error(report)
-            atexit.register(append, SETTINGS["folder"], "exited", os.getpid())
+            atexit.register(append, SETTINGS["folder"], "exited", PROCESS)
         if SETTINGS.get("dead_after"):
             self.caller.store.members.dead_after = SETTINGS["dead_after"]
 
@@ -148,27 +197,72 @@ class Work(Runner):
     @job
     @limit(2, per_process=PLANT)
     def paired(self, ctx, token):
-        began = time.monotonic()
-        work(ctx, token, 0.1)
-        witness("limited", "paired", token, "", 2, began)
+        work_within(2, "paired", ctx, token, 0.1)
+
+    @job
+    @limit(rate="500/s" if PLANT else "5/s")
+    async def metered(self, ctx, token):
+        await asyncio.to_thread(meter, 5, "metered", self.caller.store, ctx, token)
+
+    @job
+    @limit(rate="2/s", per="customer")
+    def shared(self, ctx, token, customer):
+        meter(2, f"customer {customer}", self.caller.store, ctx, token)
 
     @job
     @limit(1, per="lane")
     def ordered(self, ctx, token, lane, number):
-        began = time.monotonic()
-        witness("turn", token, lane, number)
+        witness("turn", "ordered", token, lane, number)
         if number % 4 == 0 and ctx.attempt == 1:
             start(ctx, token)
             raise RuntimeError("as planned")
-        work(ctx, token, 0.05)
-        witness("limited", "ordered", token, lane, 1, began)
+        work_within(1, f"ordered {lane}", ctx, token, 0.05)
 
     @job
     def latest(self, ctx, token, lane, number):
-        began = time.monotonic()
-        work(ctx, token, 0.2)
-        witness("limited", "latest", token, lane, 1, began)
+        work_within(1, f"latest {lane}", ctx, token, 0.2)
         witness("caught up", lane, number)
+
+    @job
+    def sole(self, ctx, token):
+        """All producers give it the same key."""
+        work_within(1, "sole", ctx, token, 0.2)
+
+    @job
+    def patient(self, ctx, token, due):
+        if time.time() < due:
+            witness("wrong", "patient", token)
+        if not flag(token).exists():
+            flag(token).touch()
+            raise RuntimeError("as planned") if PLANT else Later(0.1)
+        work(ctx, token)
+        flag(token).unlink(missing_ok=True)
+
+    @job
+    @periodic(0.5)
+    @queued
+    @then("handed_on")
+    def handed(self, ctx):
+        """Its chain outlasts its period, so `overlap` must skip slots."""
+        work_within(1, "handed", ctx, ctx.scheduled_at.timestamp(), 0.3)
+        return {"token": ctx.scheduled_at.timestamp()}
+
+    @job
+    def handed_on(self, ctx, token):
+        if ctx.scheduled_at.timestamp() != token or ctx.since >= ctx.scheduled_at:
+            witness("wrong", "handed_on", token)
+        work_within(1, "handed", ctx, token, 0.3)
+
+    @job
+    @cron("0 0 * * *", tz="UTC")
+    @queued
+    def nightly(self, ctx):
+        """Each backfill takes days of one week."""
+        token, lane = ctx.scheduled_at.timestamp(), f"{ctx.scheduled_at:week %V of %G}"
+        if ctx.scheduled_at - ctx.since != timedelta(days=1) and token < time.time() - 86400:
+            witness("wrong", "nightly", token)
+        witness("turn", "nightly", token, lane, token)
+        work_within(1, lane, ctx, token, 0.05)
 
     @job
     def tick(self, ctx, token):
@@ -219,6 +313,30 @@ class Work(Runner):
         witness("done" if results == ["left", "right"] else "wrong", "joined", token)
 
     @job
+    def mended(self, ctx, token):
+        """It fails until the steward retries it. The piece that had succeeded must not start again."""
+        results = ctx.gather("piece", ({"token": f"{token}/{n}"} for n in range(2)))
+        witness("done" if results == [f"{token}/0", f"{token}/1"] else "wrong", "mended", token)
+
+    @job
+    def piece(self, ctx, token):
+        if token.endswith("/0") and not flag(f"mended-{token.removesuffix('/0')}").exists():
+            raise Fail("as planned")
+        work(ctx, token)
+        return token
+
+    @job
+    def abandoned(self, ctx, token):
+        """Its children cancel it, and are "stuck" unless that cancels them too."""
+        ctx.gather("deserter", ({"token": f"{token}/{n}", "parent": ctx.job_id} for n in range(2)))
+        witness("wrong", "abandoned", token)
+
+    @job
+    def deserter(self, ctx, token, parent):
+        self.caller.jobs.cancel(parent)
+        ctx.wait_for("nothing")
+
+    @job
     def once(self, ctx, token):
         work(ctx, token, 0.02)
 
@@ -231,12 +349,19 @@ class Work(Runner):
 
     @job
     def hopeless(self, ctx, token):
+        ctx.log.warning("said %s", "something else" if PLANT else token)
         work(ctx, token)
 
     @job
     def poison(self, ctx, token):
         start(ctx, token)
-        witness("poisoned", os.getpid())
+        ctx.progress(1, 2)
+        ctx.log.warning("last words")
+        time.sleep(0.4)
+        with suppress(StoreError):
+            if has_last_words(self.caller.store, ctx.job_id):
+                witness("last words", token)
+        witness("poisoned", PROCESS)
         os.kill(os.getpid(), signal.SIGKILL)
 
 
