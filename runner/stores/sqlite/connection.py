@@ -12,7 +12,6 @@ Each of SQLite's own locks (see sqlite.org/walformat.html) has a stand-in here:
 
 from __future__ import annotations
 
-import gc
 import os
 import sqlite3
 import sys
@@ -29,7 +28,6 @@ _READING = (123, 2)  # a checkpoint needs the first byte to itself, and a restar
 
 #: Seconds to wait for the gate. After that the log is left for the next connection to fold in.
 _CLOSING_TIMEOUT = 0.25
-_IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 
 
 class Files:
@@ -159,8 +157,6 @@ class Connection(sqlite3.Connection):
     def close_as_is(self) -> None:
         """While the files are marked as in use, SQLite leaves alone whatever now has their names."""
         super().close()
-        if _IS_FREE_THREADED:  # the file stays open until the statements that other threads made are freed
-            gc.collect()
         files, self.files = self.files, None
         if files:
             files.close()

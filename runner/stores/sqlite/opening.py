@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,9 @@ _PAGE_SIZE = 8192  # a commit writes whole pages: smaller ones slow large argume
 # The log is folded in at this length, and then overwritten. A sync that lengthens it takes twice as long.
 _LOG_PAGES = 250
 _CHECKED_WHOLE = 8 << 20  # a larger file would take too long; its damage shows when it is read
+# SQLite closes a file only once its statements are freed. Free-threaded Python leaves that to the thread that
+# made each, whenever it next runs, so a cached one would keep the file open past `close`, and into a fork.
+_CACHED_STATEMENTS = 0 if "t" in getattr(sys, "abiflags", "") else 256
 
 
 def connect(path: str, writing: bool, thorough: bool) -> Connection | None:
@@ -118,7 +122,7 @@ def _connect(uri: str) -> Connection:
         timeout=0,
         isolation_level=None,
         check_same_thread=False,
-        cached_statements=256,
+        cached_statements=_CACHED_STATEMENTS,
         factory=Connection,
     )
 
