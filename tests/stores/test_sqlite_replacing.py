@@ -17,6 +17,7 @@ from runner.errors import StoreUnavailable
 from runner.stores import open_store, wakeups
 from runner.stores.contract.support import add, claim, finish, get, job, run, slot
 from runner.stores.records import StepRecord
+from runner.stores.sqlite.sidecars import born_at
 from runner.stores.workflows import Hold
 
 NOTICE = "was removed or replaced. What is there now"
@@ -260,3 +261,55 @@ def test_a_worker_runs_the_jobs_of_the_new_store(python, tmp_path, path):
         if text == "before":
             path.parent.rename(tmp_path / "gone")
     assert NOTICE in worker.err
+
+
+@pytest.fixture
+def crashed(store, path):
+    """A backup with one job, of a store whose log has three more."""
+    add(store, "a", "old")
+    store.close()
+    if not born_at(str(path)):
+        pytest.skip("files have no birth times here")
+    backup = back_up(path)
+    output_of(path, "store.jobs.add([job._replace(arguments='new')] * 3); os._exit(0)")
+    return backup
+
+
+def make_anew(path, content, same_inode):
+    """File systems such as ext4 give a new file the lowest inode that is free."""
+    inode, spares = path.stat().st_ino, []
+    path.unlink()
+    for number in range(200):
+        spares.append(spare := path.with_name(f"spare-{path.name}-{number}"))
+        spare.write_bytes(content)
+        if (spare.stat().st_ino == inode) == same_inode:
+            return spare.rename(path)
+    pytest.skip("no inode is used again here")
+
+
+def test_a_restored_log_is_kept_though_it_has_the_old_one_s_inode(crashed, path):
+    log = Path(f"{path}-wal")
+    make_anew(log, log.read_bytes(), same_inode=True)
+    make_anew(path, path.read_bytes(), same_inode=False)
+    assert arguments_seen_elsewhere(path) == ["old", "new", "new", "new"]
+
+
+def test_a_log_is_kept_when_all_the_files_are_copied_back_over_what_is_left(crashed, path, tmp_path):
+    copies = [shutil.copy(each, tmp_path) for each in path.parent.glob("state.db*") if each.is_file()]
+    path.unlink()
+    wait_until(lambda: time.time() > os.path.getmtime(f"{path}-lock") + 0.05)
+    for each in copies:
+        shutil.copy(each, path.parent)
+    assert arguments_seen_elsewhere(path) == ["old", "new", "new", "new"]
+
+
+def test_the_old_log_is_not_applied_to_a_backup_that_has_the_old_file_s_inode(crashed, path):
+    make_anew(path, crashed.read_bytes(), same_inode=True)
+    assert arguments_seen_elsewhere(path) == ["old"]
+
+
+def test_nor_to_a_backup_whose_folder_has_been_given_other_rights(crashed, path):
+    os.replace(crashed, path)
+    for each in path.parent.glob("state.db*"):
+        each.chmod(0o700)
+    assert arguments_seen_elsewhere(path) == ["old"]

@@ -2,6 +2,9 @@
 
 SQLite pairs a database with its write-ahead log by name alone. If a backup is moved over the
 database, it would apply the old database's log to the backup, and corrupt it.
+
+So the file records which two belong together. Setting a sound log aside would lose commits, and inode
+numbers alone could lead to that: files that are restored get those of the files that were just deleted.
 """
 
 from __future__ import annotations
@@ -11,17 +14,32 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from runner.stores.sqlite import locks
-from runner.stores.sqlite.sidecars import Identity, identify, match_owner
+from runner.stores.sqlite.sidecars import Identity, born_at, identify, match_owner
 
 T = TypeVar("T")
 
-#: Seconds by which the file's change time may follow the time that is written in it.
+#: Seconds by which the file's own times may follow the time that is written in it.
 _WRITING_TAKES = 0.003
 
 _log = logging.getLogger("runner.store")
+
+
+class _File(NamedTuple):
+    """With no device, whose number may change at a reboot."""
+
+    inode: int
+    born_at: int  # 0 if it is not known
+
+    @classmethod
+    def at(cls, path: str) -> _File:
+        return cls(identify(path)[1], born_at(path))
+
+    def is_same(self, other: _File) -> bool:
+        births = self.born_at, other.born_at
+        return self.inode == other.inode and (births[0] == births[1] or not all(births))
 
 
 def create(store: str) -> None:
@@ -53,14 +71,10 @@ class Gate:
     def clear_stale_files(self, timeout: float) -> None:
         """Before SQLite opens the log: make sure that it, and its index, are this database's."""
         log, index = f"{self._store}-wal", f"{self._store}-shm"
-        database_inode, log_inode = identify(self._store)[1], identify(log)[1]
-        recorded = self._read()
-        if not log_inode:
+        if not os.path.exists(log):
             with suppress(FileNotFoundError):
                 os.unlink(index)
-        elif not os.path.getsize(self._store) or (
-            recorded and recorded[1] == log_inode and recorded[0] != database_inode
-        ):
+        elif not os.path.getsize(self._store) or self._is_log_of_another():
             self.set_log_aside()
         elif not os.path.exists(index):
             # A commit that is under way with the removed index must end before a new one is built.
@@ -87,21 +101,34 @@ class Gate:
             self._file.truncate(0)
 
     def record(self, database: Identity, log: Identity) -> None:
-        inodes = database[1], log[1]  # a device's number may change at a reboot
+        files = _File.at(self._store), _File.at(f"{self._store}-wal")
+        if (identify(self._store), identify(f"{self._store}-wal")) != (database, log):  # replaced just now
+            files = _File(database[1], 0), _File(log[1], 0)
         for _ in range(20):  # again, if this process was held up while writing
-            if self._read() == inodes:
+            if self._read(bool(files[1].born_at)) == files:
                 return
             self._file.truncate(0)
             self._file.seek(0)
-            self._file.write(b"%d %d " % inodes)
+            self._file.write(b"%d %d %d %d " % (*files[0], *files[1]))
             self._file.write(b"%f\n" % os.fstat(self._file.fileno()).st_ctime)
 
-    def _read(self) -> tuple[int, int] | None:
+    def _is_log_of_another(self) -> bool:
+        """Whether the log is the very file that was recorded, and the database is not."""
+        database, log = _File.at(self._store), _File.at(f"{self._store}-wal")
+        recorded = self._read(bool(log.born_at))
+        return bool(recorded and recorded[1].is_same(log) and not recorded[0].is_same(database))
+
+    def _read(self, has_births: bool) -> tuple[_File, _File] | None:
+        """None if there is no record, or if this is a copy of it, which says nothing of the files here."""
         self._file.seek(0)
         try:
-            database, log, written_at = self._file.readall().split()
-            # In a copy of the folder the numbers mean nothing, though they may match by chance.
-            is_original = abs(os.fstat(self._file.fileno()).st_ctime - float(written_at)) < _WRITING_TAKES
-            return (int(database), int(log)) if is_original else None
+            *numbers, written_at = self._file.readall().split()
+            database, database_born_at, log, log_born_at = map(int, numbers)
+            # A copy may keep its mtime, so without birth times only the ctime will do, though chmod moves it.
+            found = os.fstat(self._file.fileno())
+            changed_at = found.st_mtime if has_births and log_born_at else found.st_ctime
+            if abs(changed_at - float(written_at)) >= _WRITING_TAKES:
+                return None
         except ValueError:
             return None
+        return _File(database, database_born_at), _File(log, log_born_at)
