@@ -19,6 +19,7 @@ PROGRAM = """
 
 WAYS = {
     "alone": "caller.enqueue('note', value=-1)",
+    "large": "caller.enqueue('note', value='x' * 4000)",
     "with a key": "caller.using(key=str(next(numbers))).enqueue('note', value=-1)",
     "many": "caller.enqueue_many('note', [{'value': -1}])",
     "opening": "caller.store.close(); caller.enqueue('note', value=-1)",

@@ -13,7 +13,7 @@ from typing import TypeVar
 from runner.clock import Clock
 from runner.errors import UsageError
 from runner.stores.records import JobRecord, NewJob, Topic
-from runner.stores.sql.adding import INSERT_JOB, job_row, queued
+from runner.stores.sql.adding import ARGUMENTS_AT, INSERT_JOB, job_row, queued
 from runner.stores.sql.database import Database, Row, Transaction
 from runner.stores.sqlite import opening
 from runner.stores.sqlite.connection import Connection
@@ -21,7 +21,7 @@ from runner.stores.sqlite.faults import FAULTS, Replaced, translate
 from runner.stores.sqlite.line import Line, Origin
 from runner.stores.sqlite.locks import patiently
 from runner.stores.sqlite.opening import MEMORY
-from runner.stores.sqlite.transaction import SqliteTransaction
+from runner.stores.sqlite.transaction import LARGE_ARGUMENTS, SqliteTransaction, insert_job
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class SqliteDatabase(Database):
             assert connection is not None
             patiently(opening.PATIENCE, connection.execute, "BEGIN IMMEDIATE")
             tx = SqliteTransaction(connection, self.clock.now())
-            if self._prepared() is not connection:
+            if not self.is_prepared(connection):
                 self.prepare(tx)
             yield tx
             is_committing = True
@@ -125,38 +125,35 @@ class SqliteDatabase(Database):
         if tx.topics:
             self.announce(tx.topics)
 
-    def alone(
-        self, sql: str, row: Row, topics: Collection[Topic] = (), as_member: bool = False
-    ) -> int | None:
-        """Commit one INSERT, and give the last row's id if it added a row. The commonest write, kept short.
-
-        `as_member` leaves it undone on a connection that `prepare` has yet to run on.
-        """
+    def alone(self, write: Callable[[Connection, Row], T], row: Row, topics: Collection[Topic] = ()) -> T:
+        """Let `write` make one commit, with no `prepare`. For the commonest writes, so it is kept short."""
         line, timeout = self.writer, opening.PATIENCE
-        depth = line.depth()
+        depth, connection = line.depth(), None
         try:
             connection = line.enter(depth, timeout)
             assert connection is not None
-            row_id = None
-            if not as_member or self._prepared() is connection:
-                cursor = patiently(timeout, connection.execute, sql, row)
-                row_id = cursor.lastrowid if cursor.rowcount else None
+            answer = patiently(timeout, write, connection, row)
             if connection.files and connection.files.is_database_gone():
                 raise Replaced.at(self.location)
+            connection = None  # once the line is left, it is another thread's
             line.leave(depth)
         except BaseException as error:
+            _roll_back(connection)
             line.leave(depth)
             if isinstance(error, FAULTS):
                 raise translate(error, self.location) from error
             self.announce(topics)  # an interrupt may have followed the commit
             raise
         self.announce(topics)
-        return row_id
+        return answer
 
     def add_alone(self, job: NewJob) -> JobRecord:
         """Commit one job that has no key."""
         row = job_row(job, now := self.clock.now())
-        return queued(self.alone(INSERT_JOB[len(row)], row, _JOBS) or 0, job, now)
+        return queued(self.alone(_add_job, row, _JOBS) or 0, job, now)
+
+    def is_prepared(self, connection: Connection) -> bool:
+        return self._prepared() is connection
 
     def migrate(self) -> bool:
         """Opening the file for writing does it."""
@@ -178,6 +175,15 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         self._reader.close()
         self.writer.close()
+
+
+def _add_job(connection: Connection, row: Row) -> int | None:
+    if len(row[ARGUMENTS_AT]) <= LARGE_ARGUMENTS:
+        return connection.execute(INSERT_JOB[len(row)], row).lastrowid
+    connection.execute("BEGIN IMMEDIATE")
+    job_id = insert_job(connection, INSERT_JOB[len(row)], row, ARGUMENTS_AT)
+    connection.commit()
+    return job_id
 
 
 def _begin_reading(connection: sqlite3.Connection) -> None:

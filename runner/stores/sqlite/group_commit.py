@@ -15,7 +15,6 @@ from runner.stores.records import JobRecord, NewJob
 from runner.stores.sql.adding import add_one
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.sqlite.faults import Replaced
-from runner.stores.sqlite.transaction import LARGE_ARGUMENTS
 
 
 class _Request:
@@ -44,12 +43,7 @@ class GroupCommit:
         leading, waiting = turns
         request = None
         try:
-            is_one_row = (
-                len(jobs) == 1
-                and jobs[0].key is None
-                and not jobs[0].joins
-                and len(jobs[0].arguments) <= LARGE_ARGUMENTS
-            )
+            is_one_row = len(jobs) == 1 and jobs[0].key is None and not jobs[0].joins
             if not waiting and is_one_row and leading.acquire(False):
                 added = self._database.add_alone(jobs[0])
                 leading.release()

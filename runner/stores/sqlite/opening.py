@@ -181,7 +181,8 @@ def _configure(connection: sqlite3.Connection) -> None:
         "journal_mode = WAL",
         "synchronous = FULL",
         "fullfsync = ON",  # on macOS a plain sync stops at the drive's cache
-        "cache_size = -8000",
+        "cache_size = -2000",  # in a larger one, each new page is written to memory that has gone cold
+        "cache_spill = 1000",  # but a large transaction may keep this many pages
         f"wal_autocheckpoint = {_LOG_PAGES}",
         f"journal_size_limit = {16 << 20}",
     ):

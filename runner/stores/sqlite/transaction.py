@@ -71,7 +71,10 @@ class SqliteTransaction(Transaction):
         """Binding values is most of the cost, so a column that never varies is bound once a block."""
         if table == "jobs" and max(map(len, columns["arguments"])) > LARGE_ARGUMENTS:
             sql, at = _insert_row(table, (*columns,), on_conflict), [*columns].index("arguments")
-            return sum(bool(self._insert_job(sql, row, at)) for row in zip(*columns.values(), strict=True))
+            return sum(
+                bool(insert_job(self._connection, sql, row, at))
+                for row in zip(*columns.values(), strict=True)
+            )
         count = len(next(iter(columns.values())))
         whole = count - count % _BLOCK
         added = 0
@@ -97,7 +100,7 @@ class SqliteTransaction(Transaction):
         self.run(sql, *others[1:], json.dumps(texts, ensure_ascii=False), *condition[1:])
 
     def insert_one(self, sql: str, row: Row) -> int | None:
-        return self._insert_job(sql, row, ARGUMENTS_AT)
+        return insert_job(self._connection, sql, row, ARGUMENTS_AT)
 
     def set_arguments(self, job_id: int, arguments: str) -> None:
         self.run("DELETE FROM large_arguments WHERE job_id = ?", job_id)
@@ -105,14 +108,6 @@ class SqliteTransaction(Transaction):
             self.run("INSERT INTO large_arguments VALUES (?, ?)", job_id, arguments)
             arguments = ""
         super().set_arguments(job_id, arguments)
-
-    def _insert_job(self, sql: str, row: Row, at: int) -> int | None:
-        is_large = len(row[at]) > LARGE_ARGUMENTS
-        cursor = self._connection.execute(sql, (*row[:at], "", *row[at + 1 :]) if is_large else row)
-        job_id = cursor.lastrowid if cursor.rowcount else None
-        if is_large and job_id:
-            self._connection.execute("INSERT INTO large_arguments VALUES (?, ?)", (job_id, row[at]))
-        return job_id
 
     def array(self, values: Collection[int] | Collection[str]) -> object:
         return json.dumps(list(values), ensure_ascii=False)
@@ -128,6 +123,16 @@ class SqliteTransaction(Transaction):
 
     def lock_limits(self, handlers: Collection[str]) -> None:
         """The write lock covers it."""
+
+
+def insert_job(connection: sqlite3.Connection, sql: str, row: Row, at: int) -> int | None:
+    """`at` is the place of the arguments in the row."""
+    is_large = len(row[at]) > LARGE_ARGUMENTS
+    cursor = connection.execute(sql, (*row[:at], "", *row[at + 1 :]) if is_large else row)
+    job_id = cursor.lastrowid if cursor.rowcount else None
+    if is_large and job_id:
+        connection.execute("INSERT INTO large_arguments VALUES (?, ?)", (job_id, row[at]))
+    return job_id
 
 
 def _insert_row(table: str, names: tuple[str, ...], on_conflict: str) -> str:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.stores.records import StepRecord
+from runner.stores.sql.database import Row
 from runner.stores.sql.text import pack
 from runner.stores.sql.workflows import SqlWorkflows
+from runner.stores.sqlite.connection import Connection
 from runner.stores.sqlite.database import SqliteDatabase
 from runner.stores.workflows import Hold
 
@@ -22,6 +24,10 @@ class SqliteWorkflows(SqlWorkflows):
         if len(finished) == 1 and finished[0][1].kind == "step":
             hold, step = finished[0]
             row = (*step[:3], pack(step.name), step.digest, pack(step.result), *step[6:], *hold)
-            if self._database.alone(_ADD, row, as_member=True) is not None:
+            if self._database.alone(self._add, row):
                 return [True]
         return super().save(finished)
+
+    def _add(self, connection: Connection, row: Row) -> bool:
+        """A new connection may lead to a backup, which has to be rid of this member first."""
+        return self._database.is_prepared(connection) and connection.execute(_ADD, row).rowcount > 0
