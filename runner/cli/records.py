@@ -41,4 +41,8 @@ def took(run: RunRecord) -> str:
 
 def _with_iso_times(record: RunRecord | JobRecord, zone: tzinfo | None) -> dict[str, Any]:
     fields = record._asdict().items()
-    return {name: moments.iso(value, zone) if name.endswith("_at") else value for name, value in fields}
+    return {name: moments.iso(value, zone) if _is_time(name) else value for name, value in fields}
+
+
+def _is_time(field: str) -> bool:
+    return field.endswith("_at") or field == "since"

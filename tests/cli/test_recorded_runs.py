@@ -1,6 +1,7 @@
 """`runner run` beside a daemon, and history by slot."""
 
 import signal
+from datetime import UTC, datetime
 
 from support import wait_until
 
@@ -138,6 +139,7 @@ def test_slots_that_ran_as_jobs_have_their_lines_too(cli):
 
     (cli.folder / "mended").touch()
     (failed,) = cli.json("jobs", "list", "--state", "failed")
+    assert datetime.fromisoformat(failed["since"]) == datetime(2024, 3, 1, 2, tzinfo=UTC)
     cli("jobs", "retry", str(failed["id"]))
     cli("worker", "--drain")
     assert slots() == [("2024-03-02", *fine[1:]), fine]
