@@ -296,23 +296,26 @@ class Caller(Producer):
         self._refuse_second_start()
         scheduler = kind(self._engine, Options("worker", self.store, self._pauses, {}, names, succession))
         self._add_worker(scheduler, names, drain)
-        self._claim(scheduler)
+        self._attach(scheduler)
         return scheduler
 
-    def prepare_run(self, arguments: dict[str, Any]) -> Scheduler:
-        """A scheduler with no source of its own and no jobs, for one run that the store is to know of."""
+    def prepare_run(self, handler: Handler, arguments: dict[str, Any]) -> Scheduler:
+        """A scheduler for one run of a scheduled handler, which the store is to know of. It works no jobs."""
         from runner.runtime.assembly import Options
         from runner.runtime.scheduler import Scheduler
+        from runner.sources.manual import ManualRun
         from runner.sources.queued import job_format
 
         self._refuse_second_start()
         chosen = Options(
             "run", self.store, self._pauses, arguments, frozenset(), job_format=job_format(self.jobs)
         )
-        return self._claim(Scheduler(self._engine, chosen))
+        scheduler = Scheduler(self._engine, chosen)
+        scheduler.sources.append(ManualRun(scheduler.context, handler, scheduler.retire))
+        return self._attach(scheduler)
 
     def pause(self, which: Which | None = None) -> None:
-        """Hold the sources, items and jobs of some handlers, or of all. A chain waits at a paused step."""
+        """Pause the sources, items and jobs of some handlers, or of all. A chain waits at a paused step."""
         self._set_paused(which, paused=True)
 
     def resume(self, which: Which | None = None) -> None:
@@ -362,7 +365,7 @@ class Caller(Producer):
         if self._engine.scheduler is not None:
             raise UsageError("This caller has already been started. Call stop() before starting it again.")
 
-    def _claim(self, scheduler: Scheduler) -> Scheduler:
+    def _attach(self, scheduler: Scheduler) -> Scheduler:
         with self.registry.lock:
             self._refuse_second_start()
             self._scheduler = scheduler

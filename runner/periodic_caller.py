@@ -217,7 +217,7 @@ class PeriodicCaller(Caller):
             scheduler.sources.append(StoredSchedules(scheduler.context))
         if store is not None and self._queues != frozenset() and self.registry.by_name:
             self._add_worker(scheduler, self._queues)
-        self._claim(scheduler)
+        self._attach(scheduler)
         return scheduler
 
     def _timetable(self) -> Timetable | None:

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple
 
+from runner.backoff import backoff
 from runner.stores.protocol import Store
 from runner.stores.records import RunRecord
 
@@ -79,7 +80,7 @@ class Incident:
 
     def _has_been_quiet(self, now: float) -> bool:
         """A handler that fails and succeeds by turns is one incident, not many."""
-        return not self.relapses or now - self.failed_at >= min(_FIRST_QUIET * 2 ** (self.relapses - 1), _DAY)
+        return not self.relapses or now - self.failed_at >= backoff(self.relapses, _FIRST_QUIET, _DAY)
 
     def _has_succeeded(self, store: Store, handler: str) -> bool:
         ends = [ended_at(run) for run in store.history.find(handler, "succeeded", limit=1)]
