@@ -22,6 +22,8 @@ _BATCH_SECONDS = 0.008
 _MOST_AHEAD = 500
 #: A job claimed ahead that has not started by then is handed back, so that no one hoards slow jobs.
 _HOARD_SECONDS = 0.025
+#: Where the store is far away or busy, a batch must outlast an exchange. So both times stretch, up to this.
+_MOST_SLACK = 0.2
 #: One claimed for a free thread that has not started by then is handed back too: items have the threads.
 _CROWDED_SECONDS = 0.5
 #: Workers are woken. This is for a job that is due but not to be had, and for a wake-up that was lost.
@@ -48,6 +50,8 @@ class Worker(Source):
         #: After a large batch whose jobs all had places: how many may be unstarted when more are claimed.
         self._starting = 0
         self._claimed_at = 0.0
+        #: The size of the last batch, and twice the seconds that exchanges have lately taken.
+        self._claimed, self._slack = 0, 0.0
         #: Whether the last batch was as large as was asked for, so that its pace says something.
         self._was_full = False
         #: While items keep the threads busy, a job is claimed only when a thread stands waiting for it.
@@ -127,8 +131,8 @@ class Worker(Source):
             self._let_go()
         elif 0 < len(claims.waiting) <= self._starting:
             pass  # the store finds the next batch while this one begins
-        elif claims.waiting and waited < _HOARD_SECONDS:
-            return _HOARD_SECONDS - waited
+        elif claims.waiting and waited < _HOARD_SECONDS + self._slack:
+            return _HOARD_SECONDS + self._slack - waited
         elif claims.waiting:
             self._stop_hoarding(capacity, waited)
         elif self._was_full:
@@ -167,7 +171,8 @@ class Worker(Source):
         if waited < _BATCH_SECONDS:
             return min(_MOST_AHEAD, 2 * max(self._ahead, len(self._claims.ended)) + 1)
         threads = capacity.free_places({}).get(True, 0)
-        return max(self._ahead * 3 // 4, min(2 * self._ahead + 1, threads, _MOST_AHEAD))
+        enough = max(threads, int(self._claimed * 0.75 * self._slack / waited))
+        return max(self._ahead * 3 // 4, min(2 * self._ahead + 1, enough, _MOST_AHEAD))
 
     def _demand(self, capacity: Capacity, has_thread: bool) -> tuple[Demand | None, float]:
         if not self.context.is_firing:
@@ -232,9 +237,12 @@ class Worker(Source):
         # Less those that ended: the exchange in doubt may have queued one and claimed it again.
         holding = held.keys() - {each.id for each in outcomes} if self._in_doubt else None
         self._link.flush_output()  # so that whoever sees a job end finds all that it wrote
-        self._in_doubt = True
+        self._in_doubt, began = True, self.context.monotonic()
         batch = self._link.store.jobs.exchange(self._link.member, outcomes, demand, holding)
         self._in_doubt, self._outcomes = False, []
+        if batch.claims:
+            self._claimed, took = len(batch.claims), self.context.monotonic() - began
+            self._slack = min(max(2 * took, 0.75 * self._slack), _MOST_SLACK)
         states = [
             each.state for each in outcomes if not held.pop(each.id).is_cancelled or each.state == "succeeded"
         ]
