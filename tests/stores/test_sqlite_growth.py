@@ -2,9 +2,11 @@
 
 import pytest
 
+from runner import Caller, Runner
 from runner.stores import open_store
 from runner.stores.contract.support import add, claim, demand, finish, finished, get, ids, job, run, slot
 from runner.stores.records import Outcome, Room
+from runner.stores.sql.listing import NEVER
 
 ROWS = 30_000
 
@@ -20,6 +22,7 @@ def crowded():
     for kind in (job(delay=3600), job("unknown"), job(queue="elsewhere"), job("b"), job("c")):
         store.jobs.add_many([kind] * ROWS)
     store.jobs.restore([get(store, 1)._replace(handler="killer", state="queued", crashes=2)] * ROWS)
+    store.jobs.restore([get(store, 1)._replace(handler="waits", state="waiting", run_at=NEVER)] * ROWS)
     store.jobs.add_many([job("held")] * ROWS)
     claim(store, peer, ROWS, handlers=frozenset(["held"]))
     store.history.record(peer, [run(str(n), "succeeded", n, "ab"[n % 2]) for n in range(ROWS)])
@@ -45,6 +48,7 @@ QUESTIONS = {
     "heartbeat": lambda store, peer: store.members.heartbeat(peer, ""),
     "rescue": lambda store, peer: store.members.rescue(),
     "leave": lambda store, peer: store.members.leave(store.members.join("")),
+    "due": lambda store, peer: store.jobs.due(),
     "find": lambda store, peer: store.jobs.find(limit=10),
     "fire": lambda store, peer: store.schedules.fire(
         peer, [slot("x", 1, key=None), slot("y", 1, state="missed")]
@@ -73,3 +77,18 @@ def test_find_reaches_old_jobs_whether_they_are_few_or_many(crowded):
     assert ids(store.jobs.find("failed")) == ids(store.jobs.find(handler="old")) == [1]
     assert ids(store.jobs.find("succeeded", "done", limit=2)) == [ROWS + 1, ROWS]
     assert ids(store.jobs.find(handler="a", limit=2)) == [4 * ROWS + 1, 4 * ROWS]
+
+
+def test_a_worker_starts_and_idles_without_reading_waiting_workflows():
+    class Shop(Runner):
+        def on_ask(self, ctx):
+            ctx.wait_for("go")
+
+    with Caller(Shop, store=":memory:") as caller:
+        caller.enqueue("ask")
+        caller.work(drain=True)
+        caller.store.jobs.restore([get(caller.store, 1)] * ROWS)
+        connection, hundreds = caller.store._database.writer.connection, []
+        connection.set_progress_handler(lambda: hundreds.append(1), 100)
+        caller.work(drain=True)
+        assert len(hundreds) * 100 < ROWS / 3

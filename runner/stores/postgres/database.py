@@ -20,6 +20,7 @@ from runner.stores.sql.database import Database, Row, Transaction
 
 _MOST_CONNECTIONS = 8
 _READING = 20.0  # seconds for a statement that may count or sort millions of rows
+_MAINTAINING = 600.0
 _FAULTS = (psycopg.Error, UnicodeEncodeError)
 _IDENTITY = f"SELECT current_database()::text, to_regclass('{SCHEMA}.jobs')::oid::bigint"
 # A queue's size swings too fast for statistics, and every statement here has an index meant for it.
@@ -105,6 +106,12 @@ class PostgresDatabase(Database):
         with self._apart() as connection:
             return migration.migrate(connection, self.location)
 
+    def maintain(self, sql: str) -> None:
+        """Run a statement that cannot be in a transaction, and may take long."""
+        with self._apart() as connection:
+            connection.patience = _MAINTAINING
+            connection.execute(sql.encode())
+
     def exists(self) -> bool:
         with self._apart() as connection:
             return bool(migration.format_of(connection, self.location))
@@ -127,7 +134,7 @@ class PostgresDatabase(Database):
             try:
                 connection.patience += 0 if writing else _READING - PATIENCE
                 yield tx
-                connection.execute(f"{tx.notifications()}COMMIT".encode())
+                tx.commit()
             except BaseException:
                 connection.close()  # which rolls back, without waiting for a server that may be silent
                 raise

@@ -40,6 +40,9 @@ class Joined(PostgresTransaction):
     def run(self, sql: str, *parameters: object) -> int:
         return int(self._execute(sql, parameters, False))
 
+    def send(self, sql: str, *parameters: object) -> None:
+        self.run(sql, *parameters)
+
     def run_each(self, sql: str, rows: Sequence[Row]) -> None:
         for row in rows:
             self.run(sql, *row)

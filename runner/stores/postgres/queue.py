@@ -7,9 +7,11 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
-from runner.stores.records import Claim
+from runner.stores.postgres.database import PostgresDatabase
+from runner.stores.postgres.vacuum import Vacuum
+from runner.stores.records import Claim, JobCount, Retention
 from runner.stores.sql.claiming import BEST_FIRST, LARGE_ARGUMENTS, Claiming, Group
-from runner.stores.sql.database import Row, Transaction
+from runner.stores.sql.database import ONE_PLAN, Row, Transaction
 from runner.stores.sql.jobs import SqlJobs
 from runner.stores.sql.listing import DUE
 from runner.stores.sql.places import parked_on
@@ -19,7 +21,7 @@ _LOCK_CLAIMS = f"""
         AS arguments, queue, priority, attempts + 1 AS attempt, max_attempts, crashes,
         meta, scheduled_at, since, zone, series, group_id, joins
     FROM jobs WHERE {{}} {BEST_FIRST} LIMIT ? FOR UPDATE SKIP LOCKED"""
-_IN_GROUP = _LOCK_CLAIMS.format(f"{DUE.condition} AND route = ? AND risk = ?")
+_IN_GROUP = ONE_PLAN + _LOCK_CLAIMS.format(f"{DUE.condition} AND route = ? AND risk = ?")
 _AMONG = _LOCK_CLAIMS.format(f"id = ANY(?) AND ({DUE.condition}) IS TRUE")
 _PLACES = f"""
     SELECT number, priority, id
@@ -33,9 +35,30 @@ _LARGE = """
             AS before
         FROM unnest(?::bigint[]) WITH ORDINALITY AS chosen (id, turn) JOIN jobs USING (id)) AS sized
     WHERE before <= ?"""
+# An index alone can count only the jobs on pages that a vacuum has seen. For each of the others it
+# reads the page, and where those are many, it is quicker to read the table once.
+_IS_UNVACUUMED = """SELECT relallvisible < 0.8 * pg_relation_size(oid) / current_setting('block_size')::int
+    FROM pg_class WHERE oid = 'jobs'::regclass"""
+_COUNTS = """SELECT job.queue, job.handler, counted.state, size
+    FROM (SELECT state, min(id) AS one, count(*) AS size FROM jobs GROUP BY route, state) AS counted,
+    LATERAL (SELECT queue, handler FROM jobs WHERE id = one OFFSET 0) AS job"""
 
 
 class PostgresQueue(SqlJobs):
+    def __init__(self, database: PostgresDatabase, claiming: Claiming) -> None:
+        super().__init__(database, claiming)
+        self._vacuum = Vacuum(database)
+
+    def prune(self, keep: Retention) -> None:
+        super().prune(keep)
+        self._vacuum.run_if_due()
+
+    def _count_all(self, tx: Transaction) -> list[JobCount]:
+        if not tx.value(_IS_UNVACUUMED):
+            return super()._count_all(tx)
+        tx.send("SET LOCAL enable_seqscan = on")
+        return sorted(map(JobCount._make, tx.rows(_COUNTS)))
+
     def _delete_all(self, tx: Transaction, condition: str, parameters: list[object]) -> int:
         """In steps, each of which fits in the statement timeout."""
         pages = tx.pages(f"SELECT id FROM jobs WHERE {condition} FOR UPDATE", *parameters, size=2000)

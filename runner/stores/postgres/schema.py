@@ -66,7 +66,8 @@ TABLES = f"""
         zone text,
         series text,
         meta text
-    ) WITH (autovacuum_vacuum_scale_factor = 0.02);  -- claims step over dead rows until a vacuum
+    -- Until a vacuum, claims step over dead rows, and counting new ones reads the table.
+    ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_insert_scale_factor = 0.02);
     CREATE TABLE steps (
         job bigint NOT NULL REFERENCES jobs ON DELETE CASCADE, position bigint NOT NULL,
         started_at float8 NOT NULL, finished_at float8, until float8, group_id bigint, size bigint NOT NULL,

@@ -68,7 +68,10 @@ class Server:
     def __init__(self, url: str) -> None:
         self._settings = _parse(url)
         user, host, port, name = (self._settings.get(key, "") for key in ("user", "host", "port", "dbname"))
-        self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
+        if host.startswith("/"):  # the folder of a socket
+            self.location = f"postgresql://{user and f'{user}@'}/{name}?host={host}{port and f'&port={port}'}"
+        else:
+            self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
 
     def connect(self) -> Connection:
         """If a pooler shares it, nothing may be set or prepared for longer than a transaction."""

@@ -14,6 +14,7 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from runner.stores.postgres.schema import CHANNEL, LOCK_SPACE
+from runner.stores.postgres.server import Silence
 from runner.stores.sql.database import ONE_PLAN, Clause, Columns, Row, Transaction
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
@@ -33,6 +34,7 @@ class PostgresTransaction(Transaction):
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+        self._unsent: list[tuple[str, Row]] = []
         self.topics = set()
 
     @staticmethod
@@ -58,21 +60,54 @@ class PostgresTransaction(Transaction):
         return "".join(f"NOTIFY {CHANNEL}, '{topic}'; " for topic in self.topics)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        return self._cursor.execute(numbered(sql), parameters, prepare=ONE_PLAN in sql).fetchall()
+        return self._with_unsent(sql, parameters).fetchall()
 
     def pages(self, sql: str, *parameters: object, size: int) -> Iterator[list[Row]]:
-        self._cursor.execute(numbered(f"DECLARE pages NO SCROLL CURSOR FOR {sql}"), parameters, prepare=False)
+        self._with_unsent(f"DECLARE pages NO SCROLL CURSOR FOR {sql}", parameters)
         while page := self._cursor.execute(f"FETCH {size} FROM pages".encode(), prepare=False).fetchall():
             yield page
         self._cursor.execute("CLOSE pages", prepare=False)
 
     def run(self, sql: str, *parameters: object) -> int:
-        return self._cursor.execute(numbered(sql), parameters, prepare=False).rowcount
+        return self._with_unsent(sql, parameters).rowcount
+
+    def send(self, sql: str, *parameters: object) -> None:
+        self._unsent.append((sql, parameters))
+
+    def commit(self) -> None:
+        if self._unsent:
+            for topic in self.topics:
+                self.send(f"NOTIFY {CHANNEL}, '{topic}'")
+            self.run("COMMIT")
+        else:
+            self._cursor.execute(f"{self.notifications()}COMMIT".encode(), prepare=False)
+
+    def _with_unsent(self, sql: str, parameters: Row) -> psycopg.RawCursor[Row]:
+        if not self._unsent:
+            return self._cursor.execute(numbered(sql), parameters, prepare=ONE_PLAN in sql)
+        statements, self._unsent = [*self._unsent, (sql, parameters)], []
+        connection, errors = self._cursor.connection, list[BaseException]()
+        # Only the first error says what went wrong. Were it to leave the block, psycopg would log the rest.
+        try:
+            with connection.pipeline():
+                try:
+                    for text, values in statements:
+                        cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
+                        cursor.execute(numbered(text), values, prepare=ONE_PLAN in text)
+                except psycopg.Error as error:
+                    errors.append(error)
+        except psycopg.Error as error:
+            errors.append(error.__context__ if isinstance(error.__context__, Silence) else error)
+        if errors:
+            raise errors[0]
+        return cursor
 
     def run_each(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) == 1:  # a pipeline would cost more than it saves
             self.run(sql, *rows[0])
         else:
+            if self._unsent:
+                self._with_unsent(*self._unsent.pop())
             self._cursor.executemany(numbered(sql), rows)
 
     def insert(self, table: str, columns: Columns, on_conflict: str = "") -> int:
@@ -87,17 +122,18 @@ class PostgresTransaction(Transaction):
         )
 
     def update_each(
-        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+        self, column: str, by_job: Mapping[int, str | int | None], others: Clause, condition: Clause
     ) -> None:
         """With no join, for which the planner may read all of `jobs` once for each value."""
-        by_id = json.dumps(texts, ensure_ascii=False)
-        if len(by_id) > _LARGEST_JSONB and len(pairs := [*texts.items()]) > 1:
+        by_id = json.dumps(by_job, ensure_ascii=False)
+        if len(by_id) > _LARGEST_JSONB and len(pairs := [*by_job.items()]) > 1:
             for half in (pairs[::2], pairs[1::2]):
                 self.update_each(column, dict(half), others, condition)
             return
-        sql = f"""UPDATE jobs SET {others[0]}, {column} = (SELECT ?::text::jsonb) ->> id::text
+        kind = "bigint" if isinstance(next(iter(by_job.values()), None), int) else "text"
+        sql = f"""UPDATE jobs SET {others[0]}, {column} = ((SELECT ?::text::jsonb) ->> id::text)::{kind}
                   WHERE id = ANY(?) AND {condition[0]}"""
-        self.run(sql, *others[1:], by_id, self.array(texts), *condition[1:])
+        self.send(sql, *others[1:], by_id, self.array(by_job), *condition[1:])
 
     def insert_one(self, sql: str, row: Row) -> int | None:
         row_id: int | None = self.value(f"{sql} RETURNING id", *row)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from runner.stores.sql.database import Database, Row, Transaction
+from runner.stores.sql.database import ONE_PLAN, Database, Row, Transaction
 
 _MINUTE, _HALF_HOUR = 60, 1800
 _KEEP_MINUTES, _KEEP_HALF_HOURS = 2 * 3600, 26 * 3600
@@ -23,7 +23,7 @@ _ADD = """
 # A job may be given a time that was already past when it was enqueued.
 _DUE = "CASE WHEN due_at > enqueued_at THEN due_at ELSE enqueued_at END"
 _WAIT = f"CASE WHEN started_at > {_DUE} THEN started_at - {_DUE} ELSE 0 END"
-_COUNT = f"""
+_COUNT = f"""{ONE_PLAN}
     {_INSERT} SELECT ?, ?, CAST(? AS text), queue, count(*), sum({_WAIT}), max({_WAIT})
     FROM jobs WHERE id = ANY(?) AND coalesce(member, 0) = ? AND attempts = coalesce(?, attempts)
     GROUP BY queue {_ADD}"""
@@ -35,7 +35,7 @@ def count(
 ) -> None:
     """Count the attempts of these jobs that the member holds. Call it before it lets go of them."""
     minute = int(tx.now // _MINUTE * _MINUTE)
-    tx.run(_COUNT, minute, member, outcome, tx.array(ids), member, attempt)
+    tx.send(_COUNT, minute, member, outcome, tx.array(ids), member, attempt)
 
 
 def read(tx: Transaction, since: float, step: int | None) -> list[Row]:

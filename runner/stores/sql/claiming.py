@@ -15,7 +15,7 @@ from typing import NamedTuple
 from runner.stores.records import ORDINARY, SUSPECT, Batch, Claim, Demand
 from runner.stores.selection import Selection
 from runner.stores.sql import backfills, keys
-from runner.stores.sql.database import NO_LIMIT, Row, Transaction
+from runner.stores.sql.database import NO_LIMIT, ONE_PLAN, Row, Transaction
 from runner.stores.sql.limits import LaneReader, Limits
 from runner.stores.sql.listing import BEHIND_KEY, BLOCKED, DUE, FREED, HELD, IN_LINE, TIMED, heads, on_route
 from runner.stores.sql.text import MARK, unpack
@@ -29,6 +29,8 @@ _AT_ONCE = 2000  # candidates, which bounds the arguments that are read and then
 _LONGEST_WAIT = 86400.0  # timers refuse the wait for a job that is due in a thousand years
 _DUE, _DELAYED, _HELD, _BLOCKED, _FREED = range(5)  # which index a head is from
 _IS_WAITING = "CAST(head.state = 'waiting' AS integer)"
+_TAKE = f"""{ONE_PLAN} UPDATE jobs SET state = 'running', member = ?, attempts = attempts + 1, started_at = ?
+    WHERE id = ANY(?)"""
 
 
 class Group(NamedTuple):
@@ -141,9 +143,7 @@ class Claiming(LaneReader):
         del claims[selection.fit_bytes(arguments) :]
         if not claims:
             return []
-        sql = """UPDATE jobs SET state = 'running', member = ?, attempts = attempts + 1, started_at = ?
-                 WHERE id = ANY(?)"""
-        tx.run(sql, member, tx.now, tx.array([claim.id for claim in claims]))
+        tx.send(_TAKE, member, tx.now, tx.array([claim.id for claim in claims]))
         if MARK in "".join(arguments):
             return [claim._replace(arguments=unpack(claim.arguments)) for claim in claims]
         return claims
@@ -212,7 +212,7 @@ def _all_heads(dialect: type[Transaction], has_lanes: bool) -> str:
     ]
     if has_lanes:
         queries.append(heads(dialect, FREED, route, f"{_FREED}, {columns}, head.risk"))
-    return " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)
+    return ONE_PLAN + " UNION ALL ".join(f"SELECT * FROM ({query}) AS part" for query in queries)
 
 
 def _open_groups(

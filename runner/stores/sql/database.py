@@ -70,9 +70,9 @@ class Transaction(ABC):
 
     @abstractmethod
     def update_each(
-        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+        self, column: str, by_job: Mapping[int, str | int | None], others: Clause, condition: Clause
     ) -> None:
-        """Give each of these jobs that meets the condition its own text, beside the other assignments."""
+        """Give each of these jobs that meets the condition its own value, beside the other assignments."""
 
     @abstractmethod
     def insert_one(self, sql: str, row: Row) -> int | None:
@@ -97,6 +97,10 @@ class Transaction(ABC):
     @abstractmethod
     def last_job_id(self) -> int:
         """That of the job which this transaction has just inserted."""
+
+    def send(self, sql: str, *parameters: object) -> None:
+        """`run`, but it may wait to share the next statement's round trip, and raise only then."""
+        self.run(sql, *parameters)
 
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""

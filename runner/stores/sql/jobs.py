@@ -254,7 +254,10 @@ class SqlJobs:
 
     def counts(self, most: int | None = None) -> list[JobCount]:
         with self._database.read() as tx:
-            return listing.count(tx, most)
+            return self._count_all(tx) if most is None else listing.count(tx, most)
+
+    def _count_all(self, tx: Transaction) -> list[JobCount]:
+        return listing.count(tx, None)
 
     def why_waiting(self, ids: Collection[int]) -> dict[int, Wait]:
         with self._database.read() as tx:

@@ -12,7 +12,6 @@ A lane with parked jobs always has a job with a place, or a row in `starts`, who
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -38,8 +37,6 @@ from runner.stores.sql.text import unpack
 _LOOK_SECONDS = 0.1
 _READ_BYTES = 8 << 20
 
-_SET_LANES = """UPDATE jobs SET lane = CAST(lanes.value AS bigint), place = ?, delayed = ?
-    FROM json_each_text(?) AS lanes WHERE jobs.id = CAST(lanes.key AS bigint)"""
 _PLACED = """SELECT lane, count(*), count(member), count(CASE WHEN member = ? THEN 1 END)
     FROM jobs WHERE place > 0 AND lane = ANY(?) GROUP BY lane"""
 _STARTED = """SELECT lane, sum(jobs), sum(CASE WHEN member = ? THEN jobs ELSE 0 END), min(until)
@@ -198,9 +195,9 @@ class Limits:
                 use.started += 1
                 use.own_started += 1
         if placed:
-            tx.run(_SET_LANES, _place(limit), 0, json.dumps(placed))
+            tx.update_each("lane", placed, ("place = ?", _place(limit)), ("true",))
         if parked:
-            tx.run(_SET_LANES, 0, AT_LIMIT, json.dumps(parked))
+            tx.update_each("lane", parked, ("place = 0, delayed = ?", AT_LIMIT), ("true",))
             self.parked += len(parked)
         # A job changes lanes when its arguments are replaced, or `per` is changed.
         wake(tx, handler, [lane for job_id, lane in had.items() if lanes[job_id] != lane], tx.now)

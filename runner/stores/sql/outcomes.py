@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from runner.stores.records import NewJob, Outcome, RunRecord, RunState, risk
 from runner.stores.sql import activity, groups, runs
-from runner.stores.sql.database import Row, Transaction
+from runner.stores.sql.database import ONE_PLAN, Row, Transaction
 from runner.stores.sql.listing import NEVER
 from runner.stores.sql.text import pack, unpack
 
@@ -25,7 +25,7 @@ _HELD_BY = "coalesce(member, 0) = ?"
 _LET_GO = "member = NULL"
 _SUCCEED = "state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
 _IN_ATTEMPT = f"{_HELD_BY} AND attempts = ?"
-_SUCCEED_ALIKE = f"UPDATE jobs SET {_SUCCEED}, result = ? WHERE id = ANY(?) AND {_IN_ATTEMPT}"
+_SUCCEED_ALIKE = f"{ONE_PLAN} UPDATE jobs SET {_SUCCEED}, result = ? WHERE id = ANY(?) AND {_IN_ATTEMPT}"
 _LOCK = f"""
     SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at, label
     FROM jobs WHERE id = ANY(?) AND {_HELD_BY} FOR UPDATE"""
@@ -87,7 +87,7 @@ def _succeed(tx: Transaction, member: int, attempt: int, results: dict[int, str 
         part = ids[at : at + _AT_ONCE]
         activity.count(tx, member, "succeeded", part, attempt)
         if len(distinct) == 1:
-            tx.run(_SUCCEED_ALIKE, tx.now, pack(results[part[0]]), tx.array(part), member, attempt)
+            tx.send(_SUCCEED_ALIKE, tx.now, pack(results[part[0]]), tx.array(part), member, attempt)
         else:
             texts = {job_id: pack(results[job_id]) for job_id in part}
             tx.update_each("result", texts, (_SUCCEED, tx.now), (_IN_ATTEMPT, member, attempt))

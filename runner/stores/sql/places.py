@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from runner.stores.sql.database import Columns, Row, Transaction
+from runner.stores.sql.database import ONE_PLAN, Columns, Row, Transaction
 from runner.stores.sql.listing import AT_LIMIT, BLOCKED, FREED, heads, on_route
 
 #: Values of `place`. The second is kept while the job waits for a retry.
@@ -44,7 +44,7 @@ def free_places(tx: Transaction, routes: Iterable[Row]) -> set[int]:
               LIMIT {STEP} FOR UPDATE SKIP LOCKED"""
     lanes: dict[int, int] = dict(row for route in routes for row in tx.rows(sql, *route))
     if lanes:
-        tx.run("UPDATE jobs SET place = 0 WHERE id = ANY(?)", tx.array(lanes))
+        tx.send("UPDATE jobs SET place = 0 WHERE id = ANY(?)", tx.array(lanes))
     return set(lanes.values())
 
 
@@ -69,7 +69,7 @@ def with_parked_jobs(tx: Transaction, routes: Iterable[Row], lanes: set[int]) ->
     if (most := len(lanes) // 4) < 2:
         return lanes
     first = f"SELECT lane FROM jobs WHERE {parked_on(tx)}"
-    sql = f"""
+    sql = f"""{ONE_PLAN}
         WITH RECURSIVE crowded (found) AS (
             SELECT ({first} ORDER BY lane LIMIT 1)
             UNION ALL

@@ -93,11 +93,11 @@ class SqliteTransaction(Transaction):
         return added
 
     def update_each(
-        self, column: str, texts: Mapping[int, str | None], others: Clause, condition: Clause
+        self, column: str, by_job: Mapping[int, str | int | None], others: Clause, condition: Clause
     ) -> None:
         sql = f"""UPDATE jobs SET {others[0]}, {column} = texts.value FROM json_each(?) AS texts
                   WHERE jobs.id = CAST(texts.key AS bigint) AND {condition[0]}"""
-        self.run(sql, *others[1:], json.dumps(texts, ensure_ascii=False), *condition[1:])
+        self.run(sql, *others[1:], json.dumps(by_job, ensure_ascii=False), *condition[1:])
 
     def insert_one(self, sql: str, row: Row) -> int | None:
         return insert_job(self._connection, sql, row, ARGUMENTS_AT)
