@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from typing import Any, TypedDict, get_args
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
 from runner.declaring import options
 from runner.errors import expected, unknown
+from runner.jobs.published import Published
 from runner.stores.records import JobFilter, JobState
+
+if TYPE_CHECKING:
+    from runner.declaring.handler import Which
+    from runner.jobs.schemas import JobSchemas
+    from runner.stores.protocol import Store
 
 STATES: tuple[JobState, ...] = get_args(JobState)
 
@@ -24,10 +30,26 @@ class Filters(TypedDict, total=False):
     ids: Collection[int] | None
 
 
-def checked(state: str | None, handler: str | None, queue: str | None, filters: Filters) -> JobFilter:
+def handler_names(which: Which | None, store: Store, schemas: JobSchemas | None) -> Sequence[str | None]:
+    """The handlers that a filter's name, tag or method selects. With no filter it is `[None]`, for any."""
+    if which is None:
+        return [None]
+    if schemas is not None and schemas.knows(which):
+        return [handler.name for handler in schemas.registry.select(which)]
+    name, published = options.text(which, "handler"), Published(store)
+    if name in published.tags:
+        return [handler.name for handler in published.select(name)]
+    # Jobs outlive their handler, so any name may have some. But every name has a dot.
+    if schemas is not None and "." not in name:
+        own = [*schemas.registry.by_tag, *schemas.registry.by_name]
+        raise unknown("tag or handler", name, {*own, *published.tags, *published.handlers})
+    return [name]
+
+
+def checked(state: str | None, queue: str | None, filters: Filters) -> JobFilter:
     fields: dict[str, Any] = {}
-    for name, value in {"handler": handler, "queue": queue, **filters}.items():
-        if name not in ("handler", "queue", *Filters.__optional_keys__):
+    for name, value in {"queue": queue, **filters}.items():
+        if name not in ("queue", *Filters.__optional_keys__):
             raise unknown("filter", name, ["state", "handler", "queue", *Filters.__optional_keys__])
         if value is not None:
             check = _ids if name == "ids" else job_id if name == "before" else options.text
@@ -35,14 +57,12 @@ def checked(state: str | None, handler: str | None, queue: str | None, filters: 
     return JobFilter(None if state is None else job_state(state), **fields)
 
 
-def checked_for_change(
-    state: str | None, handler: str | None, queue: str | None, filters: Filters
-) -> JobFilter:
+def checked_for_change(state: str | None, queue: str | None, filters: Filters) -> JobFilter:
     """A filter that is None by mistake would widen the change to every job."""
     for name, value in filters.items():
         if value is None:
             raise expected(name, "a value", value, "To match any, leave that filter out.")
-    return checked(state, handler, queue, filters)
+    return checked(state, queue, filters)
 
 
 def job_state(given: Any) -> JobState:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
 from runner.clock import Clock
@@ -25,7 +26,7 @@ from runner.execution.waiting import Latch
 from runner.jobs import codec
 from runner.jobs.fields import JobFields
 from runner.jobs.filters import STATES as STATES
-from runner.jobs.filters import Filters, checked, checked_for_change, job_id, job_state
+from runner.jobs.filters import Filters, checked, checked_for_change, handler_names, job_id, job_state
 from runner.jobs.meta import Hook
 from runner.jobs.published import Published
 from runner.jobs.reruns import job_to_retry
@@ -34,7 +35,7 @@ from runner.jobs.target import Target
 from runner.jobs.waiting import Waiting, states_in_words, why_waiting
 from runner.stores.outputs import Progress
 from runner.stores.protocol import Store
-from runner.stores.records import ExistingJob, JobRecord, JobState, KeyTaken, NewJob
+from runner.stores.records import ExistingJob, JobFilter, JobRecord, JobState, KeyTaken, NewJob
 from runner.stores.workflows import MOST_MESSAGES
 
 if TYPE_CHECKING:
@@ -266,51 +267,52 @@ class Jobs:
     def list(
         self,
         state: str | None = None,
-        handler: str | None = None,
+        handler: Which | None = None,
         queue: str | None = None,
         limit: int = 100,
         **filters: Unpack[Filters],
     ) -> builtins.list[Job]:
         """Newest first. For the next page, give the last one's id as `before`."""
-        fields = checked(state, handler, queue, filters)._asdict()
-        records = self.store.jobs.find(limit=options.whole_number(limit, "limit", 0), **fields)
+        which, most = checked(state, queue, filters), options.whole_number(limit, "limit", 0)
+        found = (self.store.jobs.find(limit=most, **each._asdict()) for each in self._of(handler, which))
+        records = sorted(chain.from_iterable(found), key=lambda record: -record.id)[:most]
         return [Job(self, record) for record in records]
 
     def count(
         self,
         state: str | None = None,
-        handler: str | None = None,
+        handler: Which | None = None,
         queue: str | None = None,
         **filters: Unpack[Filters],
     ) -> int:
         """How many jobs match."""
-        return self.store.jobs.count(checked(state, handler, queue, filters))
+        return sum(map(self.store.jobs.count, self._of(handler, checked(state, queue, filters))))
 
     def retry_all(
         self,
         state: str | None = None,
-        handler: str | None = None,
+        handler: Which | None = None,
         queue: str | None = None,
         **filters: Unpack[Filters],
     ) -> int:
         """Retry and count the failed jobs that match, or with `state` the cancelled ones."""
-        which = checked_for_change(state, handler, queue, filters)
+        which = checked_for_change(state, queue, filters)
         if which.state not in (None, "failed", "cancelled"):
             raise expected("retry_all(state)", "failed or cancelled", state)
-        return self.store.jobs.retry_all(which)
+        return sum(map(self.store.jobs.retry_all, self._of(handler, which)))
 
     def cancel_all(
         self,
         state: str | None = None,
-        handler: str | None = None,
+        handler: Which | None = None,
         queue: str | None = None,
         **filters: Unpack[Filters],
     ) -> int:
         """Cancel and count the queued and running jobs that match."""
-        which = checked_for_change(state, handler, queue, filters)
+        which = checked_for_change(state, queue, filters)
         if which.state in _FINISHED:
             raise expected("cancel_all(state)", "queued, running or waiting", state)
-        return self.store.jobs.cancel_all(which)
+        return sum(map(self.store.jobs.cancel_all, self._of(handler, which)))
 
     def counts(self) -> dict[str, int]:
         """How many jobs are in each state."""
@@ -363,7 +365,7 @@ class Jobs:
         self,
         state: str | Collection[str] = ("succeeded", "cancelled"),
         older_than: Duration = 0,
-        handler: str | None = None,
+        handler: Which | None = None,
         queue: str | None = None,
     ) -> int:
         """Delete finished jobs, and count them. Failed ones go only when `state` says so."""
@@ -372,5 +374,9 @@ class Jobs:
         if not set(states) <= set(_FINISHED):
             raise expected("purge(state)", "succeeded, failed or cancelled", state, "Cancel a job to end it.")
         age = seconds(older_than, "purge(older_than)")
-        which = checked(None, handler, queue, {})
-        return self.store.jobs.purge(states, age, which.handler, which.queue)
+        chosen = self._of(handler, checked(None, queue, {}))
+        return sum(self.store.jobs.purge(states, age, each.handler, each.queue) for each in chosen)
+
+    def _of(self, handler: Which | None, which: JobFilter) -> Sequence[JobFilter]:
+        """A filter for each handler, since a tag may have several."""
+        return [which._replace(handler=name) for name in handler_names(handler, self.store, self.schemas)]

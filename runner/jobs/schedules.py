@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import heapq
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from runner.declaring import options
 from runner.errors import UsageError, expected
 from runner.jobs import codec
 from runner.jobs.enqueuing import Enqueuer
+from runner.jobs.filters import handler_names
 from runner.jobs.job import Jobs
 from runner.schedules import Schedule, resolve_zone
 from runner.schedules.options import CatchUpRule
@@ -174,18 +176,20 @@ class Schedules:
 
     def list(
         self,
-        handler: str | None = None,
+        handler: str | Callable[..., Any] | None = None,
         search: str | None = None,
         after: str | None = None,
         limit: int = 100,
     ) -> builtins.list[StoredSchedule]:
         """By name. `search` is a part of it. For the next page, give the last name as `after`."""
-        handler, search, after = (
+        search, after = (
             None if value is None else options.text(value, f"schedules.list({option})")
-            for option, value in (("handler", handler), ("search", search or None), ("after", after))
+            for option, value in (("search", search or None), ("after", after))
         )
         most = options.whole_number(limit, "schedules.list(limit)", 0)
-        return [*map(StoredSchedule, self._store.schedules.find(handler, search, after, most))]
+        names = handler_names(handler, self._store, self._jobs.schemas)
+        pages = [self._store.schedules.find(name, search, after, most) for name in names]
+        return [*map(StoredSchedule, heapq.merge(*pages, key=lambda record: record.name))][:most]
 
     def soonest(self, limit: int = 10) -> builtins.list[StoredSchedule]:
         """Those that fire next."""

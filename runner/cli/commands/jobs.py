@@ -15,6 +15,7 @@ from runner.cli.commands.enqueue import warn_if_stranded
 from runner.cli.commands.transfer import export_command, import_command
 from runner.cli.records import absence_as_json, job_as_json
 from runner.errors import UsageError, expected, suggestion
+from runner.jobs.filters import handler_names
 from runner.jobs.job import STATES, Job, Jobs
 from runner.wording import counted, headline
 
@@ -38,7 +39,7 @@ def jobs_command() -> None:
 
 def _filters(command: flags.Command) -> flags.Command:
     """Never settings: nothing but the command line says which jobs are touched."""
-    handler = click.option("--handler", type=flags.NAME, help="Only this handler's jobs.")
+    handler = click.option("--handler", type=flags.NAME, help="Only the jobs of this handler, or tag.")
     queue = click.option("--queue", type=flags.NAME, help="Only this queue's jobs.")
     return handler(queue(command))
 
@@ -103,14 +104,18 @@ def list_jobs(
 @flags.stored
 def count_jobs(dirs: Sequence[str], store: str | None, **filters: Any) -> None:
     """Print how many jobs match."""
-    text.say(str(Jobs(storage.existing(store, dirs)).count(**filters)))
+    jobs = Jobs(storage.existing(store, dirs))
+    text.say(str(count := jobs.count(**filters)))
+    if not count:
+        _point_out_unknown(jobs, filters["handler"], filters["queue"])
 
 
 def _point_out_unknown(jobs: Jobs, handler: str | None, queue: str | None) -> None:
     for field, name in (("handler", handler), ("queue", queue)):
         if name is not None:
-            known = {getattr(count, field) for count in jobs.store.jobs.counts()}
-            if known and name not in known:
+            known = {getattr(count, field) for count in jobs.store.jobs.counts(most=1)}
+            names = handler_names(name, jobs.store, None) if field == "handler" else [name]
+            if known and known.isdisjoint(names):
                 text.note(f"No job has the {field} {name!r}. {suggestion(name, known)}")
 
 
