@@ -52,6 +52,7 @@ def _check(registry: Registry, handler: Handler, arguments: Collection[str] | No
                 )
     if arguments is None or not (marks.sources or marks.first_run or marks.on_failure):
         return
+    _refuse_queued_steps(registry, handler)
     if handler.signature.required:
         supplies = [source.supplies for source in marks.sources]
         supplies += [frozenset()] * marks.first_run + [_ABOUT_A_FAILURE] * marks.on_failure
@@ -60,9 +61,33 @@ def _check(registry: Registry, handler: Handler, arguments: Collection[str] | No
                 handler.require({*arguments, *supplied}, _FIX)
 
 
+def _refuse_queued_steps(registry: Registry, sourced: Handler) -> None:
+    """A chain is all jobs or none, so one that a source runs in place could not honour a later `@queued`."""
+    starts = [(sourced, sourced.marks.then)] if sourced.marks.sources else []
+    for source in sourced.marks.sources:
+        for target in registry.tagged(source.feeds):
+            starts.append((target, target.marks.then))
+            _refuse_if_queued(target, registry.joins(source.feeds))
+    for first, tags in starts:
+        seen = list(tags)
+        for tag in seen:  # grows as it goes
+            steps = (*registry.tagged([tag]), *registry.joins([tag]))
+            _refuse_if_queued(first, steps)
+            seen += {later for step in steps for later in step.marks.then}.difference(seen)
+
+
+def _refuse_if_queued(first: Handler, steps: Collection[Handler]) -> None:
+    for step in () if first.marks.queued else steps:
+        if step.marks.queued:
+            raise UsageError(
+                f"{step.name} is @queued, but it follows {first.name}, whose chain runs in the daemon. "
+                f"Give {first.name} @queued too, so that each step is a job, or have it call enqueue."
+            )
+
+
 def warnings(registry: Registry) -> Iterator[str]:
     handlers = registry.handlers
-    plain = [handler.name for handler in handlers if handler.scheduled and not handler.thread]
+    plain = [each.name for each in handlers if each.scheduled and not (each.thread or each.marks.queued)]
     if len(plain) > 1:
         shown = some(plain, 5)
         yield f"{shown} take turns on one thread, so a slow one delays the rest. Give a slow one @thread."

@@ -36,7 +36,7 @@ def following_job(schema: JobSchema, claim: Claim, arguments: str) -> NewJob:
         schema.name,
         arguments,
         schema.max_attempts,
-        claim.queue,
+        schema.handler.marks.queued or claim.queue,
         schema.priority or claim.priority,
         attempts_given=False,
         meta=claim.meta,
