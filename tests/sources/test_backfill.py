@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 from source_helpers import HandClock
 
-from runner import Fail, Runner, UsageError, cron, periodic, then
+from runner import Fail, Runner, UsageError, after, cron, periodic, then
 from runner.monitor import steering
 
 
@@ -82,3 +82,22 @@ def test_a_producer_with_no_code_goes_by_what_a_daemon_listed(periodic_caller, t
     assert daemon.backfill(name, *span) == []
     with pytest.raises(UsageError, match="where its code is loaded"):
         steering.backfill(daemon.store, "Etl.drifting", *span)
+
+
+def test_a_slot_whose_join_waits_for_a_failed_job_has_ended_and_is_run_again(each_store, periodic_caller):
+    class Joined(Etl):
+        @after("load")
+        def publish(self, ctx):
+            published.append(ctx.scheduled_at.day)
+
+    published, etl = [], Joined()
+    etl.broken = {2}
+    caller = periodic_caller(etl, store=each_store)
+    span = Joined.nightly, "2024-03-01", "2024-03-03"
+    caller.backfill(*span)
+    assert caller.backfill(*span) == []
+    caller.work(drain=True)
+    etl.broken = set()
+    assert len(caller.backfill(*span)) == 1
+    caller.work(drain=True)
+    assert (published, caller.backfill(*span)) == ([1, 3, 2], [])

@@ -20,7 +20,9 @@ from runner.stores.stored_schedules import Backfill
 _PREFIX = "backfill "
 _IN_SERIES = f"{UNFINISHED} AND name_hash(series) = name_hash(?)"
 _IN_RANGE = f"{OF_HANDLER} AND scheduled_at >= ? AND scheduled_at <= ?"
-_JOBS = f"SELECT enqueued_at, id, scheduled_at, state, series FROM jobs WHERE {_IN_RANGE}"
+# A join that still waits has not succeeded. Whether its slot goes on is told by the jobs that it waits for.
+_STATE = "CASE WHEN state = 'waiting' AND joins + 0 = awaits + 0 THEN 'failed' ELSE state END"
+_JOBS = f"SELECT enqueued_at, id, scheduled_at, {_STATE}, series FROM jobs WHERE {_IN_RANGE}"
 _RUNS = f"""SELECT started_at, 0, scheduled_at, state, origin FROM {{}}
             WHERE {_IN_RANGE} AND job_id IS NULL AND state NOT IN ('skipped', 'missed', 'retried')"""
 _ENDED = ("succeeded", "failed", "cancelled", "interrupted")
