@@ -38,6 +38,7 @@ TESTS = """
     from contextlib import suppress
     from django.db import connection, transaction
     from django.test import TestCase, TransactionTestCase
+    from freezegun import freeze_time
     from runner.contrib.django import caller
     from shop.models import Order
 
@@ -69,12 +70,38 @@ TESTS = """
                 raise KeyError
             self.assertEqual([job.state for job in caller.jobs.list()], ["queued", "cancelled"])
 
+        def test_a_rollback_undoes_replacements_and_changes_to_schedules(self):
+            (job,) = caller.using(key="k", delay="1h").enqueue("ship", order=1)
+            caller.jobs.send(job.id, "go")
+            kept = caller.schedules.set("kept", "ship", every="1h", args={"order": 1})
+            with suppress(KeyError), transaction.atomic():
+                for order in (2, 3):
+                    caller.using(key="k", replace=True, label="new").enqueue("ship", order=order)
+                caller.schedules.set("new", "ship", every="1h", args={"order": 1})
+                caller.schedules.pause("kept")
+                caller.schedules.delete("kept")
+                self.assertEqual(orders(), [3])
+                raise KeyError
+            self.assertEqual([each.record for each in caller.jobs.list()], [job.record])
+            self.assertEqual([each.record for each in caller.schedules.list()], [kept.record])
+
+        def test_a_delayed_job_comes_due_under_freezegun(self):
+            order = Order.objects.create(item="lamp")
+            with freeze_time() as frozen:
+                caller.using(delay="1h").enqueue("ship", order=order.pk)
+                self.assertEqual(caller.work(inline=True)["succeeded"], 0)
+                frozen.tick(3600)
+                self.assertEqual(caller.work(inline=True)["succeeded"], 2)
+
     class WithData(TestCase):
         @classmethod
         def setUpTestData(cls):
-            caller.enqueue("ship", order=1)
+            for order in (0, 1):
+                caller.using(key="k", replace=True).enqueue("ship", order=order)
+            caller.schedules.set("hourly", "ship", every="1h", args={"order": 1})
 
         def test_one(self):
+            self.assertTrue(caller.schedules.delete("hourly"))
             with self.captureOnCommitCallbacks(execute=True):
                 caller.enqueue("ship", order=2)
             self.assertEqual(orders(), [1, 2])
@@ -98,7 +125,7 @@ def test_tests_work_their_jobs_inline_and_never_touch_the_real_store(project_on_
     shop = (project.folder / "shop/runners.py").read_text()
     project.write("shop/runners.py", shop + textwrap.dedent(RUNNERS))
     project.write("shop/test_more.py", TESTS)
-    assert "Ran 10 tests" in project.manage("test", "--noinput").err
+    assert "Ran 12 tests" in project.manage("test", "--noinput").err
     assert not list(project.folder.glob("runner.sqlite3*"))
     if "postgres_url" in request.fixturenames:
         with psycopg.connect(request.getfixturevalue("postgres_url")) as real:

@@ -15,12 +15,13 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from runner.contrib.django import options
-from runner.contrib.django.current_store import CurrentStore, is_testing
+from runner.contrib.django.current_store import CurrentStore, MemoryStore, Undo, is_testing
 from runner.errors import KeyInUse, UsageError
 from runner.jobs.job import Job, Jobs
 from runner.jobs.schedules import Schedules
 from runner.stores.records import NewJob, ScheduleRecord
 from runner.stores.sql.keys import are_alike
+from runner.stores.stored_schedules import ScheduleChange
 
 Result = TypeVar("Result")
 
@@ -54,10 +55,7 @@ class AtomicJobs(Jobs):
         if not transactions:
             return super().add(new_jobs, joined)
         if is_testing() and isinstance(self.store, CurrentStore):
-            jobs = super().add(new_jobs, None)
-            made = [(new, job.id) for new, job in zip(new_jobs, jobs, strict=True) if job.created]
-            self.store.for_tests.watch([new for new, _ in made], [id for _, id in made], transactions)
-            return jobs
+            return self.store.for_tests.change(partial(self._add_in_a_test, new_jobs), transactions)
         for new in new_jobs:
             self._refuse_key_in_use(new)
         unstored: list[Job[Any]] = [_UnstoredJob(self) for _ in new_jobs]
@@ -68,6 +66,17 @@ class AtomicJobs(Jobs):
 
         _after_commit(transactions, store)
         return unstored
+
+    def _add_in_a_test(self, new_jobs: Sequence[NewJob], store: MemoryStore) -> tuple[list[Job[Any]], Undo]:
+        put_back = store.keep_copies([new for new in new_jobs if new.if_key_in_use == "replace"])
+        jobs = super().add(new_jobs, None)
+        made = [job.id for job in jobs if job.created]
+
+        def undo() -> None:
+            store.remove(made)
+            put_back()
+
+        return jobs, undo
 
     def add_many(self, new_jobs: Iterable[NewJob], connection: object) -> int:
         transactions, joined = self._transactions(connection)
@@ -111,23 +120,36 @@ class AtomicJobs(Jobs):
 
 
 class AtomicSchedules(Schedules):
-    """A change is checked now, and made after the commit. A test's transaction never commits."""
+    """A change is checked now, and made after the commit."""
 
     def delete(self, name: str) -> bool:
-        if not (transactions := _open_transactions()) or is_testing():
-            return super().delete(name)
-        exists = self.get(name) is not None
-        _after_commit(transactions, partial(super().delete, name))
-        return exists
+        return self._atomically(name, partial(super().delete, name), lambda: self.get(name) is not None)
 
     def _change(
         self, name: str, change: Callable[[ScheduleRecord | None], ScheduleRecord | None]
     ) -> ScheduleRecord | None:
-        if not (transactions := _open_transactions()) or is_testing():
-            return super()._change(name, change)
-        foreseen = change(self._store.schedules.get(name))
-        _after_commit(transactions, partial(super()._change, name, change))
+        make = partial(super()._change, name, change)
+        return self._atomically(name, make, lambda: change(self._store.schedules.get(name)))
+
+    def _atomically(self, name: str, make: Callable[[], Result], foresee: Callable[[], Result]) -> Result:
+        if not (transactions := _open_transactions()):
+            return make()
+        if is_testing() and isinstance(self._store, CurrentStore):
+
+            def make_in_a_test(store: MemoryStore) -> tuple[Result, Undo]:
+                old = self.get(name)
+                return make(), partial(_put_back, store, name, old.record if old else None)
+
+            return self._store.for_tests.change(make_in_a_test, transactions)
+        foreseen = foresee()
+        _after_commit(transactions, make)
         return foreseen
+
+
+def _put_back(store: MemoryStore, name: str, old: ScheduleRecord | None) -> None:
+    store.schedules.delete(name)
+    if old is not None:
+        store.schedules.change([ScheduleChange(old, None)])
 
 
 def _open_transactions() -> list[Any]:
