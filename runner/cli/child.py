@@ -130,6 +130,10 @@ class _Child:
                 self._channel.send("loaded")
                 loaded.scheduler.stop_called.then(partial(self._channel.send, "stop_called"))
                 loaded.scheduler.on_ready(partial(self._on_ready, loaded.facts))
+                if self._work.drain and start["is_first_replica"]:
+                    from runner.cli.limit_notices import telling_of_limits
+
+                    cleanup.enter_context(telling_of_limits(loaded.caller, lambda: loaded.scheduler.summary))
                 loaded.scheduler.run()
                 if self._work.drain:
                     self._still_queued = count_queued(loaded.caller, self._work)

@@ -237,3 +237,17 @@ def test_enqueue_needs_no_code_once_a_worker_has_been_there(shop):
     assert "There is no store" in shop.refusal("enqueue", "--store", "typo.db", "--tag", "bill")
     worked = shop("worker", "--drain", "--store", "jobs.db", "--dir", "elsewhere")
     assert worked.out.startswith("billed 4 datetime.date(2027, 3, 1)\n")
+
+
+def test_a_drain_says_which_limit_it_waits_at_and_a_tag_finds_those_jobs(cli):
+    cli.save("""
+        class Mail(Runner):
+            @limit(rate="1/h")
+            def on_send(self, n: int): ...
+    """)
+    cli("enqueue", "--tag", "send", "--from-file", write(cli.folder / "three", '{"n": 1}\n' * 3))
+    worker = cli.start("worker", "--drain")
+    worker.expect("Waiting for 2 jobs of Mail.on_send, which is at its limit of 1 in 1 h")
+    assert "Cancelled 2 jobs" in cli("jobs", "cancel", "--handler", "send", "--state", "queued").out
+    worker.kill()
+    assert "Did you mean 'Mail.on_send'" in cli("jobs", "count", "--handler", "Mail.on_snd").err
