@@ -91,3 +91,10 @@ def test_reboot_fires_once_for_each_start_and_not_at_a_reload(cli):
                 continue
         cli.stop(daemon)
         assert daemon.out.count("booted") == 1
+
+
+def test_status_knows_a_stored_schedule_by_its_name(cli):
+    cli.save(ETL)
+    cli("schedules", "set", "report-7", "report", "--cron", "0 9 * * Mon", "--arg", "customer=7")
+    assert "report-7 runs Etl.on_report at 09:00 on Monday" in cli("status", "report-7").out
+    assert cli.json("status", "report-7")["schedule"]["args"] == {"customer": 7}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from datetime import tzinfo
 from typing import Any
 
 import click
 
-from runner.cli import arguments, flags, moments, project, storage, text
+from runner.cli import arguments, flags, project, schedule_lines, storage, text
 from runner.errors import UsageError, brief
 from runner.jobs.schedules import Schedules, StoredSchedule
 from runner.periodic_caller import PeriodicCaller
@@ -82,7 +81,7 @@ def set_command(
 
 
 @schedules_command.command("list", epilog="\b\nExample:\n  runner schedules list --search report --json")
-@click.option("--handler", type=flags.NAME, help="Only this handler's.")
+@click.option("--handler", type=flags.NAME, help="Only those of this handler, or tag.")
 @click.option("--search", type=flags.NAME, help="Only those with this in their name.")
 @click.option("--after", type=flags.NAME, metavar="NAME", help="Go on behind this name.")
 @flags.limit
@@ -92,11 +91,13 @@ def list_command(dirs: Sequence[str], store: str | None, as_json: bool, limit: i
     """List stored schedules, by name."""
     found = Schedules(storage.existing(store, dirs)).list(**filters, limit=limit + 1)
     if as_json:
-        text.write_json([_as_json(each) for each in found[:limit]])
+        text.write_json([schedule_lines.as_json(each) for each in found[:limit]])
     elif not found:
         text.say("No stored schedule matches." if any(filters.values()) else "There are no stored schedules.")
     else:
-        rows = [[each.name, each.handler, each.when, _next(each)] for each in found[:limit]]
+        rows = [
+            [each.name, each.handler, each.when, schedule_lines.next_slot(each)] for each in found[:limit]
+        ]
         text.write_table(["NAME", "HANDLER", "WHEN", "NEXT"], rows)
         if len(found) > limit:
             text.note(f"There are more. Go on with --after {found[limit - 1].name!r}.")
@@ -132,35 +133,8 @@ def _unknown(name: str) -> UsageError:
     return UsageError(f"There is no stored schedule {brief(name)}. See `runner schedules list`.")
 
 
-def _next(schedule: StoredSchedule) -> str:
-    if (slot := schedule.next_at) is None:
-        return "paused" if schedule.paused else "ended"
-    return f"{slot.isoformat(' ')} ({moments.relative(slot.timestamp(), time.time())})"
-
-
-def _as_json(schedule: StoredSchedule) -> dict[str, object]:
-    names = (
-        "name",
-        "handler",
-        "when",
-        "cron",
-        "every",
-        "tz",
-        "args",
-        "queue",
-        "overlap",
-        "catch_up",
-        "paused",
-    )
-    slot = schedule.next_at
-    return {name: getattr(schedule, name) for name in names} | {"next_at": slot and slot.isoformat()}
-
-
 def _show(schedule: StoredSchedule, as_json: bool) -> None:
     if as_json:
-        text.write_json(_as_json(schedule))
-        return
-    text.say(f"{schedule.name} runs {schedule.handler} {schedule.when}.")
-    text.say(f"Next: {_next(schedule)}")
-    text.say(f"Queue: {schedule.queue}; overlap: {schedule.overlap}")
-    text.say(f"Arguments: {schedule.args}")
+        text.write_json(schedule_lines.as_json(schedule))
+    else:
+        schedule_lines.write(schedule)

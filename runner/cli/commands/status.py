@@ -10,10 +10,12 @@ from typing import Any, get_args
 import click
 
 from runner import monitor
-from runner.cli import flags, moments, records, storage, text
-from runner.errors import RunnerError
+from runner.cli import flags, moments, records, schedule_lines, storage, text
+from runner.errors import RunnerError, UsageError
+from runner.jobs.schedules import StoredSchedule
 from runner.monitor import HandlerView, Overview, Process, steering
 from runner.monitor.queues import Waits
+from runner.stores import Store
 from runner.stores.records import JobState
 from runner.wording import counted, headline, some
 
@@ -38,14 +40,15 @@ def status_command(
 ) -> None:
     """Show what is alive, what ran, what failed and what is next.
 
-    WHICH, a tag or a handler's name, narrows it to those handlers.
+    WHICH, a tag or the name of a handler or a stored schedule, narrows it to those handlers.
     """
     opened = storage.existing(store, dirs)
     view = monitor.overview(opened)
     verdict = monitor.judge(opened, view)
     problems = verdict.problems
+    schedule = None
     if which is not None:
-        names = set(steering.select(opened, which))
+        names, schedule = _selected(opened, which)
         view = view._replace(
             handlers=[each for each in view.handlers if each.name in names],
             jobs=[each for each in view.jobs if each.handler in names],
@@ -54,7 +57,12 @@ def status_command(
         )
     waits = monitor.queues.waits(opened, view)
     if as_json:
-        summary = {"store": opened.location, "verdict": verdict.headline, "problems": problems}
+        summary: dict[str, Any] = {
+            "store": opened.location,
+            "verdict": verdict.headline,
+            "problems": problems,
+        }
+        summary |= {"schedule": schedule_lines.as_json(schedule)} if schedule else {}
         text.write_json({**summary, **_as_json(view, tz), "waiting": [each._asdict() for each in waits]})
         return
     text.say(
@@ -73,7 +81,20 @@ def status_command(
         rows = (row for each in view.handlers for row in _rows(each, view, jobs.get(each.name), tz))
         text.write_table(headings, rows)
     _write_jobs(view, waits)
-    _write_schedules(view, tz)
+    if schedule:
+        text.say()
+        schedule_lines.write(schedule)
+    else:
+        _write_schedules(view, tz)
+
+
+def _selected(store: Store, which: str) -> tuple[set[str], StoredSchedule | None]:
+    try:
+        return set(steering.select(store, which)), None
+    except UsageError:
+        if (record := store.schedules.get(which)) is None:
+            raise
+        return {record.handler}, StoredSchedule(record)
 
 
 def _process_line(process: Process, now: float) -> str:
