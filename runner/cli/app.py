@@ -164,4 +164,4 @@ def _kind(found: object) -> str:
         return f"the module {found.__name__}."
     kind = found if isinstance(found, type) else type(found)
     fix = f" Write caller = Caller({kind.__name__}), and name that." if issubclass(kind, Runner) else ""
-    return f"{'the class' if kind is found else 'of type'} {kind.__name__}.{fix}"
+    return f"{'the class' if kind is found else 'a value of type'} {kind.__name__}.{fix}"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from runner.durations import Duration, seconds
-from runner.errors import expected
+from runner.errors import UsageError, expected
 from runner.schedules.schedule import DAY, SECOND, Pattern, Schedule, microseconds
 from runner.schedules.wall_clock import WallPattern
 from runner.schedules.wording import exact_words, with_offset
@@ -18,6 +18,10 @@ from runner.schedules.zones import require_same_zone
 _SHORTEST = SECOND // 100
 _HOUR = 3600 * SECOND
 _FIRST_MONDAY = 4 * DAY
+
+
+class TooShort(UsageError):
+    """For a caller whose own floor is higher, and which so has a better message."""
 
 
 def every(
@@ -68,7 +72,7 @@ def _length(interval: object, where: str) -> int:
             raise expected(where, "a duration", interval, f'That is AWS\'s spelling. Write "{rate[1]}".')
     length = round(seconds(interval, where, allow_zero=False) * SECOND)
     if length < _SHORTEST:
-        raise expected(where, "at least 10 ms", interval, "For a loop, use @repeat.")
+        raise TooShort(str(expected(where, "at least 10 ms", interval, "For a loop, use @repeat.")))
     return length
 
 

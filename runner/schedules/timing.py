@@ -68,6 +68,15 @@ def read_timing(text: str) -> tuple[Timing, Schedule]:
 
 def checked_timing(given: dict[str, Any], min_interval: Any, default_zone: tzinfo, now: float) -> Timing:
     """`given` has the options of `schedules.set` by name."""
+    least = max(SHORTEST_INTERVAL, seconds(min_interval, f"{_WHERE}(min_interval)"))
+    try:
+        return _checked_timing(given, least, default_zone, now)
+    except intervals.TooShort:
+        name = "every" if given["cron"] is None else "cron"
+        raise expected(f"{_WHERE}({name})", f"slots at least {in_words(least)} apart", given[name]) from None
+
+
+def _checked_timing(given: dict[str, Any], least: float, default_zone: tzinfo, now: float) -> Timing:
     cron, every, tz, align = given["cron"], given["every"], given["tz"], given["align"]
     if (cron is None) == (every is None):
         raise UsageError(f'{_WHERE} needs either cron="0 9 * * *" or every="15m", and not both.')
@@ -97,9 +106,8 @@ def checked_timing(given: dict[str, Any], min_interval: Any, default_zone: tzinf
     schedule = timing.bind()
     if (first := schedule.after(now)) is None:
         raise expected(where, "a schedule with a slot still to come", cron or every, "It would never fire.")
-    least = max(SHORTEST_INTERVAL, seconds(min_interval, f"{_WHERE}(min_interval)"))
     if _shortest_gap(pattern, schedule, first, _GAPS_CHECKED if least > SHORTEST_INTERVAL else 1) < least:
-        raise expected(where, f"slots at least {in_words(least)} apart", cron or every)
+        raise intervals.TooShort
     return timing
 
 

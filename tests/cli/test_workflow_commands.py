@@ -5,6 +5,10 @@ FLOWS = """
     class Flows(Runner):
         def on_signup(self, ctx):
             ctx.step(len, "ab")
+            try:
+                ctx.step(int, "ab")
+            except ValueError:
+                pass
             ctx.gather("resize", [{"n": 1}, {"n": -1}], return_errors=True)
             return ctx.wait_for("approved\\x1b")
         def on_resize(self, n):
@@ -31,9 +35,11 @@ def test_a_workflow_is_drawn_and_sent_a_message(cli):
     cli("worker", "--drain", code=1)
     shown = cli("jobs", "show", "1").out
     assert "\x1b" not in shown and "It waits for the message 'approved" in shown
-    assert re.search(r"├─  1  step len .* took .*\n  ├─  2  gather resize ", shown)
+    assert re.search(
+        r"├─  1  step len .* took .*\n  ├─  2  step int .* raised after .*\n  ├─  3  gather ", shown
+    )
     assert "2 children: 1 succeeded, 1 failed\n  │      job 3 of Flows.on_resize failed" in shown
-    assert [step["result"] for step in cli.json("jobs", "show", "1")["steps"]] == [2, None, None]
+    assert [step["result"] for step in cli.json("jobs", "show", "1")["steps"]] == [2, None, None, None]
     assert "give --text" in cli("jobs", "send", "1", "approved", "yes", code=2).err
     assert "It waits for the message" in cli("jobs", "send", "1", "aproved").err
     cli("jobs", "send", "1", "approved\x1b", '{"by": 7}')

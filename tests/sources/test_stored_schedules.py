@@ -217,6 +217,8 @@ def test_one_that_has_gone_or_cannot_be_read_is_reported_and_stops_no_other(daem
         ({"cron": "DTSTART:20200101T000000 RRULE:FREQ=DAILY;COUNT=2"}, "never fire"),
         ({"cron": "* " * 600}, "1000 characters"),
         ({"cron": "@every 100ms"}, "at least 1 s apart"),
+        ({"cron": "@every 1ms"}, "at least 1 s apart"),
+        ({"every": "1ms"}, "at least 1 s apart, got '1ms'"),
         ({"every": 0.5}, "at least 1 s apart"),
         ({"every": 0.5, "align": False}, "at least 1 s apart"),
         ({"cron": "0,5 9 * * *", "min_interval": "1h"}, "at least 1 h apart"),
