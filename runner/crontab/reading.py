@@ -17,6 +17,7 @@ _TIMES = re.compile(r"-?(@every\s+\S+|@\S+|(?:\S+\s+){4}\S+)(?:\s+(.*))?")
 _USER = re.compile(r"([A-Za-z_][\w.@-]*\$?)(?:\s+(.*))?", re.ASCII)
 #: A command that starts so shows that the file has a user column. CERN's `root` takes options.
 _USUAL_USER = re.compile(r"(root|www-data|nobody|apache)\s+[^\s-]")
+_FLOCK_GIVES_UP = re.compile(r"\bflock(?:\s+-\S+){0,4}?\s+(?:-[a-z]{0,4}[nw]|--(?:nb|nonblock|wait|timeout))")
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,11 @@ class _Reader:
             raise _LeftOut("Its input is not UTF-8. Save the crontab as UTF-8.")
         if given and re.search(r"\bdate\b", command) and "+" in command.split()[-1]:
             self._remarks.append(r"As in cron, the command ends at the first %. For `date`, write \%.")
+        if _FLOCK_GIVES_UP.search(command) and not re.search(r"\s(-E|--conflict-exit-code)", command):
+            self._remarks.append(
+                "flock exits with 1 when it finds the lock taken, and here that is a failure. "
+                "To skip such a run quietly, give flock -E 0."
+            )
         return Entry(
             line=self._number,
             times=times,

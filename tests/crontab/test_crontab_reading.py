@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runner import Caller
 from runner.crontab import read_crontab, runner_source
 from runner.errors import UsageError
 
@@ -73,6 +74,10 @@ def test_a_variable_holds_for_the_lines_below_it(line, variables):
         ("RANDOM_DELAY=30\n@daily x", "jitter='30m'", "jitter"),
         ("MAILTO=a@x.org, b@x.org\n@daily x", "catch_up=False", "--notify 'mailtos://"),
         ("@daily tar cf $(date +%F).tar .", "'@daily'", r"write \%"),
+        ("@daily /usr/bin/flock -xn /run/a.lock x", "'@daily'", "flock -E 0"),
+        ("@daily flock --verbose -w 5 /run/a.lock x", "'@daily'", "flock -E 0"),
+        ("@daily flock -n -E 0 /run/a.lock x", "'@daily'", None),
+        ("@daily flock /run/a.lock rsync -n a b", "'@daily'", None),
     ],
 )
 def test_what_is_carried_over_and_what_is_said(text, decorator, note):
@@ -158,3 +163,36 @@ def test_whatever_a_crontab_holds_stays_text(comment, value, command, system):
         if not name.startswith("_"):
             method(None, ctx)
     assert calls == [(entry.command, entry.variables["A"], entry.input) for entry in crontab.entries]
+
+
+FIELDS = st.lists(st.sampled_from([*"*?,-/~#LH0179٣²", "60", "mon", "9" * 5000]), min_size=1, max_size=3).map(
+    "".join
+)
+STARTS = st.lists(st.just("*") | FIELDS, min_size=5, max_size=5).map(" ".join) | st.sampled_from(
+    [
+        "@reboot",
+        "@every 5m",
+        "@every",
+        "-@daily",
+        "#",
+        "# coding: x\r",
+        "CRON_TZ=",
+        "RANDOM_DELAY=",
+        "MAILTO=",
+        "A=",
+    ]
+)
+WORDS = st.lists(TEXT | st.sampled_from(["root", "-s", "class", "None", "date +%F", "\r", "5"]), max_size=3)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(STARTS, WORDS), max_size=4), st.booleans())
+def test_any_crontab_gives_a_file_that_loads_or_a_usage_error(lines, system):
+    text = "\n".join([*(" ".join([start, *words]) for start, words in lines), "@daily me last"])
+    try:
+        crontab = read(text, system)
+    except UsageError as error:
+        assert str(error).startswith("line ")
+        return
+    exec(runner_source(crontab, "Crontab").encode(), namespace := {})
+    assert len(Caller(namespace["Crontab"]).handlers) == len(crontab.entries)
