@@ -11,6 +11,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "observability.md"
 BEFORE = """
     import asyncio, json
     import sentry_sdk
+    from sentry_sdk.integrations.logging import LoggingIntegration
     from sentry_sdk.transport import Transport
     from runner import Caller, Runner, Stop, on, retry, timeout
 
@@ -20,7 +21,8 @@ BEFORE = """
         def capture_envelope(self, envelope):
             events.extend(filter(None, [envelope.get_event()]))
 
-    sentry_sdk.init(transport=InMemory(), auto_enabling_integrations=False)
+    logs = LoggingIntegration(event_level=None)
+    sentry_sdk.init(transport=InMemory(), integrations=[logs], auto_enabling_integrations=False)
     sentry_sdk.get_global_scope().set_tag("region", "eu")
 
     def mark(name):
