@@ -139,10 +139,10 @@ def _read(text: str, kind: Any) -> Any:
 
 def _read_scalar(text: str, kind: type) -> Any:
     if kind is Decimal:
-        try:
-            return Decimal(text)
-        except InvalidOperation:
-            raise ValueError(f"{brief(text)} is not a decimal number") from None
+        with suppress(InvalidOperation):
+            if not (number := Decimal(text)).is_snan():  # which raises when it is compared or hashed
+                return number
+        raise ValueError(f"{brief(text)} is not a decimal number")
     if kind is timedelta:
         return timedelta(seconds=seconds(text, "", allow_negative=True))
     if kind is datetime:

@@ -19,11 +19,15 @@ LONGEST_FILE = 64 << 20
 _KINDS = {list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
+class _Repeat(ValueError):
+    pass
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise ValueError(f"the name {brief(name)} stands twice in one object")
+        raise _Repeat(f"the name {brief(name)} stands twice in one object")
     return values
 
 
@@ -43,6 +47,10 @@ def decode(text: str) -> Any:
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
         raise ValueError(f"it is not JSON ({error.msg}: {line}column {error.colno})") from None
+    except _Repeat:
+        raise
+    except ValueError:  # Python's own message says to raise a limit of the interpreter
+        raise ValueError("it has a number with too many digits") from None
 
 
 def name_of(path: str) -> str:

@@ -152,6 +152,11 @@ class _Line(Struct, forbid_unknown_fields=True):
     note: tuple[str, str, str] | None = None  # topic, key, value
     end: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.note is not None and self.note[0] == messages.HANDLERS:  # a bad one would break `status`
+            options.text(self.note[1], "a handler's name")
+            msgspec.convert(json.loads(self.note[2]), messages.Listing)
+
 
 def export_jobs(store: Store, text_file: IO[str]) -> int:
     """Write unfinished and failed jobs, schedules, slots, pauses and remembered files; count the jobs."""
