@@ -110,8 +110,10 @@ class Run:
         "blocking",
         "context",
         "cut_short",
+        "end_later",
         "env",
         "executor",
+        "finished",
         "future",
         "goes_on_in_task",
         "handler",
@@ -182,6 +184,9 @@ class Run:
         #: Gives the output of its current attempt, while that is kept; and the latest that it gave.
         self.recorder: Callable[[Run], Output | None] | None = None
         self.output: Any = None
+        #: May take over its success, to call `steps.end` later; and if it did, when it had finished.
+        self.end_later: Callable[[Run, Any], bool] | None = None
+        self.finished: float | None = None
 
     @property
     def id(self) -> str:
@@ -227,7 +232,9 @@ class Run:
         """Go on, until it has to wait or it and its successors have ended."""
         run: Run | None = self
         while run is not None:
-            wait = run.variables.run(run._step)
+            variables = run.variables
+            variables.run(current.set, run)
+            wait = variables.run(next, run.steps, None)
             if wait is not None:
                 in_task, run.goes_on_in_task = run.goes_on_in_task, False
                 wait.then(run if in_task else run.resume)
@@ -237,10 +244,6 @@ class Run:
 
     def resume(self) -> None:
         self.executor.submit(self, self.priority)
-
-    def _step(self) -> Waitable | None:
-        current.set(self)
-        return next(self.steps, None)
 
 
 def passed_on(inherited: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _NOW = Latch(is_open=True)
 
 
 def submit(env: Environment, run: Run, variables: Variables, error: BaseException | None = None) -> None:
-    """Start a run on its executor, in these context variables. Every background run starts here."""
+    """Start a run on its executor, in these context variables."""
     run.variables = variables
     run.steps = run_steps(env, run, error)
     run.executor.submit(run, run.priority)
@@ -128,6 +128,8 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
         if request.defers_retries and run.began is None and outcome == "failed":
             delay = _delay_for_other_code(env, run, raised)
 
+    if run.end_later is not None and outcome == "succeeded" and run.end_later(run, result):
+        return
     try:
         if run.places and run.limiters[0].keeps_order:  # kept for a retry that did not come
             waits.leave_places(env, run)
@@ -149,17 +151,30 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
             listener.ended(run, outcome, result, None)
     finally:
         error = None  # else this frame and the traceback would keep each other alive
-        if run.places:
-            waits.leave_places(env, run)
-        if run.in_line and not run.blocking:
-            _start_next_in_line(env, run)
-        if run.lingering is None:
-            _release(env, run)
-        else:
-            run.lingering.then(partial(_release, env, run))
-        env.background.discard(run)
-        if env.changes.subscribers and (env.joining or not env.background):
-            env.changes.notify()
+        _let_go(env, run)
+
+
+def end(env: Environment, run: Run, result: Any) -> None:
+    """The rest of a success that `end_later` took over."""
+    try:
+        env.states.count(run.state, 1)
+        run.request.listener.ended(run, "succeeded", result, None)
+    finally:
+        _let_go(env, run)
+
+
+def _let_go(env: Environment, run: Run) -> None:
+    if run.places:
+        waits.leave_places(env, run)
+    if run.in_line and not run.blocking:
+        _start_next_in_line(env, run)
+    if run.lingering is None:
+        _release(env, run)
+    else:
+        run.lingering.then(partial(_release, env, run))
+    env.background.discard(run)
+    if env.changes.subscribers and (env.joining or not env.background):
+        env.changes.notify()
 
 
 @cache

@@ -50,6 +50,10 @@ class Timer:
         self._inbox.append(callback)
         self.service.wake()
 
+    def post(self, callback: Callback) -> None:
+        """`call_soon`, but it leaves the thread asleep. The callback still runs before any later one."""
+        self._inbox.append(callback)
+
     def call_later(self, seconds: float, callback: Callback) -> int:
         return self.call_at(self._clock.monotonic() + seconds, callback)
 

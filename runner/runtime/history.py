@@ -44,7 +44,8 @@ class History:
     def _record(
         self, run: Run, origin: str, state: RunState, error: str | None = None, result: str | None = None
     ) -> None:
-        now = self._env.clock.now()
+        now, monotonic = self._env.clock.now(), self._env.monotonic()
+        finished = now if run.finished is None else now - (monotonic - run.finished)
         self._journal.record(
             RunRecord(
                 new_id() if state == "retried" else run.id,  # the run itself goes on
@@ -52,9 +53,9 @@ class History:
                 origin,
                 _source_of(run),
                 state,
-                now if run.began is None else now - (self._env.monotonic() - run.began),
+                now if run.began is None else now - (monotonic - run.began),
                 run.request.scheduled_at,
-                None if state == "running" else now,
+                None if state == "running" else finished,
                 run.attempt + (state == "running"),
                 error,
                 run.id if state == "retried" else run.parent,

@@ -29,6 +29,7 @@ _OUTPUT_SECONDS = 0.25
 _BYTES_A_ROW = 1024
 
 Decided = Callable[[Slot, Verdict], object]
+AllDecided = Callable[[list[Slot], list[Verdict]], object]
 
 
 class Journal:
@@ -43,7 +44,7 @@ class Journal:
         self.rows_written = 0
         self._lock = threading.Lock()
         self._writing = threading.Lock()
-        self._claims: deque[tuple[Slot, Decided]] = deque()
+        self._claims: deque[tuple[list[Slot], AllDecided]] = deque()
         self._records: dict[str, RunRecord] = {}
         #: By handler, origin and source: how many runs have succeeded, and when the last did.
         self._counts: dict[tuple[str, str, str], tuple[int, float]] = {}
@@ -62,7 +63,10 @@ class Journal:
 
     def claim(self, slot: Slot, decided: Decided) -> None:
         """Ask the store for a slot. `decided` is called on the scheduler's thread."""
-        self._claims.append((slot, decided))
+        self.claim_all([slot], partial(_deliver_one, decided))
+
+    def claim_all(self, slots: list[Slot], decided: AllDecided) -> None:
+        self._claims.append((slots, decided))
         self.service.wake()
 
     def record(self, run: RunRecord) -> None:
@@ -152,12 +156,13 @@ class Journal:
 
     def _decide(self) -> None:
         claims = list(self._claims.copy())
-        verdicts = self._store.schedules.fire(self.member, [slot for slot, _ in claims])
+        slots = [slot for some, _ in claims for slot in some]
+        verdicts = self._store.schedules.fire(self.member, slots)
         with self._lock:
-            self.rows_written += len(claims)
+            self.rows_written += len(slots)
             self._open_ids.update(
                 slot.run.id
-                for (slot, _), verdict in zip(claims, verdicts, strict=True)
+                for slot, verdict in zip(slots, verdicts, strict=True)
                 if verdict == "recorded" and slot.run.state == "running" and slot.job is None
             )
         self._timer.call_soon(partial(_deliver, claims, verdicts))
@@ -167,6 +172,12 @@ class Journal:
             self._timer.service.wake()
 
 
-def _deliver(claims: list[tuple[Slot, Decided]], verdicts: list[Verdict]) -> None:
-    for (slot, decided), verdict in zip(claims, verdicts, strict=True):
-        decided(slot, verdict)
+def _deliver(claims: list[tuple[list[Slot], AllDecided]], verdicts: list[Verdict]) -> None:
+    end = 0
+    for slots, decided in claims:
+        first, end = end, end + len(slots)
+        decided(slots, verdicts[first:end])
+
+
+def _deliver_one(decided: Decided, slots: list[Slot], verdicts: list[Verdict]) -> None:
+    decided(slots[0], verdicts[0])

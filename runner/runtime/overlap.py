@@ -13,8 +13,10 @@ from runner.declaring.handler import Handler
 from runner.execution.environment import Environment
 from runner.execution.executors.serial import SerialExecutor
 from runner.execution.ids import new_id
+from runner.execution.run import Run
 from runner.execution.state import Period
 from runner.execution.timer import Timer
+from runner.execution.waiting import Callback
 from runner.runtime.journal import Journal
 from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.pauses import Pauses
@@ -62,6 +64,7 @@ class OverlapGuard:
         "_around",
         "_backlog",
         "_backlog_at",
+        "_call_off",
         "_claiming",
         "_going",
         "_merged_away",
@@ -98,6 +101,8 @@ class OverlapGuard:
         #: Under `catch_up="all"`, the slots that are still to be made up, and the last that was.
         self._backlog: Iterator[FireRequest] | None = None
         self._backlog_at = 0.0
+        #: Calls off the booking that its latest request is part of, unless that has started.
+        self._call_off: Callback | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -119,11 +124,37 @@ class OverlapGuard:
 
     def make_up(self, slots: Iterator[FireRequest]) -> None:
         """Run them one after another. `slots` goes on to those that come due meanwhile."""
+        self.call_off_booking()
         if self._backlog is None:
             self._backlog, self._backlog_at = slots, self._around.started_at
             self._go_on()
 
+    def book(self, fire: FireRequest, due_at: float, call_off: Callback) -> tuple[Run, Slot | None] | None:
+        """Take a slot ahead of time, if nothing stands in its way. Gives its run, and any claim to make."""
+        around, handler = self._around, self.handler
+        if self.is_busy or not self.is_quiet or self._backlog_at or self._passed_over or self._was_held(fire):
+            return None
+        if handler.marks.queued or "partial" in handler.signature.supplied:  # a call may take from its period
+            return None
+        slot = None
+        if around.journal is not None and self._needs_store(fire):
+            self._claiming, slot = fire, self._slot(fire, "running", now=fire.at)
+        self._call_off = call_off
+        return around.runs.prepare(self._new_request(fire, slot and slot.run.id, due_at)), slot
+
+    def unbook(self) -> None:
+        request = self.latest
+        assert request is not None and request.since is not None
+        self.period.restore(request.since, whole=not request.partial)
+        self._going -= 1
+        self.latest = self._claiming = self._call_off = None
+
+    def call_off_booking(self) -> None:
+        if self._call_off is not None:
+            self._call_off()
+
     def request(self, fire: FireRequest) -> None:
+        self.call_off_booking()
         if self._backlog_at and fire.source == "schedule":
             if self._backlog is not None or self._backlog_at - CLOCK_STEP < fire.at <= self._backlog_at:
                 return  # the backlog has it
@@ -232,8 +263,10 @@ class OverlapGuard:
         name = self.handler.name
         self._around.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._count(1))
 
-    def _slot(self, fire: FireRequest, state: RunState, reason: str | None = None, count: int = 1) -> Slot:
-        name, now = self.handler.name, self._around.env.clock.now()
+    def _slot(
+        self, fire: FireRequest, state: RunState, reason: str | None = None, count: int = 1, now: float = 0
+    ) -> Slot:
+        name, now = self.handler.name, now or self._around.env.clock.now()
         source, at, overlap, shared, stream, _, attempts, stepped_back, repeats = fire
         finished, attempts = (None, attempts + 1) if reason is None else (now, 0)
         first = new_id(), name, name, source, state, now, at, finished, attempts, reason
@@ -247,10 +280,10 @@ class OverlapGuard:
         if queueing and self.handler.marks.queued and not self._must_run_here(fire):
             self._claiming = fire
             slot = self._slot(fire, "running")._replace(job=self._job(queueing, fire))
-            queueing.journal.claim(slot, self._decided)
+            queueing.journal.claim(slot, self.decided)
         elif journal is not None and self._needs_store(fire):
             self._claiming = fire
-            journal.claim(self._slot(fire, "running"), self._decided)
+            journal.claim(self._slot(fire, "running"), self.decided)
         else:
             self._submit(fire)
 
@@ -272,9 +305,12 @@ class OverlapGuard:
             series=f"{name} of process {queueing.journal.member}" if is_own else name,
         )
 
-    def _decided(self, slot: Slot, verdict: Verdict) -> None:
+    def decided(self, slot: Slot, verdict: Verdict, is_booked: bool = False) -> None:
+        """The store has answered its claim. A run that `is_booked` is started by its booking."""
         fire, self._claiming = self._claiming, None
         assert fire is not None
+        if is_booked and verdict != "recorded":
+            self.unbook()
         if self._merged_away:
             count, self._merged_away = self._merged_away, 0
             self._count(count)
@@ -284,7 +320,8 @@ class OverlapGuard:
             self.period.take(fire.at, fire.source == "schedule")
             self._passed_over = None
         elif verdict == "recorded":
-            self._submit(fire, slot.run.id)
+            if not is_booked:
+                self._submit(fire, slot.run.id)
         elif verdict == "skipped" and slot.job is not None:
             self._count_skip("its last job had not ended")
         elif verdict == "skipped":
@@ -299,11 +336,15 @@ class OverlapGuard:
         self._go_on()
 
     def _submit(self, fire: FireRequest, run_id: str | None = None) -> None:
+        self._around.runs.submit(self._new_request(fire, run_id, self._around.env.monotonic()))
+
+    def _new_request(self, fire: FireRequest, run_id: str | None, submitted_at: float) -> SourceRequest:
+        """From here on it counts as going."""
         around = self._around
         source, at, _, _, self._waiting_stream, zone, attempts, _, _ = fire
         request = self.latest = SourceRequest(self.handler, source, around.arguments, self._on_done)
         request.since, request.partial = self.period.take(at, source == "schedule")
-        request.zone, request.run_id, request.submitted_at = zone, run_id, around.env.monotonic()
+        request.zone, request.run_id, request.submitted_at = zone, run_id, submitted_at
         if source == "schedule":
             request.scheduled_at = at
         elif source == "recovery":
@@ -312,17 +353,20 @@ class OverlapGuard:
             request.expendable, request.ignores_pauses = False, around.pauses.is_paused(self.handler.name)
         self._passed_over = None
         self._going += 1
-        around.runs.submit(request)
+        return request
 
     def _on_done(self, request: SourceRequest) -> None:
-        self._around.timer.call_soon(partial(self._done, request))
+        if request.ended_late:  # so it is on the scheduler's thread, and a slot may be next in its inbox
+            self._done(request)
+        else:
+            self._around.timer.call_soon(partial(self._done, request))
 
     def _done(self, request: SourceRequest) -> None:
         self._going -= 1
         if not request.begun and request.since is not None:  # the last call must cover its period too
             self.period.go_back(request.since)
         if self.latest is request:
-            self.latest = None
+            self.latest = self._call_off = None
             self._around.losing.pop(self, None)
         self._go_on()
 

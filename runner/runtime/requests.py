@@ -51,6 +51,8 @@ class SourceRequest(Request):
     error: BaseException | None = None
     #: Steps that have yet to end, once there is more than one.
     open_steps = 0
+    #: Whether it was one of a crowd, and its end was seen to afterwards, on the scheduler's thread.
+    ended_late = False
 
     def __init__(
         self, handler: Handler, source: str, arguments: Mapping[str, Any], on_done: Callable[[Any], object]
@@ -59,6 +61,11 @@ class SourceRequest(Request):
         self.source = source
         self.arguments = arguments
         self._on_done = on_done
+        # Every run uses these. One that is set only later needs a dict, and the class's are slower to read.
+        self.expendable = self.expendable
+        self.begun = self.was_stopped = self.ended_late = self.is_aborted = False
+        self.result = self.journal = self.job_id = None
+        self.open_steps = 0
 
     def take(self) -> Mapping[str, Any] | None:
         """The first step can start now: give its arguments, or None to call it off."""

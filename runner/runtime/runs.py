@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
-from typing import Any, cast
+from typing import Any
 
 from runner.declaring.base import Runner
 from runner.declaring.handler import Handler
@@ -21,6 +21,7 @@ from runner.execution.timer import Timer
 from runner.execution.waiting import Callback
 from runner.runtime.failures import Failures
 from runner.runtime.history import History
+from runner.runtime.late_ends import LateEnds
 from runner.runtime.lifecycle import Lifecycle, Phase
 from runner.runtime.outputs import Outputs
 from runner.runtime.pauses import Pauses
@@ -54,6 +55,7 @@ class Runs:
         self._outputs, self.reruns = outputs, reruns
         self._recorder = None if outputs is None else outputs.of
         self.failures = Failures(env, errors, lifecycle, pauses)
+        self._late_ends = LateEnds(env, timer, self.failures)
         self.open: set[Run] = set()
         #: How long the slower handlers take when they succeed.
         self.usual_seconds: dict[Handler, float] = {}
@@ -67,15 +69,38 @@ class Runs:
         self._paused: list[Run] = []
 
     def submit(self, request: SourceRequest) -> None:
+        run = self.prepare(request)
+        if self._history is not None and request.is_recorded and request.run_id is None:
+            self._history.started(run, request.handler.name)
+        self.open.add(run)
+        self._hand_over(run)
+
+    def prepare(self, request: SourceRequest) -> Run:
+        """The half of `submit` that nothing else can see, so that it may be done early, or in vain."""
         request.listener, request.timer = self, self._timer
         run = Run(self._env.states[request.handler], request.arguments, request)
         run.attempt = request.attempts
         if request.run_id is not None:
             run.id = request.run_id
-        elif self._history is not None and request.is_recorded:
-            self._history.started(run, request.handler.name)
-        self.open.add(run)
-        self._start(run, request)
+        self._set_up(run, request)
+        return run
+
+    def start_all(self, runs: list[Run]) -> None:
+        """The other half, for a crowd."""
+        if self._history is not None:
+            for run in runs:
+                request: SourceRequest = run.request  # type: ignore[assignment]
+                if request.is_recorded and request.run_id is None:
+                    self._history.started(run, request.handler.name)
+        self.open.update(runs)
+        serial = self._placement.serial
+        turns = [run for run in runs if run.executor is serial]
+        if self.observer is None:
+            self._late_ends.allow(turns)
+        serial.submit_all(turns)
+        for run in runs if len(turns) < len(runs) else ():
+            if run.executor is not serial:
+                self._hand_over(run)
 
     def report(
         self,
@@ -123,10 +148,10 @@ class Runs:
             if self._is_paused(run) and not self._lifecycle.is_ending:
                 self._park(run)
             else:
-                self._start(run, _request_of(run))
+                self._start(run, run.request)  # type: ignore[arg-type]
 
     def begin(self, run: Run) -> bool:
-        request = _request_of(run)
+        request: SourceRequest = run.request  # type: ignore[assignment]
         if self._history is not None or request.job_id is not None:
             run.recorder = self._recorder
         if request.begun:
@@ -154,12 +179,12 @@ class Runs:
         return True
 
     def follow(self, run: Run, result: Any) -> None:
-        request = _request_of(run)
+        request: SourceRequest = run.request  # type: ignore[assignment]
         if not request.store_steps(result):
             self._add_steps(run, request, self._env.followers(run, result), request.pooled)
 
     def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
-        request = _request_of(run)
+        request: SourceRequest = run.request  # type: ignore[assignment]
         if error is not None or run.output is not None:
             self._close_output(run, request, outcome, error)
         else:
@@ -173,7 +198,10 @@ class Runs:
             if error is None and outcome != "skipped":
                 if run.handler is request.handler and run.parent is None:
                     request.result, request.was_stopped = result, outcome == "stopped"
-                self._note_success(run)
+                if self.failures.streaks and not request.ended_late:  # else the failure came afterwards
+                    self.failures.succeeded(run.handler)
+                if (took := self._env.monotonic() - (run.began or 0)) >= _NOTABLE_SECONDS:
+                    self._note_duration(run.handler, took)
             elif outcome != "retried":
                 self._note_failure(run, request, outcome, error)
         finally:
@@ -187,7 +215,7 @@ class Runs:
             self._forget(run)  # shutdown does not wait for what has been given up
 
     def released(self, run: Run) -> None:
-        request = _request_of(run)
+        request: SourceRequest = run.request  # type: ignore[assignment]
         try:
             if request.open_steps:
                 with self._lock:
@@ -221,13 +249,22 @@ class Runs:
             self._timer.service.wake()
 
     def _start(self, run: Run, request: SourceRequest) -> None:
-        env, placement = self._env, self._placement
+        self._set_up(run, request)
+        self._hand_over(run)
+
+    def _set_up(self, run: Run, request: SourceRequest) -> None:
+        placement = self._placement
         self._place(run, request)
         if run.executor is placement.serial:
-            steps.submit(env, run, placement.serial_variables)
+            run.variables = placement.serial_variables
         else:
-            env.background.add(run)
-            steps.submit(env, run, placement.variables.copy() if run.parent is None else copy_context())
+            run.variables = placement.variables.copy() if run.parent is None else copy_context()
+        run.steps = steps.run_steps(self._env, run)
+
+    def _hand_over(self, run: Run) -> None:
+        if run.executor is not self._placement.serial:
+            self._env.background.add(run)
+        run.executor.submit(run, run.priority)
 
     def _place(self, run: Run, request: SourceRequest) -> None:
         if request.pooled and not (run.parent and run.state.marks.thread):
@@ -275,14 +312,11 @@ class Runs:
         return is_in_turn and run.request.expendable and self._lifecycle.has_reached(Phase.STOPPING)
 
     def _is_paused(self, run: Run) -> bool:
-        request = _request_of(run)
+        request: SourceRequest = run.request  # type: ignore[assignment]
         return self._pauses.is_paused(run.handler.name) and not request.ignores_pauses
 
-    def _note_success(self, run: Run) -> None:
-        if self.failures.streaks:
-            self.failures.succeeded(run.handler)
-        if (took := self._env.monotonic() - (run.began or 0)) >= _NOTABLE_SECONDS:
-            self.usual_seconds[run.handler] = max(took, 0.9 * self.usual_seconds.get(run.handler, 0))
+    def _note_duration(self, handler: Handler, took: float) -> None:
+        self.usual_seconds[handler] = max(took, 0.9 * self.usual_seconds.get(handler, 0))
 
     def _note_failure(
         self, run: Run, request: SourceRequest, outcome: Outcome, error: BaseException | None
@@ -306,10 +340,6 @@ class Runs:
         """An alert cannot tell of its own failure, so history must."""
         if self._history is not None:
             self._history.ended(run, run.handler.name, "succeeded" if error is None else "failed", error)
-
-
-def _request_of(run: Run) -> SourceRequest:
-    return cast(SourceRequest, run.request)
 
 
 class _Itself(Runner):

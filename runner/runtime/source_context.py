@@ -14,6 +14,7 @@ from runner.execution.limiter import Limiter
 from runner.execution.run import Request, Run
 from runner.execution.service import Service, Step
 from runner.execution.waiting import Callback
+from runner.runtime.booking import Booking
 from runner.runtime.handover import Handover
 from runner.runtime.leases import Lease, Leases
 from runner.runtime.lifecycle import Phase
@@ -61,6 +62,7 @@ class SourceContext:
         #: Logs a warning, but only now and then for one subject.
         self.warn = services.warn
         self.submit: Callable[[SourceRequest], None] = around.runs.submit
+        self.new_booking: Callable[[], Booking] = partial(Booking, around)
         #: Whether the handler of that name is paused, or has given up.
         self.is_held, self.is_paused_everywhere = around.pauses.is_held, around.is_paused_everywhere
         #: None unless a handler is `@queued`.

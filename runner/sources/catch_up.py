@@ -108,6 +108,7 @@ class CatchUp:
 
     def _take_over(self, gap: _Gap, now: float) -> None:
         if self._context.is_firing:
+            gap.member.guard.call_off_booking()
             gap.member.guard.period.go_back(gap.last, whole=True)
             self._close(gap, now)
 

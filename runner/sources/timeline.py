@@ -93,6 +93,14 @@ class Timeline:
         """Seconds until the next slot."""
         return self._heap[0][0] - self.now() if self._heap else float("inf")
 
+    def next_entries(self) -> list[Entry]:
+        """Those that share the next slot."""
+        heap, places = self._heap, [0] if self._heap else []
+        for place in places:  # they form the top of the heap, and the list grows as their children are found
+            children = range(2 * place + 1, min(2 * place + 3, len(heap)))
+            places += [child for child in children if heap[child][0] == heap[0][0]]
+        return [heap[place][2] for place in places]
+
     def restart(self, after: float, entries: list[Entry] | None = None) -> None:
         """Go on from that instant, with some of the entries or with all."""
         if entries is None:

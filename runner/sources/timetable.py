@@ -13,6 +13,7 @@ from runner.runtime.source import FireRequest, OverlapGuard, Source, SourceConte
 from runner.schedules import Schedule, zone_name
 from runner.schedules.timing import Timing
 from runner.sources.catch_up import CatchUp
+from runner.sources.crowds import Crowds
 from runner.sources.forecast import Forecast
 from runner.sources.missed import unseen_words
 from runner.sources.timeline import MOST_COUNTED, Due, Entry, Member, Rules, Timeline, backlog, goes_back
@@ -42,6 +43,7 @@ class Timetable(Source):
         self._at_start: list[OverlapGuard] = []
         self._catch_up: CatchUp | None = None
         self._forecast = Forecast(context, self._by_handler, self._on_wall)
+        self._crowds = Crowds(context, self._by_handler, self._request)
         self._jittered: dict[OverlapGuard, float] = {}
         self._delayed = 0
         self._ticket: int | None = None
@@ -104,7 +106,11 @@ class Timetable(Source):
             if self._catch_up is not None:
                 self._catch_up.look_again()
 
+    def refresh(self) -> None:
+        self._crowds.call_off()
+
     def stop(self) -> None:
+        self._crowds.call_off()
         if self.started:
             self.context.pass_on(
                 "timetable", (self._origin, *(each.seen for each in self._timelines.values()))
@@ -160,6 +166,9 @@ class Timetable(Source):
     def _on_wall(self, entry: Entry, slot: float) -> float:
         return slot if entry.schedule.aligned else slot + (self.origin - self._origin[0])
 
+    def _request(self, entry: Entry, slot: float) -> FireRequest:
+        return entry.request(self._on_wall(entry, slot))
+
     def _elapsed(self) -> float:
         return self._origin[0] + (self._clock.monotonic() - self._origin[1])
 
@@ -171,17 +180,12 @@ class Timetable(Source):
             return
         self._notice_step_back(self._clock.now())
         due = [each for timeline in self._timelines.values() for each in timeline.take(timeline.now())]
-        self._record_unseen([each for each in due if each.first_unseen is not None])
-        if len(due) == 1 and due[0].entry.is_direct:
-            slot, entry, _ = due[0]
-            request = entry.request(self._on_wall(entry, slot))
-            for member in entry.members:
-                member.guard.request(request)
-        elif due:
+        if due:
             self._offer_all(due)
         if self._ticket is not None:
             context.cancel(self._ticket)
-        wait = min(timeline.wait for timeline in self._timelines.values())
+        timeline = min(self._timelines.values(), key=lambda each: each.wait)
+        wait = min(self._crowds.look_ahead(timeline), timeline.wait)
         self._ticket = None if wait == math.inf else context.call_later(wait, self._step)
 
     def _notice_step_back(self, now: float) -> None:
@@ -204,6 +208,7 @@ class Timetable(Source):
         else:
             return
         self._forecast.forget()
+        self._crowds.call_off()
         for guard in (member.guard for entry in entries for member in entry.members):
             guard.period.go_back(now, whole=False)
 
@@ -227,9 +232,7 @@ class Timetable(Source):
                 count = 1 + entry.schedule.count(first, last, MOST_COUNTED)
                 reason = unseen_words(count)
                 for member in merging:
-                    member.guard.write_off(
-                        entry.request(self._on_wall(entry, last)), "skipped", reason, count=count
-                    )
+                    member.guard.write_off(self._request(entry, last), "skipped", reason, count=count)
         if behind >= 1:
             message = (
                 "%s passed unseen (a suspend, a clock step or a slow start): its slots merge into one run"
@@ -238,14 +241,24 @@ class Timetable(Source):
 
     def _offer_all(self, due: list[Due]) -> None:
         """By priority. Of a handler's stacked schedules, only the one with the newest slot fires."""
+        unbooked = self._crowds.take(due)
+        self._record_unseen([each for each in due if each.first_unseen is not None])
+        requests = [(self._request(entry, slot), entry) for slot, entry, _ in due]
+        if len(due) == 1 and due[0].entry.is_direct and not unbooked:
+            for member in due[0].entry.members:
+                member.guard.request(requests[0][0])
+            return
         offers: dict[tuple[Handler, str], tuple[Member, Entry, FireRequest]] = {}
-        requests = [(entry.request(self._on_wall(entry, slot)), entry) for slot, entry, _ in due]
         for request, entry in sorted(requests, key=lambda pair: -pair[0].at):
-            for member in entry.members:
+            for member in unbooked.get(entry, entry.members):
                 if not entry.rules.leased or self._leases[member.guard].is_held:
                     offers.setdefault((member.handler, entry.rules.stream), (member, entry, request))
         for member, entry, request in sorted(offers.values(), key=lambda offer: offer[0].rank):
+            if unbooked:
+                self._crowds.start(before_rank=member.rank)
             self._offer(member.guard, entry.rules.jitter, request)
+        if unbooked:
+            self._crowds.start()
 
     def _offer(self, guard: OverlapGuard, jitter: float, request: FireRequest) -> None:
         if not jitter and guard not in self._jittered:

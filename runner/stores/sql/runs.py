@@ -7,6 +7,7 @@ has one index, so firing a slot costs the same however long the history is.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -77,7 +78,8 @@ def interrupted(run: RunRecord, now: float) -> RunRecord:
 
 
 def _columns(runs: Iterable[RunRecord]) -> dict[str, Sequence[Any]]:
-    columns: dict[str, Sequence[Any]] = dict(zip(RunRecord._fields, zip(*runs, strict=True), strict=True))
+    values, width = [*chain.from_iterable(runs)], len(RunRecord._fields)  # `zip` makes an iterator for each
+    columns: dict[str, Sequence[Any]] = {name: values[at::width] for at, name in enumerate(RunRecord._fields)}
     for name in ("error", "result", "cause"):
         columns[name] = pack_all(columns[name])
     return columns

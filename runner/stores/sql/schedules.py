@@ -43,19 +43,21 @@ class SqlSchedules(SqlStoredSchedules):
             moved: dict[str, float] = {}
             for slot in slots:
                 run, key, overlap, rivals, stepped_back, job, repeats = slot
-                if run.id in before:
-                    skipped = before[run.id] == "skipped" and run.state == "running"
+                run_id, at = run.id, run.scheduled_at
+                if run_id in before:
+                    skipped = before[run_id] == "skipped" and run.state == "running"
                     verdicts.append("skipped" if skipped else "recorded")
                     continue
-                if key is not None and _taken(run, newest.get(key), stepped_back):
+                last = None if key is None else newest.get(key)
+                if last is not None and at is not None and at <= last and _taken(run, at, last, stepped_back):
                     verdicts.append("taken")
                     continue
                 if repeats is not None and not tx.rows(_IS_UNREPORTED, repeats):
                     verdicts.append("taken")
                     continue
-                holders = elsewhere.get(run.origin)
+                holders = elsewhere and elsewhere.get(run.origin)
                 overlaps = holders and (rivals is None or not holders.isdisjoint(rivals))
-                has_job = bool(with_jobs) and _series_of(slot) in with_jobs
+                has_job = with_jobs and _series_of(slot) in with_jobs
                 if not (overlaps or has_job) or run.state != "running" or overlap == "allow":
                     verdicts.append("recorded")
                 elif overlap == "queue":
@@ -70,12 +72,12 @@ class SqlSchedules(SqlStoredSchedules):
                     jobs.append(job)
                     with_jobs.add(job.series or "")
                 else:
-                    written[run.id] = run
-                before[run.id] = run.state
+                    written[run_id] = run
+                before[run_id] = run.state
                 if repeats is not None:
                     tx.run("UPDATE runs SET unreported = 0, reporter = NULL WHERE id = ?", repeats)
-                if key is not None and run.scheduled_at is not None:
-                    newest[key] = moved[key] = run.scheduled_at
+                if key is not None and at is not None:
+                    newest[key] = moved[key] = at
             _set_slots(tx, moved, "DO UPDATE SET newest = excluded.newest")
             save(tx, member, written.values())
             add_all(tx, jobs)
@@ -100,7 +102,7 @@ def _possibly_asked_before(slots: Sequence[Slot], newest: Mapping[str, float]) -
     has_stepped = any(slot.stepped_back is not None for slot in slots)
     return [
         run.id
-        for run, key, *_ in slots
+        for run, key, _, _, _, _, _ in slots
         if has_stepped
         or key is None
         or run.state != "running"
@@ -109,16 +111,12 @@ def _possibly_asked_before(slots: Sequence[Slot], newest: Mapping[str, float]) -
     ]
 
 
-def _taken(run: RunRecord, newest: float | None, stepped_back: float | None) -> bool:
-    if newest is None or run.scheduled_at is None:
-        return False
+def _taken(run: RunRecord, at: float, newest: float, stepped_back: float | None) -> bool:
+    """Whether a slot that is not ahead of the newest has been fired, or a clock has only gone back."""
     # The start counts too: a member that is merely late must not undo what others fired since the step.
-    if (
-        stepped_back is not None
-        and max(run.scheduled_at, run.started_at) + CLOCK_STEP < newest <= stepped_back
-    ):
+    if stepped_back is not None and max(at, run.started_at) + CLOCK_STEP < newest <= stepped_back:
         return False
-    return run.scheduled_at <= newest <= run.started_at + CORRECTED_CLOCK
+    return newest <= run.started_at + CORRECTED_CLOCK
 
 
 def _set_slots(tx: Transaction, slots: Mapping[str, float], if_present: str) -> None:
