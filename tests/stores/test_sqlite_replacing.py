@@ -272,19 +272,21 @@ def crashed(store, path):
         pytest.skip("files have no birth times here")
     backup = back_up(path)
     output_of(path, "store.jobs.add([job._replace(arguments='new')] * 3); os._exit(0)")
+    wait_until(lambda: time.time() > os.path.getmtime(f"{path}-lock") + 0.03)  # a tick of the files' clock
     return backup
 
 
 def make_anew(path, content, same_inode):
-    """File systems such as ext4 give a new file the lowest inode that is free."""
-    inode, spares = path.stat().st_ino, []
-    path.unlink()
-    for number in range(200):
-        spares.append(spare := path.with_name(f"spare-{path.name}-{number}"))
-        spare.write_bytes(content)
-        if (spare.stat().st_ino == inode) == same_inode:
-            return spare.rename(path)
-    pytest.skip("no inode is used again here")
+    """ext4 gives a new file the lowest inode that is free. Here the record is made to match instead."""
+    old, new = path.stat().st_ino, path.with_name("new")
+    new.write_bytes(content)
+    if same_inode:
+        lock = path.with_name("state.db-lock")
+        before, words = lock.stat(), lock.read_text().split()
+        words[words.index(str(old))] = str(new.stat().st_ino)
+        lock.write_text(" ".join(words))
+        os.utime(lock, ns=(before.st_atime_ns, before.st_mtime_ns))
+    new.rename(path)
 
 
 def test_a_restored_log_is_kept_though_it_has_the_old_one_s_inode(crashed, path):
@@ -297,7 +299,6 @@ def test_a_restored_log_is_kept_though_it_has_the_old_one_s_inode(crashed, path)
 def test_a_log_is_kept_when_all_the_files_are_copied_back_over_what_is_left(crashed, path, tmp_path):
     copies = [shutil.copy(each, tmp_path) for each in path.parent.glob("state.db*") if each.is_file()]
     path.unlink()
-    wait_until(lambda: time.time() > os.path.getmtime(f"{path}-lock") + 0.05)
     for each in copies:
         shutil.copy(each, path.parent)
     assert arguments_seen_elsewhere(path) == ["old", "new", "new", "new"]
