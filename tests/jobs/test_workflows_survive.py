@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import closing
 from itertools import count
 
 import pytest
@@ -32,7 +33,8 @@ class Days(Clock):
 
 
 class Interpreter(Runner):
-    def __init__(self):
+    def __init__(self, pause):
+        self.pause = pause
         self.calls, self.stored, self.repeated = Counter(), set(), []
 
     def work(self, path, is_flaky=False):
@@ -50,14 +52,14 @@ class Interpreter(Runner):
             mappings = ({"path": f"{path}/{at}", "code": code} for at, code in enumerate(children))
             return ctx.gather("coroutine" if len(path) % 8 < 4 else "plain", mappings, return_errors=True)
         if kind in ("message", "timeout"):
-            return ctx.wait_for(f"{kind} {path}", "1h" if kind == "timeout" else None)
-        return ctx.wait("1h") if kind == "wait" else ctx.step(self.work, path, kind == "flaky")
+            return ctx.wait_for(f"{kind} {path}", self.pause if kind == "timeout" else None)
+        return ctx.wait(self.pause) if kind == "wait" else ctx.step(self.work, path, kind == "flaky")
 
-    @retry(20)
+    @retry(20, delay=0.001, backoff=1)
     def on_plain(self, path, code, ctx):
         return told([self.follow(ctx, f"{path}.{at}", *each) for at, each in enumerate(code)])
 
-    @retry(20)
+    @retry(20, delay=0.001, backoff=1)
     async def on_coroutine(self, path, code, ctx):
         return told([await self.follow(ctx, f"{path}.{at}", *each) for at, each in enumerate(code)])
 
@@ -72,10 +74,11 @@ def told(value):
     return "failed" if isinstance(value, JobFailed) else value
 
 
-def outcome(programs, last_commit):
+def outcome(programs, last_commit, location=":memory:"):
     """The joins' results, and how many commits were made."""
-    clock, interpreter, commits = Days(), Interpreter(), count(1)
-    store = open_store(":memory:", clock)
+    pause = 0.001 if location.startswith("postgres") else "1h"  # a server keeps its own time
+    clock, interpreter, commits = Days(), Interpreter(pause), count(1)
+    store = open_store(location, clock)
     lost = []
 
     def counted(commit):
@@ -93,8 +96,10 @@ def outcome(programs, last_commit):
 
     store.jobs.exchange = counted(store.jobs.exchange)
     store.workflows.save, store.workflows.wait = counted(store.workflows.save), counted(store.workflows.wait)
-    with PeriodicCaller(interpreter, store=store, clock=clock, graceful=False, tz="UTC") as caller:
+    caller = PeriodicCaller(interpreter, store=store, clock=clock, graceful=False, tz="UTC")
+    with closing(store), caller:
         caller.on_error(lambda error: None)
+        store.jobs.purge(["succeeded", "failed"])  # the last run's
         caller.enqueue_many("plain", [{"path": str(at), "code": code} for at, code in enumerate(programs)])
         for _ in range(200):
             caller.tick()
@@ -121,3 +126,12 @@ def test_losing_the_worker_at_any_commit_changes_nothing(seed):
     assert len(results) == 1 and commits > 10
     for last_commit in range(1, commits + 1):
         assert outcome(programs, last_commit)[:2] == (results, jobs), last_commit
+
+
+@pytest.mark.parametrize("seed", range(10, 13))
+def test_nor_does_it_in_a_file_or_on_a_server(store, seed):
+    """At every third commit, since these are slower."""
+    programs = [program(random.Random(seed), 2)]
+    results, jobs, commits = outcome(programs, None)
+    for last_commit in range(1 + seed % 3, commits + 1, 3):
+        assert outcome(programs, last_commit, store)[:2] == (results, jobs), last_commit
