@@ -257,17 +257,25 @@ class Context(CancelScope):
         return self._in_workflow("wait_for", options.text(name, "ctx.wait_for(name)"), limit)
 
     def gather(
-        self, which: Which, mappings: Iterable[Mapping[str, Any]] = ({},), return_errors: bool = False
+        self,
+        which: Which,
+        mappings: Iterable[Mapping[str, Any]] = ({},),
+        return_errors: bool = False,
+        *,
+        results: bool = True,
     ) -> Any:
         """Start a child job for each mapping and handler, `wait` for all, and give their results in order.
 
         A child that failed raises `JobFailed`, or with `return_errors` has that error as its result.
+        With `results=False` none is read, so memory stays flat, and the list holds only those errors.
         """
         if isinstance(mappings, Mapping | str) or not isinstance(mappings, Iterable):
             raise expected("ctx.gather(mappings)", "an iterable of mappings", type(mappings).__name__)
-        return self._in_workflow(
-            "gather", which, mappings, options.flag(return_errors, "ctx.gather(return_errors)")
-        )
+        from runner.execution.workflow import Wanted
+
+        errors = options.flag(return_errors, "ctx.gather(return_errors)")
+        wanted = Wanted(options.flag(results, "ctx.gather(results)"), errors)
+        return self._in_workflow("gather", which, mappings, wanted)
 
     def _in_workflow(self, name: str, *arguments: Any) -> Any:
         workflow: Workflow | None = vars(self).get("_workflow")

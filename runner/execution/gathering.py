@@ -15,7 +15,7 @@ from runner.execution.run import Outcome, Run, current
 from runner.execution.state import HandlerState
 from runner.execution.steps import submit
 from runner.execution.waiting import Callback, Latch, running_loop
-from runner.execution.workflow import Mappings, Workflow
+from runner.execution.workflow import Mappings, Wanted, Workflow
 
 Ending = tuple[HandlerState, Any, BaseException | None]
 
@@ -61,7 +61,7 @@ class InMemory:
     def __init__(self, env: Environment, report: Report) -> None:
         self._env, self._children = env, _Children(env, report)
 
-    def gather(self, which: Any, mappings: Mappings, return_errors: bool) -> list[Any]:
+    def gather(self, which: Any, mappings: Mappings, wanted: Wanted) -> list[Any]:
         children = self._children
         started = [
             (children.in_background if state.marks.thread else children.here)(state, arguments)
@@ -69,9 +69,9 @@ class InMemory:
         ]
         for latch, _ in started:
             latch.wait(self._env.clock)
-        return _results([ending for _, (ending,) in started], return_errors)
+        return _results([ending for _, (ending,) in started], wanted)
 
-    async def gather_on_loop(self, which: Any, mappings: Mappings, return_errors: bool) -> list[Any]:
+    async def gather_on_loop(self, which: Any, mappings: Mappings, wanted: Wanted) -> list[Any]:
         started = []
         for state, arguments in _calls(self._env, which, mappings):
             started.append(self._children.in_background(state, arguments))
@@ -79,7 +79,7 @@ class InMemory:
                 await _opened(self._env, started[-1][0])
         for latch, _ in started:
             await _opened(self._env, latch)
-        return _results([ending for _, (ending,) in started], return_errors)
+        return _results([ending for _, (ending,) in started], wanted)
 
 
 async def _opened(env: Environment, latch: Latch) -> None:
@@ -102,13 +102,14 @@ def _calls(env: Environment, which: Any, mappings: Mappings) -> Iterator[tuple[H
             yield env.states[handler], arguments
 
 
-def _results(endings: list[Ending], return_errors: bool) -> list[Any]:
+def _results(endings: list[Ending], wanted: Wanted) -> list[Any]:
     results = []
     for state, result, error in endings:
         if error is not None:
             result = JobFailed(f"{state.handler.name} failed: {tracebacks.summary(error)}")
             result.__cause__ = error
-            if not return_errors:
+            if not wanted.errors:
                 raise result
-        results.append(result)
+        if wanted.results or error is not None:
+            results.append(result)
     return results

@@ -7,7 +7,7 @@ under `@process`, and names the front's class as `front`.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from runner.clock import Clock, Subscription
 from runner.errors import InterruptedRun, Later, UsageError
@@ -15,6 +15,13 @@ from runner.errors import InterruptedRun, Later, UsageError
 Mappings = Iterable[Mapping[str, Any]]
 #: Calls a method of the backend in the parent process.
 Ask = Callable[..., Any]
+
+
+class Wanted(NamedTuple):
+    """What the list of a gather is to hold."""
+
+    results: bool
+    errors: bool  # if not, they are raised
 
 
 class Suspended(BaseException):
@@ -67,10 +74,10 @@ class Workflow:
             "Enqueue the handler, or mark it @queued."
         )
 
-    def gather(self, which: Any, mappings: Mappings, return_errors: bool, awaited: bool) -> Any:
+    def gather(self, which: Any, mappings: Mappings, wanted: Wanted, awaited: bool) -> Any:
         if awaited:
-            return self._backend.gather_on_loop(which, mappings, return_errors)
-        return self._backend.gather(which, mappings, return_errors)
+            return self._backend.gather_on_loop(which, mappings, wanted)
+        return self._backend.gather(which, mappings, wanted)
 
     async def _sleep_on_loop(self, length: float) -> None:
         self._have_slept(await self._attempt.clock.sleep_on_loop(length, self._attempt.hooked))

@@ -10,13 +10,14 @@ Encoding, comparing and rebuilding a value run the user's own code, which may ra
 from __future__ import annotations
 
 import re
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum, EnumType
 from hashlib import blake2b
 from pathlib import PurePath
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Any, Union, get_args, get_origin
 
 import msgspec
@@ -28,6 +29,7 @@ from runner.jobs import models, nesting
 LARGEST_BYTES = 1024 * 1024
 _SHORT = 4000
 _FLAT = (str, bool)
+_MAPPINGS = (Counter, OrderedDict)
 #: In msgspec's messages. Arguments stay out of logs.
 _QUOTED_VALUE = r"(?s)(?:(?<=^Invalid enum value)|(?<=^Invalid value)) .*?(?= - at `[^`]*`$|$)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -62,6 +64,9 @@ def _decode_other(kind: Any, value: object) -> Any:
         return models.from_json(_encode(value), kind)
     if isinstance(kind, type) and issubclass(kind, PurePath) and isinstance(value, str):
         return kind(value)
+    if (mapping := get_origin(kind) or kind) in _MAPPINGS:
+        keys, values = (*get_args(kind), Any, Any)[:2]
+        return mapping(convert(value, GenericAlias(dict, (keys, values))))
     raise TypeError(f"expected {getattr(kind, '__name__', kind)}")
 
 
@@ -109,9 +114,10 @@ def as_json(value: Any) -> Any:
         raise ValueError(type(error).__name__) from None
 
 
-def holds_enum(kind: Any) -> bool:
-    """A member of a `StrEnum` or an `IntEnum` equals its JSON, so only the annotation gives it away."""
-    return isinstance(kind, Enum | EnumType) or any(map(holds_enum, get_args(kind)))
+def equals_its_json(kind: Any) -> bool:
+    """Whether it holds a type such as `StrEnum` or `Counter`, which only the annotation gives away."""
+    is_one = isinstance(kind, Enum | EnumType) or (get_origin(kind) or kind) in _MAPPINGS
+    return is_one or any(map(equals_its_json, get_args(kind)))
 
 
 def dump(
@@ -121,7 +127,7 @@ def dump(
     enums: Collection[str] = (),
     spelled: Collection[str] = (),
 ) -> str:
-    """`enums` names the values whose type `holds_enum`, and `spelled` those given as their type's JSON."""
+    """`enums` names the values whose type `equals_its_json`; `spelled`, those given as their type's JSON."""
     try:
         encoded = _encode(values)
         is_text = len(encoded) > 2 * nesting.DEEPEST and all(type(each) in _FLAT for each in values.values())
@@ -164,7 +170,7 @@ def dump_simple(values: dict[str, Any]) -> str | None:
 
 
 def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) -> bool:
-    fix = "Pass JSON values, or annotate it with its exact type"
+    fix = f"{'Return' if name == 'result' else 'Pass'} JSON values, or annotate it with its exact type"
     with suppress(Exception):
         plain = _decode(_encode({name: value}))[name]
         is_equal = plain == value
@@ -181,8 +187,10 @@ def _needs_type(name: str, value: Any, types: Types, where: str, is_enum: bool) 
                 fix = f"To rebuild it, {error}" if isinstance(error, _UnreadableField) else fix
         if is_equal:
             return False
+    article = "an" if type(value).__name__[0] in "aeioAEIO" else "a"
     raise BadValue(
-        f"{where}: {brief(name)}, a {type(value).__name__}, would not come back equal from the store. {fix}.",
+        f"{where}: {brief(name)}, {article} {type(value).__name__}, "
+        f"would not come back equal from the store. {fix}.",
         name,
     )
 

@@ -236,7 +236,7 @@ def _is_json(kind: Any, depth: int = 6) -> bool:
     """Whether the type's values come back from JSON as they went."""
     origin, inner = get_origin(kind) or kind, get_args(kind)
     if origin is Literal:
-        return not codec.holds_enum(kind)
+        return not codec.equals_its_json(kind)
     if origin not in _JSON:
         return not isinstance(origin, type) or (hasattr(origin, "_is_protocol") and origin._is_protocol)
     if origin is dict and inner and inner[0] not in (str, Any):

@@ -59,7 +59,7 @@ class JobSchema(Target):
         retry = handler.marks.retry
         self.max_attempts = retry.times + 1 if retry else default_attempts
         self.type_of = lru_cache(1000)(self._type_of)
-        self._enums = {name for name in self.names if codec.holds_enum(self.type_of(name))}
+        self._enums = {name for name in self.names if codec.equals_its_json(self.type_of(name))}
         declared = {name: kind for name in self.names if (kind := self.declared_type(name)) is not None}
         self._tests = {name: fitting.test_for(kind) for name, kind in declared.items()}
         self._models = {name for name, kind in declared.items() if models.holds(kind, models.is_model)}
@@ -107,7 +107,7 @@ class JobSchema(Target):
 
     @cached_property
     def _result_enums(self) -> tuple[str, ...]:
-        return ("result",) if codec.holds_enum(self._result_type) else ()
+        return ("result",) if codec.equals_its_json(self._result_type) else ()
 
     def result_type(self, name: str) -> Any:
         return self._result_type

@@ -1,5 +1,6 @@
 import asyncio
 import io
+import tracemalloc
 from datetime import date
 
 import pytest
@@ -343,3 +344,27 @@ def test_bad_joins_are_refused_before_anything_runs(new_caller):
     with pytest.raises(MissingArgumentError, match="share"):
         caller.enqueue_many("a", [{"n": 1, "day": 1}, {"n": 2, "day": 1}])
     assert states(caller) == {}
+
+
+def test_a_gather_that_wants_no_results_keeps_none(new_caller):
+    class Pages(Runner):
+        def on_page(self, n):
+            if n == 3:
+                raise Fail("torn")
+            return "x" * 10_000
+
+        def on_book(self, pages, lenient, ctx):
+            tracemalloc.start()
+            try:
+                errors = ctx.gather("page", ({"n": n} for n in range(pages)), lenient, results=False)
+                return [[type(each).__name__ for each in errors], tracemalloc.get_traced_memory()[1]]
+            finally:
+                tracemalloc.stop()
+
+    caller = new_caller(Pages)
+    lenient, strict = (caller.enqueue(Pages.on_book, *each) for each in ((4000, True), (4, False)))
+    caller.work(drain=True)
+    errors, peak = lenient.wait(0)
+    assert errors == ["JobFailed"] and peak < 25_000_000  # of 40 MB
+    assert strict.refresh().state == "failed" and "torn" in strict.error
+    assert caller.run("book", pages=5, lenient=True)[0][0] == ["JobFailed"]

@@ -2,6 +2,7 @@ import asyncio
 import os
 import threading
 import time
+from collections import Counter, OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -438,3 +439,71 @@ def test_outside_a_job_steps_call_and_waits_sleep():
         for tag, words in {"ask": "needs a job", "called": "not ctx.step", "forgot": "never awaited"}.items():
             with pytest.raises(UsageError, match=words):
                 caller.run(tag)
+
+
+def replayed(caller, first, second):
+    """A job that begins with one function of `ctx`, and after a wait goes on with another."""
+    versions = [first]
+    job = run_once(caller, lambda ctx: [versions[-1](ctx), ctx.wait_for("a")][0])
+    assert job.state == "waiting", job.error
+    versions.append(second)
+    caller.jobs.send(job.id, "a")
+    caller.work(drain=True)
+    return job.refresh()
+
+
+def each_of(users):
+    return lambda ctx: [ctx.step(lambda: user.upper()) for user in users]  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (
+            lambda ctx: [ctx.step(lambda: 1), ctx.step(lambda: 2)],
+            lambda ctx: [ctx.step(lambda: 2), ctx.step(lambda: 1)],
+        ),
+        (lambda ctx: ctx.step(lambda n: n + n, 3), lambda ctx: ctx.step(lambda n: n * n, 3)),
+        (lambda ctx: ctx.step(lambda n=1: n), lambda ctx: ctx.step(lambda n=2: n)),
+        (each_of("ab"), each_of("ba")),
+        (eval("lambda ctx: ctx.step(lambda: min(1, 2))"), eval("lambda ctx: ctx.step(lambda: max(1, 2))")),
+    ],
+    ids=["constants", "operators", "defaults", "captured values", "no source"],
+)
+def test_a_lambda_step_never_gets_another_s_result(new_caller, first, second):
+    job = replayed(new_caller(), first, second)
+    assert job.state == "failed" and "has other code or values" in job.error
+
+
+def test_a_lambda_step_may_move_in_its_file_lose_its_source_and_fill_a_list(new_caller):
+    seen = []
+
+    def first(ctx):
+        return ctx.step(lambda: seen.append(1) or [n for n in "ab"])  # noqa: C416
+
+    def second(ctx):
+        return ctx.step(
+            lambda: (
+                seen.append(1)  # laid out anew
+                or [n for n in "ab"]  # noqa: C416
+            )
+        )
+
+    compiled = eval("lambda seen: lambda ctx: ctx.step(lambda: seen.append(1) or [n for n in 'ab'])")(seen)
+    assert replayed(new_caller(), first, second).result == ["a", "b"]
+    assert replayed(new_caller(), first, compiled).result == ["a", "b"]
+    assert seen == [1, 1]
+
+
+def test_a_step_s_counter_is_one_in_a_replay_too(new_caller):
+    def words() -> Counter[str]:
+        return Counter("aab")
+
+    def sizes() -> list[OrderedDict[int, date]] | None:
+        return [OrderedDict({2: date(2030, 1, 2), 1: date(2030, 1, 1)})]
+
+    def body(ctx):
+        counted, bare, (ordered,) = ctx.step(words), ctx.step(Counter, "ccd"), ctx.step(sizes)
+        return [counted.most_common()[0][0], bare["none"], ordered.popitem(last=False)[1].day]
+
+    assert replayed(new_caller(), body, body).result == ["a", 0, 2]

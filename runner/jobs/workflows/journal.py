@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 from runner.clock import Clock
 from runner.errors import Fail, JobFailed, StoreUnavailable, expected
 from runner.execution.waiting import Latch, call_on_loop, running_loop
-from runner.execution.workflow import Mappings, Suspended, Waits
+from runner.execution.workflow import Mappings, Suspended, Waits, Wanted
 from runner.jobs import codec
 from runner.jobs.schemas import JobSchemas
 from runner.jobs.target import refuse_untaken
@@ -87,7 +87,7 @@ class Journal:
             step = self._over(StepRecord(self._claim.id, position, kind, name, until=until), delay)
         return None if step.result is None else codec.load_result(step.result)[0]
 
-    def gather(self, which: Any, mappings: Mappings, return_errors: bool, position: int, name: str) -> Any:
+    def gather(self, which: Any, mappings: Mappings, wanted: Wanted, position: int, name: str) -> Any:
         step, digest = self.stored().get(position), blake2b(digest_size=8)
         checked = self._each_mapping(mappings, digest.update)
         if step is None:
@@ -99,7 +99,7 @@ class Journal:
                 raise self.fail(mismatch(self._claim.handler, position, change))
             if step.finished_at is None:
                 step = self._over(step)
-        return self._results(step, return_errors)
+        return self._results(step, wanted)
 
     def keep_errors(self, position: int) -> None:
         """The handler has gone on from this gather's `JobFailed`, so every replay must raise that."""
@@ -210,24 +210,26 @@ class Journal:
             except TooDeep:
                 raise self.fail(Fail(f"{claim.handler}: gathers nest at most {DEEPEST} deep.")) from None
 
-    def _results(self, step: StepRecord, return_errors: bool) -> list[Any]:
+    def _results(self, step: StepRecord, wanted: Wanted) -> list[Any]:
         assert step.group_id is not None
         # Once the handler has gone on with some errors, retrying those children must not change its past.
         errors: dict[str, str] = json.loads(step.result or "{}")
         results: list[Any] = []
         members = self._patiently(lambda: _begun(self._store.members(step.group_id or 0)))
+        place = -1
         for place, member in enumerate(members):
             if step.finished_at is None and member.state != "succeeded":
                 if member.state not in ("failed", "cancelled"):  # it has just been retried
                     self.give_way()
                 errors[str(place)] = _failure_of(member)
             error = errors.get(str(place)) if errors else None
-            results.append(JobFailed(error) if error else self._result_of(member))
-        if len(results) != step.size:
+            if error or wanted.results:
+                results.append(JobFailed(error) if error else self._result_of(member))
+        if place + 1 != step.size:
             raise self.fail(
                 Fail(f"{self._claim.handler}: children of step {step.position + 1} were deleted.")
             )
-        if errors and not return_errors:
+        if errors and not wanted.errors:
             first, *others = errors.values()
             failure = JobFailed(first + (f"\nSo did {len(others):,} more of its gather." if others else ""))
             self._failed_gathers.append((failure, step.group_id))

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from runner.declaring.annotations import return_type
 from runner.errors import Fail, JobFailed, ReplayMismatch, UsageError
 from runner.execution.waiting import running_loop
-from runner.execution.workflow import Attempt, Mappings, Suspended, Workflow, called, refuse_awaitable
+from runner.execution.workflow import Attempt, Mappings, Suspended, Wanted, Workflow, called, refuse_awaitable
 from runner.jobs import codec
 from runner.jobs.workflows import failures
 from runner.stores.records import StepRecord
@@ -65,7 +66,12 @@ class Replay(Workflow):
         while isinstance(inner, partial):
             inner, values, named = inner.func, (*inner.args, *values), inner.keywords | named
         name = getattr(inner, "__qualname__", type(inner).__qualname__).rpartition("<locals>.")[2]
-        call = self._place(name, codec.fingerprint(values, named))
+        if name.endswith("<lambda>") and isinstance(inner, FunctionType):
+            from runner.jobs.workflows import lambdas
+
+            call = self._place(name, lambdas.digest(inner, values, named))
+        else:
+            call = self._place(name, codec.fingerprint(values, named))
         if awaited:
             return self._step_on_loop(call, inner, partial(called, function, args, kwargs))
         self._store_passed()
@@ -128,11 +134,11 @@ class Replay(Workflow):
 
         return self._wait("wait_for", name, awaited, receive)
 
-    def gather(self, which: Any, mappings: Mappings, return_errors: bool, awaited: bool) -> Any:
+    def gather(self, which: Any, mappings: Mappings, wanted: Wanted, awaited: bool) -> Any:
         name = which if isinstance(which, str) else getattr(which, "__name__", "")
 
         def gather(position: int) -> Any:
-            return self._backend.gather(which, mappings, return_errors, position, name)
+            return self._backend.gather(which, mappings, wanted, position, name)
 
         return self._wait("gather", name, awaited, gather)
 
@@ -202,8 +208,9 @@ class Replay(Workflow):
             return None
         if (stored.kind, stored.name) != (kind, call.name):
             change = f"was {_in_words(stored.kind, stored.name)}, and is now {_in_words(kind, call.name)}"
-        elif kind == "step" and stored.digest != call.digest:
-            change = f"({call.name}) has other arguments than when it ran"
+        elif kind == "step" and not _agree(stored.digest, call.digest):
+            other = "other code or values" if call.name.endswith("<lambda>") else "other arguments"
+            change = f"({call.name}) has {other} than when it ran"
         else:
             return stored
         raise self._failure(mismatch(self._attempt.handler, call.position, change))
@@ -268,6 +275,11 @@ def swallowed(handler: str) -> Fail:
     )
 
 
+def _agree(digest: str, other: str) -> bool:
+    """That of a lambda is shorter where its source could not be read."""
+    return digest.startswith(other) or other.startswith(digest)
+
+
 def _in_words(kind: str, name: str) -> str:
     return f"ctx.{kind}({name})"
 
@@ -311,7 +323,7 @@ def _result_type(function: Any) -> tuple[Any, tuple[str, ...]]:
         kind = function if isinstance(function, type) else return_type(function)
     except (TypeError, ValueError):  # a built-in with no signature
         kind = None
-    found = kind, ("result",) * codec.holds_enum(kind)
+    found = kind, ("result",) * codec.equals_its_json(kind)
     with suppress(TypeError):
         _result_types[key] = found
     return found
