@@ -50,7 +50,9 @@ def _took(slot: SlotOutcome) -> float | None:
     if slot.state not in ("succeeded", "failed"):
         return None
     steps = _steps(slot)
-    return max(step.finished_at or step.started_at for step in steps) - min(step.started_at for step in steps)
+    # A step that has yet to start, such as a join behind a failed job, has only the time when it is due.
+    ends = [step.finished_at for step in steps if step.finished_at is not None]
+    return max(ends) - min(step.started_at for step in steps) if ends else None
 
 
 def _in_words(step: RunRecord) -> str:

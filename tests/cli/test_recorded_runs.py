@@ -102,6 +102,7 @@ def test_history_shows_a_line_for_each_slot(cli):
     _, line, cause = cli("history", "load", "--slots", "--state", "failed").out.splitlines()
     assert "nightly succeeded" in line
     assert "on_load failed" in line
+    assert 0 <= cli.json("history", "--slots", "--state", "failed")[0]["duration"] < 86400
     assert cause.endswith("OSError: bad file")
 
 
