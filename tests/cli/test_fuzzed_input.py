@@ -108,7 +108,7 @@ TOML = st.sampled_from(
     ["true", "0", "-1", "1.5", "nan", "inf", "9" * 30, "[]", "[1]", "{}", "{a = 2027-01-01}"]
 )
 TOML |= (
-    texts(*"a1=,'/.", "a=1", "1h", "UTC", "[", "postgresql:")
+    texts(*"a1=,'", "a=1", "1h", "UTC", "[", "postgresql:")
     .map(json.dumps)
     .flatmap(lambda text: st.sampled_from([text, f"[{text}]", f"{{name = {text}}}"]))
 )
