@@ -3,9 +3,13 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from torture_checks import Evidence, Stored, unexpected_errors
+from torture_steward import Steward
+
+from runner import Caller, Runner
 
 
 def started(at, kind, token, attempt=1, family=1):
@@ -161,6 +165,21 @@ def test_only_a_traceback_that_no_fault_accounts_for_is_noticed(indent):
     log = traceback("RuntimeError: as planned") + "A line\n" + traceback("KeyError: 7")
     assert unexpected_errors(log) == ["KeyError: 7"]
     assert unexpected_errors(traceback("RuntimeError: as planned")[:-12]) == []
+
+
+def test_what_was_copied_outlasts_pruning_but_an_unfinished_job_may_not_vanish(tmp_path):
+    class Work(Runner):
+        def on_quick(self, token): ...
+
+    with Caller(Work, store=tmp_path / "state.db") as caller:
+        steward = Steward(SimpleNamespace(flags=tmp_path), caller)
+        caller.enqueue("quick", token="a")
+        caller.work(drain=True)
+        (waiting,) = caller.enqueue("quick", token="b")
+        assert steward.stored(0).in_state("queued") == {("on_quick", "b")}
+        caller.jobs.cancel(waiting.id)
+        assert caller.jobs.purge() == 2
+        assert steward.stored(0).jobs == {"succeeded": {1: ("on_quick", "a")}}
 
 
 @pytest.mark.long

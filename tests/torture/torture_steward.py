@@ -67,8 +67,8 @@ class Steward:
         return backlog
 
     def has_fired_since(self, instant):
-        newest = self._caller.jobs.list(handler="Work.handed", limit=1)
-        return any(job.record.scheduled_at > instant for job in newest)
+        newest = self._caller.store.jobs.find(handler="Work.handed", limit=1)
+        return any(job.scheduled_at > instant for job in newest)
 
     def stored(self, until):
         """All that the store has held, but for what the queued schedule added after that time."""
