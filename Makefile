@@ -2,8 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Twice the cores, since many tests wait for other processes.
-TEST_PROCESSES ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+# Three for each core, since most of a test's time goes on waiting for other processes and for timers.
+TEST_PROCESSES ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: demo test lint bench torture soak scale
 
@@ -14,7 +14,7 @@ demo: $(VENV)/.has-core
 		trap 'kill $$daemon' INT; sleep 12; kill $$daemon; wait $$daemon
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) $(ARGS)
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -94,6 +94,7 @@ def walk(zone, start, end):
         yield instant, wall, reached
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("year", YEARS)
 def test_slots_are_those_of_a_walk_of_the_clock(year):
     chance = random.Random(year)
