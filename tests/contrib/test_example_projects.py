@@ -38,6 +38,7 @@ def serve(python):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(300)
 def test_fastapi_shares_its_client_and_pool_with_jobs_and_closes_them_last(serve, postgres_url, tmp_path):
     httpx, *_ = map(pytest.importorskip, ("httpx", "fastapi", "psycopg_pool", "uvicorn"))
     import psycopg
@@ -58,7 +59,9 @@ def test_fastapi_shares_its_client_and_pool_with_jobs_and_closes_them_last(serve
         assert buy(5000, 5000).status_code == 500  # rolls back, with its first job
         for first in range(1, 2000, 500):
             assert buy(*range(first, min(first + 500, 2000))).status_code == 202
-        wait_until(lambda: shipped() == 1999, "the parcels")
+        for count in range(199, 2000, 200):  # all of them may take longer than one wait allows
+            wait_until(lambda count=count: shipped() >= count, "the parcels")
+        assert shipped() == 1999
         buy(-1)
         carrier.expect("holding")
         shop.signal(signal.SIGTERM)

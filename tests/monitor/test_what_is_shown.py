@@ -14,7 +14,7 @@ TOKEN = "correct-horse-battery-staple"
 def test_whoever_looks_is_told_when_a_process_has_died(app):
     app.save("""
         class Shop(Runner):
-            @periodic(0.05)
+            @periodic("1000d")  # skipped slots would push its run off the first page
             def export(self):
                 note("started", os.getpid())
                 wait_for("go")
@@ -24,7 +24,8 @@ def test_whoever_looks_is_told_when_a_process_has_died(app):
                 wait_for("go")
     """)
     (job,) = app.caller().enqueue("ship")
-    daemon = app.spawn("periodic")
+    daemon = app.daemon("periodic")
+    app.command("poke", "Shop.export")
     pid = int(app.expect("started", 2)[0].split()[1])
     commands = [
         ("status",),
