@@ -82,7 +82,8 @@ class Faults:
         for index, name in enumerate(chosen[:number]):
             if index and index % _FAULTS_FOR_EACH_LINE == 0:
                 print(f"{time.strftime('%X')}  {index:,} faults so far", flush=True)
-            if database and database.tend(fleet) and index % _FAULTS_FOR_EACH_CUT == 0:
+            is_cut_due = index >= fleet.figures["workers cut off"] * _FAULTS_FOR_EACH_CUT
+            if database and database.tend(fleet) and is_cut_due:
                 database.cut_off()
                 fleet.figures["workers cut off"] += 1
             fleet.live(chance.uniform(0.05, 0.7 if database else 0.45))
