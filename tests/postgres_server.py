@@ -104,7 +104,9 @@ class PostgresServer:
     def new_database(self) -> str:
         """The URL of a new, empty database."""
         name = f"test_{os.getpid()}_{next(self._numbers)}"
-        self._administer(f"CREATE DATABASE {name}")
+        # From version 15 the default is to copy through the log, which is slower.
+        is_logged = int((self._folder / "data" / "PG_VERSION").read_text()) >= 15
+        self._administer(f"CREATE DATABASE {name}{' STRATEGY FILE_COPY' * is_logged}")
         return self._url(name)
 
     def drop_database(self, url: str) -> None:

@@ -14,10 +14,11 @@ PATIENCE = 30
 
 def wait_until(condition, what="the condition"):
     """For what gives no event, such as a row in a store. Returns the condition's value."""
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.005)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"gave up waiting for {what}"
+        time.sleep(min(max(0.005, waited / 50), 0.05))  # a long wait must not starve what it waits for
     return value
 
 

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import time
+from functools import lru_cache
 
 import pytest
 from click.testing import CliRunner
@@ -53,8 +54,14 @@ def command(address, *arguments, code=0):
     return json.loads(result.stdout) if "--json" in arguments else result.output
 
 
+@lru_cache(maxsize=1)
+def app_of(store):
+    """One for all of a test's pages, since each app compiles its templates anew."""
+    return create_app(store, TOKEN, loopback=True)
+
+
 def page(store, path):
-    client = create_app(store, TOKEN, loopback=True).test_client()
+    client = app_of(store).test_client()
     response = client.get(path, headers={"Authorization": f"Bearer {TOKEN}"})
     assert response.status_code == 200, path
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())

@@ -2,9 +2,10 @@
 
 import random
 from bisect import bisect_right
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
@@ -100,15 +101,17 @@ def test_slots_are_those_of_a_walk_of_the_clock(year):
     chance = random.Random(year)
     all_changes = changes(year)
     assert len(all_changes) > 40
-    meanings = [(pattern, cache(matches), follows) for pattern, matches, follows in kinds()]
+    matching = cache(lambda wall: [kind for kind, (_, matches, _) in enumerate(kinds()) if matches(wall)])
     for zone, change in all_changes:
         start, end = change - 26 * HOUR, change + 26 * HOUR
-        minutes = list(walk(zone, start, end))
-        for pattern, matches, follows_clock in meanings:
-            if follows_clock:
-                right = [instant for instant, wall, _ in minutes if matches(wall)]
-            else:
-                right = sorted({instant for instant, _, walls in minutes for wall in walls if matches(wall)})
+        when_read, when_reached = defaultdict(set), defaultdict(set)
+        for instant, wall, reached in walk(zone, start, end):
+            for kind in matching(wall):
+                when_read[kind].add(instant)
+            for kind in chain.from_iterable(map(matching, reached)):
+                when_reached[kind].add(instant)
+        for kind, (pattern, _, follows_clock) in enumerate(kinds()):
+            right = sorted((when_read if follows_clock else when_reached)[kind])
             check(pattern.bind(zone, 0), right, start, change, end, chance)
 
 
