@@ -92,15 +92,6 @@ def measured(kind, client):
         yield Row(f"{work}, {kind}", seconds, "the bound", PAGES[work][2], target=1)
 
 
-def vacuum(url):
-    """As autovacuum does soon after a load. Until then, counting jobs reads the table and not an index."""
-    import psycopg
-
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("VACUUM")
-    server.settle(url)
-
-
 def rows():
     with (
         tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder,
@@ -108,5 +99,5 @@ def rows():
     ):
         yield from measured("SQLite", client)
     with server.new_database() as url, filled(url) as client:
-        vacuum(url)
+        server.settle(url, vacuum=True)
         yield from measured("PostgreSQL", client)

@@ -40,7 +40,16 @@ from runner.stores.sql import (
     waiting,
 )
 from runner.stores.sql.claiming import Claiming
-from runner.stores.sql.database import NO_LIMIT, Conflict, Database, Row, Transaction, bounded, where
+from runner.stores.sql.database import (
+    NO_LIMIT,
+    ONE_PLAN,
+    Conflict,
+    Database,
+    Row,
+    Transaction,
+    bounded,
+    where,
+)
 from runner.stores.sql.listing import ENDED, SELECT_JOBS, to_job
 from runner.stores.sql.notes import set_notes
 from runner.stores.sql.outcomes import end, release_all_but
@@ -48,6 +57,7 @@ from runner.stores.sql.schedules import advance_slots
 from runner.stores.sql.spool import Spool
 from runner.stores.sql.text import pack
 
+_LOCK_MEMBER = f"{ONE_PLAN} SELECT limits FROM members WHERE id = ? FOR NO KEY UPDATE"
 _RECEIPTS = "imported"
 _STEP = 1000  # jobs in each commit of a bulk change
 
@@ -98,7 +108,7 @@ class SqlJobs:
     ) -> Batch:
         with self._database.write() as tx:
             # One at a time for each member: a commit that it gave up on may still be on its way.
-            declared = tx.value("SELECT limits FROM members WHERE id = ? FOR NO KEY UPDATE", member)
+            declared = tx.value(_LOCK_MEMBER, member)
             if declared is None:
                 return Batch([])
             if demand and load_limits(declared) != demand.limits:

@@ -18,7 +18,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from runner.stores.lanes import lane_of, load_limits, value_of
 from runner.stores.records import Claim, Demand, JobLimit, Room
-from runner.stores.sql.database import NO_LIMIT, Row, Transaction
+from runner.stores.sql.database import NO_LIMIT, ONE_PLAN, Row, Transaction
 from runner.stores.sql.listing import AT_LIMIT, HELD
 from runner.stores.sql.places import (
     OF_HANDLER,
@@ -37,6 +37,8 @@ from runner.stores.sql.text import unpack
 _LOOK_SECONDS = 0.1
 _READ_BYTES = 8 << 20
 
+_RUNNING = f"""{ONE_PLAN} SELECT count(*), count(nullif(member, ?)) FROM jobs
+    WHERE {HELD.condition} AND handler = ?"""
 _PLACED = """SELECT lane, count(*), count(member), count(CASE WHEN member = ? THEN 1 END)
     FROM jobs WHERE place > 0 AND lane = ANY(?) GROUP BY lane"""
 _STARTED = """SELECT lane, sum(jobs), sum(CASE WHEN member = ? THEN jobs ELSE 0 END), min(until)
@@ -114,8 +116,7 @@ class Limits:
             concurrency, rate = self._limits[handler][:2]
             room = self._demand.limit
             if concurrency:
-                sql = f"SELECT count(*), count(nullif(member, ?)) FROM jobs WHERE {HELD.condition}"
-                ((running, elsewhere),) = tx.rows(f"{sql} AND handler = ?", self._member, handler)
+                ((running, elsewhere),) = tx.rows(_RUNNING, self._member, handler)
                 self._looks_again |= bool(elsewhere) and concurrency - running < room
                 room = min(room, concurrency - running)
             if rate:
@@ -153,7 +154,8 @@ class Limits:
     def next_start(self, waiting: Collection[str]) -> float | None:
         """When a rate next lets a job of one of these handlers start, or a lane is to be woken."""
         sql = f"SELECT until FROM starts WHERE {OF_HANDLER} ORDER BY until LIMIT 1"
-        times = (self._tx.value(sql, handler) for handler in self._limits.keys() & waiting)
+        with_starts = self.keyed.union(name for name, limit in self._limits.items() if limit.rate)
+        times = (self._tx.value(sql, handler) for handler in with_starts.intersection(waiting))
         return min((at for at in times if at is not None), default=None)
 
     def next_look(self) -> float | None:
