@@ -38,8 +38,12 @@ def attempt(env: Environment, run: Run) -> Any:
         body = timed(env, Body(run))
         return on_helper(env, body, partial(with_middleware, env, run, partial(call_in_time, env, body)))
     if env.middleware:
-        return with_middleware(env, run, lambda: collected(env, start(env, run)))
+        return with_middleware(env, run, partial(_start_and_collect, env, run))
     return start(env, run)
+
+
+def _start_and_collect(env: Environment, run: Run) -> Any:
+    return collected(env, start(env, run))
 
 
 def renew_context(env: Environment, run: Run, blocked_loop: Any) -> None:
