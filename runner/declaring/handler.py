@@ -57,8 +57,12 @@ class Handler:
         #: Whether a decorator has replaced the method, which may then return something to await.
         self.wrapped = not is_function or inner.__code__.co_name != method or hasattr(inner, "__wrapped__")
         body = _body_of(inner) if self.wrapped else inner
-        yields_async = inspect.isasyncgenfunction(body)
-        self.is_generator = yields_async or inspect.isgeneratorfunction(body)
+        if type(body) is FunctionType:  # as `inspect` would answer, at a tenth of the cost
+            yields_async = bool(body.__code__.co_flags & inspect.CO_ASYNC_GENERATOR)
+            self.is_generator = yields_async or bool(body.__code__.co_flags & inspect.CO_GENERATOR)
+        else:
+            yields_async = inspect.isasyncgenfunction(body)
+            self.is_generator = yields_async or inspect.isgeneratorfunction(body)
         self.may_await = self.wrapped or self.is_async or yields_async
         self._signature: Signature | None = None
         self._resources: Container[str] = ()

@@ -170,8 +170,9 @@ class Registry:
         if handler not in known:
             if not known:
                 self.resources.refuse_faults()
-            self.resources.refuse_unknown(handler.name, handler.signature)
-            known[handler] = self._find_needs(handler) if handler.signature.resources else None
+            signature = handler.signature
+            self.resources.refuse_unknown(handler.name, signature)
+            known[handler] = self._find_needs(handler) if signature.resources else None
         return known[handler]
 
     def _find_needs(self, handler: Handler) -> Needs:
@@ -239,7 +240,7 @@ class Registry:
                 raise UsageError(
                     f"{mark} makes a cycle: {' -> '.join(step.name for step in cycle)}. Use @repeat to loop."
                 )
-            elif not (handler.marks.then or self.joins(handler.tags)):
+            elif not (handler.marks.then or (self.by_after and self.joins(handler.tags))):
                 done.add(handler)
             elif handler not in done:
                 path[handler] = None

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runner.schedules import Zone
     from runner.stores.records import Overlap
 
-_PLAIN = (str, int, float, bool, type(None))
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def periodic(
@@ -37,7 +37,8 @@ def periodic(
 ) -> Decorator:
     """Fire each time the local clock reaches a whole number of intervals, plus `offset`."""
     pattern = every(interval, offset=offset, align=align, tz=tz, where="@periodic")
-    return _decorator("@periodic", pattern, tz, jitter, overlap, catch_up, per_process)
+    details = tz, jitter, overlap, catch_up, per_process
+    return _periodic(pattern, *details) if _are_plain(details) else _periodic.__wrapped__(pattern, *details)
 
 
 def cron(
@@ -50,19 +51,23 @@ def cron(
     per_process: bool | None = None,
 ) -> Decorator:
     """Fire by a cron line of five fields, or a name such as "@daily" or "@reboot"."""
-    pattern = cron_line(expression, "@cron", tz=tz)
-    return _decorator("@cron", pattern, tz, jitter, overlap, catch_up, per_process)
+    details = expression, tz, jitter, overlap, catch_up, per_process
+    return _cron(*details) if _are_plain(details) else _cron.__wrapped__(*details)
 
 
-def _decorator(*details: Any) -> Decorator:
-    make = _made if all(type(detail) in _PLAIN for detail in details[2:]) else _made.__wrapped__
-    return make(*details)
+def _are_plain(details: tuple[object, ...]) -> bool:
+    """Equal declarations share one mark, if their values are safe to compare and keep."""
+    return _PLAIN.issuperset(map(type, details))
 
 
 @lru_cache(maxsize=2048, typed=True)
-def _made(*details: Any) -> Decorator:
-    """Equal declarations share one mark."""
-    return source_decorator(ScheduleMark(*details))
+def _periodic(*details: Any) -> Decorator:
+    return source_decorator(ScheduleMark("@periodic", *details))
+
+
+@lru_cache(maxsize=2048, typed=True)
+def _cron(expression: str, tz: Any, *details: Any) -> Decorator:
+    return source_decorator(ScheduleMark("@cron", cron_line(expression, "@cron", tz=tz), tz, *details))
 
 
 class ScheduleMark(SourceMark):

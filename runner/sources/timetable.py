@@ -120,25 +120,29 @@ class Timetable(Source):
     def _enrol(self, handler: Handler, marks: Sequence[Any]) -> None:
         context = self.context
         guard = context.guard(handler)
-        entries, has_jitter = [], any(mark.jitter for mark in marks)
+        entries, has_jitter, at_start = [], False, False
         for index, mark in enumerate(marks):
             stream = f"#{index}" if mark.overlap == "allow" and len(marks) > 1 else ""
-            entry = self._entry(mark, context.is_shared(handler, mark.per_process), stream)
-            entry.is_direct &= not has_jitter
+            shared = context.is_shared(handler, mark.per_process)
+            entry = self._entry(mark, shared, stream)
+            if index == 0:
+                guard.overlap, guard.shared = mark.overlap, shared
+            has_jitter, at_start = has_jitter or mark.jitter, at_start or mark.pattern.at_start
             if entry not in entries:
                 entry.members.append(Member(handler.rank, guard, handler, mark.catch_up))
                 entries.append(entry)
         self._by_handler[handler] = tuple(entries)
-        if any(mark.pattern.at_start for mark in marks):
+        if at_start:
             self._at_start.append(guard)
-        guard.overlap, guard.shared = marks[0].overlap, context.is_shared(handler, marks[0].per_process)
         if context.link is not None:
             timings = [entry.timing for entry in entries]
             zone = zone_name(entries[0].schedule.zone)
             context.link.list_schedules(handler, zone, timings if all(timings) else [])
-        if any(entry.rules.leased for entry in entries):
-            lease = self._leases[guard] = context.lease(f"elapsed:{handler.name}", shared=True)
-            lease.in_use = True
+        for entry in entries:
+            entry.is_direct &= not has_jitter
+            if entry.rules.leased and guard not in self._leases:
+                lease = self._leases[guard] = context.lease(f"elapsed:{handler.name}", shared=True)
+                lease.in_use = True
 
     def _entry(self, mark: Any, shared: bool, stream: str) -> Entry:
         quick_key = id(mark.pattern), id(mark.zone), mark.overlap, mark.jitter, shared, stream
