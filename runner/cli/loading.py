@@ -68,6 +68,7 @@ def load(
     for error in broken:
         logs.log.error("Going on without a broken file. %s", error)
     scheduler = _prepare(caller, work, succession)
+    cleanup.callback(scheduler.detach_if_unstarted)
     if work.notify or work.heartbeat:
         from runner.alerts.source import AlertSource
 

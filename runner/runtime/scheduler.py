@@ -94,6 +94,11 @@ class Scheduler:
             self._finish()
             raise
 
+    def detach_if_unstarted(self) -> None:
+        """Or whoever stops the caller would wait for a scheduler that is never going to run."""
+        if not self._is_open:
+            self._finish()
+
     def run(self) -> None:
         """Give this thread to plain handlers until it has stopped."""
         self.blocked_thread, self.is_owned = threading.get_ident(), True

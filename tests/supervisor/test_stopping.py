@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 from supervisor_helpers import SAY, pids, said
@@ -86,6 +87,28 @@ def test_a_second_signal_acts_at_once_and_kills_commands(cli):
 def test_a_signal_ends_an_import_that_hangs(cli):
     cli.save("import time\nprint('importing')\ntime.sleep(1000)")
     cli.stop(started(cli, "--grace", "1h", first="importing"))
+
+
+def test_an_error_at_the_very_end_of_loading_does_not_hold_up_the_exit(cli):
+    (cli.folder / "shop.py").write_text(
+        dedent("""
+        from runner import Caller, Runner
+
+        class Shop(Runner):
+            def on_go(self): ...
+
+        class Faulty(Caller):
+            def prepare_work(self, *args, **kwargs):
+                scheduler = super().prepare_work(*args, **kwargs)
+                scheduler.on_ready = lambda callback: 1 / 0
+                return scheduler
+
+        caller = Faulty(Shop)
+        """)
+    )
+    worker = cli.start("worker", "--app", "shop:caller", "--grace", "1h")
+    assert worker.wait() == 1
+    assert "ZeroDivisionError" in worker.err
 
 
 def test_a_thread_of_the_users_cannot_hold_up_the_exit(cli):
