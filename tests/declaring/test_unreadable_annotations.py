@@ -76,7 +76,7 @@ def test_dispatch_needs_no_annotation(caller):
 def test_a_job_needs_only_the_annotations_of_its_typed_values(caller, capsys):
     with pytest.raises(UsageError, match=f"'amount', a Decimal.*{WHY}"):
         caller.enqueue("pay", amount=Decimal(2), day=DAY)
-    with pytest.raises(UsageError, match=f"'order', a Order.*{WHY}"):
+    with pytest.raises(UsageError, match=f"'order', an Order.*{WHY}"):
         caller.enqueue("order", order=module_of(caller).Order(Decimal(2)))
     (job,) = caller.enqueue("pay", amount=2, day=DAY)
     assert caller.work(drain=True)["succeeded"] == 1
