@@ -94,6 +94,17 @@ TABLES = f"""
         SELECT array_agg(place) INTO places FROM held;
         RETURN places;
     END $$;
+    -- For a lone step. It says whether it was added: if not, `save_steps` tells why.
+    CREATE FUNCTION add_step(holder bigint, job_id bigint, attempt bigint, at bigint, function_name text,
+                             fingerprint text, outcome text, began float8, ended float8)
+    RETURNS boolean {_IN_FUNCTION} AS $$
+    BEGIN
+        INSERT INTO steps ({_STEP})
+        SELECT id, at, 'step', function_name, fingerprint, outcome, began, ended, NULL, NULL, 0, 0 FROM jobs
+        WHERE id = job_id AND coalesce(member, 0) = holder AND attempts = attempt FOR KEY SHARE
+        ON CONFLICT DO NOTHING;
+        RETURN FOUND;
+    END $$;
     CREATE FUNCTION steps_of(bigint) RETURNS text STABLE {_IN_FUNCTION} AS $$
     BEGIN
         RETURN (SELECT json_agg(steps ORDER BY position) FROM steps WHERE job = $1);

@@ -15,6 +15,7 @@ from runner.stores.sql.workflows import SqlWorkflows
 from runner.stores.workflows import Hold
 
 _SAVE = f"{ONE_PLAN} SELECT {SCHEMA}.save_steps(?::text::json), {DURABLY}"
+_ADD = f"{ONE_PLAN} SELECT {SCHEMA}.add_step(?, ?, ?, ?, ?, ?, ?, ?, ?), {DURABLY}"
 _READ = f"{ONE_PLAN} SELECT array_agg({SCHEMA}.steps_of(id)) FROM unnest(?::bigint[]) AS id"
 
 
@@ -28,6 +29,11 @@ class PostgresWorkflows(SqlWorkflows):
         return [to_step(tuple(row[name] for name in StepRecord._fields)) for row in rows]
 
     def save(self, finished: Sequence[tuple[Hold, StepRecord]], /) -> list[bool]:
+        if len(finished) == 1 and finished[0][1].kind == "step":  # the common case needs no JSON
+            hold, step = finished[0]
+            row = (step.position, pack(step.name), step.digest, pack(step.result), *step[6:8])
+            if self._database.alone(_ADD, *hold, *row, writing=True):
+                return [True]
         rows = [
             {**step._asdict(), "name": pack(step.name), "result": pack(step.result)}
             | {"member": hold.member, "attempt": hold.attempt, "place": place}
