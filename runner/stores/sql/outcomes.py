@@ -27,7 +27,7 @@ _SUCCEED = "state = 'succeeded', error = NULL, finished_at = ?, member = NULL"
 _IN_ATTEMPT = f"{_HELD_BY} AND attempts = ?"
 _SUCCEED_ALIKE = f"{ONE_PLAN} UPDATE jobs SET {_SUCCEED}, result = ? WHERE id = ANY(?) AND {_IN_ATTEMPT}"
 _LOCK = f"""
-    SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at, label
+    SELECT id, attempts, max_attempts, crashes, cancelling, handler, started_at, label, scheduled_at
     FROM jobs WHERE id = ANY(?) AND {_HELD_BY} FOR UPDATE"""
 _END = "state = ?, result = ?, error = ?, finished_at = ?, crashes = ?"
 _REQUEUE = "state = 'queued', error = ?, due_at = ?, delayed = ?, attempts = ?, crashes = ?, risk = ?"
@@ -105,7 +105,7 @@ def _end_each(
     for job_id, attempt, state, result, error, delay, next_jobs, *_ in outcomes:
         if job_id not in held or held[job_id][1] != attempt:
             continue
-        _, _, max_attempts, crashes, cancelled, handler, started_at, label = held.pop(job_id)
+        _, _, max_attempts, crashes, cancelled, handler, started_at, label, slot = held.pop(job_id)
         crashes += crashed
         if state == "interrupted":
             error = error or CUT_OFF
@@ -129,7 +129,7 @@ def _end_each(
         if recorded or state == "succeeded":
             ended[recorded or state].append(job_id)
         if recorded:
-            run = RunRecord(os.urandom(8).hex(), handler, handler, "job", recorded, started_at or now)
+            run = RunRecord(os.urandom(8).hex(), handler, handler, "job", recorded, started_at or now, slot)
             ended_at = max(now, run.started_at)
             attempts.append(run._replace(finished_at=ended_at, attempts=attempt, error=error, job_id=job_id))
         if not cancelled:
