@@ -507,3 +507,24 @@ def test_a_step_s_counter_is_one_in_a_replay_too(new_caller):
         return [counted.most_common()[0][0], bare["none"], ordered.popitem(last=False)[1].day]
 
     assert replayed(new_caller(), body, body).result == ["a", 0, 2]
+
+
+def test_a_wait_lets_the_step_beside_it_end_and_be_stored(new_caller):
+    calls = []
+
+    class Flow(Runner):
+        async def charge(self, job_id):
+            calls.append("charge")
+            while not self.caller.store.workflows.steps(job_id):  # until the wait has begun
+                await asyncio.sleep(0.001)
+            await asyncio.sleep(0.05)
+
+        async def on_go(self, ctx):
+            return await asyncio.gather(ctx.step(self.charge, ctx.job_id), ctx.wait_for("a"))
+
+    caller = new_caller(Flow)
+    (job,) = caller.enqueue("go")
+    caller.work(drain=True)
+    caller.jobs.send(job.id, "a", 1)
+    caller.work(drain=True)
+    assert (job.wait(0), calls) == ([None, 1], ["charge"])

@@ -55,6 +55,8 @@ class Replay(Workflow):
         self._storing = threading.Lock()
         #: The thread or task that has been suspended.
         self._suspended: object = None
+        #: A future for each awaited step that has begun, and is not stored yet.
+        self._under_way: set[Any] = set()
 
     def step(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], awaited: bool
@@ -86,10 +88,20 @@ class Replay(Workflow):
         return result
 
     async def _step_on_loop(self, call: _Call, function: Any, start: Callable[[], Any]) -> Any:
+        self._under_way.add(ended := running_loop().create_future())
+        try:
+            return await self._run_on_loop(call, function, start)
+        finally:
+            self._under_way.discard(ended)
+            ended.set_result(None)
+
+    async def _run_on_loop(self, call: _Call, function: Any, start: Callable[[], Any]) -> Any:
         await self._prepare_on_loop()
         stored = self._replayed(call, "step")
         if stored and not failures.is_failure(stored.result):
             return self._result(stored, function)
+        if self._suspended is not None:  # its task has started too late for it to be stored
+            raise Suspended
         with self._calling(call, stored) as began:
             result = await start()
         text, result = self._as_stored(call, function, result)
@@ -160,7 +172,14 @@ class Replay(Workflow):
         await self._prepare_on_loop()
         self._replayed(call, kind)
         with self._waiting(call):
-            return await asyncio.to_thread(ask, call.position)
+            try:
+                return await asyncio.to_thread(ask, call.position)
+            except (Suspended, JobFailed):
+                # These end the attempt, and a step that they cut off in another task would run again.
+                loop = running_loop()
+                while steps := [each for each in self._under_way.copy() if each.get_loop() is loop]:
+                    await asyncio.wait(steps)
+                raise
 
     @contextmanager
     def _waiting(self, call: _Call) -> Iterator[None]:
