@@ -156,7 +156,8 @@ def rows():
     yield both("draining a no-op job, 1 worker", drain_runner, drain_huey, 1)
     yield both("draining a no-op job, 4 workers", drain_runner, drain_huey, 4)
     yield both("`enqueue_many`, for each job", enqueue_many_runner, enqueue_huey)
-    yield both("one `enqueue`, synced to disk", enqueue_runner, enqueue_huey)
+    # So many that both logs have stopped growing for most of them, as in a store that has been in use.
+    yield both("one `enqueue`, synced to disk", enqueue_runner, enqueue_huey, 1, 10_000)
     yield both("one `enqueue`, from 8 threads", enqueue_runner, enqueue_huey, 8)
     ours = partial(pickup, serve_runner, runner_enqueuer)
     theirs = partial(pickup, serve_huey, lambda path: huey_task(path, print)[1])
