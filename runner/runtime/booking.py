@@ -63,6 +63,10 @@ class Booking:
             journal.claim_all(claims, partial(self._decided, guards, claimed))
         self._around.runs.start_all(runs)
 
+    def record_ends(self) -> None:
+        """Those of any crowd's runs that have been put off. Any thread may call this one."""
+        self._around.runs.late_ends.flush()
+
     def _decided(
         self, guards: list[OverlapGuard], runs: list[Run], slots: list[Slot], verdicts: list[Verdict]
     ) -> None:

@@ -56,10 +56,18 @@ class LateEnds:
 
     def _time_is_up(self) -> None:
         self._wakeups -= 1
+        self._end_all()  # one that was posted during this batch of callbacks has woken nobody
 
-    def _end_all(self) -> None:
+    def flush(self) -> None:
+        """On any thread, before it leaves the store, which would otherwise have them as interrupted."""
+        self._end_all(is_on_scheduler=False)
+
+    def _end_all(self, is_on_scheduler: bool = True) -> None:
         while self._ended:
-            run = self._ended.popleft()
+            try:
+                run = self._ended.popleft()
+            except IndexError:  # `flush` is at it too
+                return
             request: SourceRequest = run.request  # type: ignore[assignment]
-            request.ended_late = True
+            request.ended_late = is_on_scheduler
             steps.end(self._env, run, request.result)

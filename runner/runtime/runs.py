@@ -55,7 +55,7 @@ class Runs:
         self._outputs, self.reruns = outputs, reruns
         self._recorder = None if outputs is None else outputs.of
         self.failures = Failures(env, errors, lifecycle, pauses)
-        self._late_ends = LateEnds(env, timer, self.failures)
+        self.late_ends = LateEnds(env, timer, self.failures)
         self.open: set[Run] = set()
         #: How long the slower handlers take when they succeed.
         self.usual_seconds: dict[Handler, float] = {}
@@ -96,7 +96,7 @@ class Runs:
         serial = self._placement.serial
         turns = [run for run in runs if run.executor is serial]
         if self.observer is None:
-            self._late_ends.allow(turns)
+            self.late_ends.allow(turns)
         serial.submit_all(turns)
         for run in runs if len(turns) < len(runs) else ():
             if run.executor is not serial:

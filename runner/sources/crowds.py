@@ -71,6 +71,9 @@ class Crowds:
     def call_off(self) -> None:
         self._booking.call_off()
 
+    def record_ends(self) -> None:
+        self._booking.record_ends()
+
     def _book(self, entries: list[Entry], due_at: float) -> None:
         self.call_off()
         self._booking, self._due_at = self._context.new_booking(), due_at

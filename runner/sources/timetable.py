@@ -117,6 +117,9 @@ class Timetable(Source):
             )
         self._keep_busy_leases()
 
+    def hand_back(self) -> None:
+        self._crowds.record_ends()
+
     def _enrol(self, handler: Handler, marks: Sequence[Any]) -> None:
         context = self.context
         guard = context.guard(handler)

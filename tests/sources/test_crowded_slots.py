@@ -1,4 +1,5 @@
 import queue
+import sys
 from collections import Counter
 
 import pytest
@@ -150,6 +151,15 @@ def test_a_stop_just_before_the_slot_leaves_no_trace_of_it(periodic_caller, tmp_
     tick_after(caller, 0, JUST_BEFORE)
     assert caller.stop(PATIENCE)
     assert (runner.seen, caller.store.history.count()) == ([], 0)
+
+
+def test_a_stop_that_is_cut_short_keeps_the_successes_before_it(periodic_caller, tmp_path):
+    caller = periodic_caller(runner := crowd(), clock=HandClock(), store=tmp_path / "state.db")
+    runner.acts.update(h100=sys.exit, h101=sys.exit)
+    with pytest.raises(SystemExit):
+        tick_after(caller, 0, JUST_BEFORE, 0.006)
+    states = Counter(run.state for run in caller.store.history.find(limit=SIZE))
+    assert states == {"succeeded": 100, "failed": 2, "interrupted": SIZE - 102}
 
 
 def test_a_suspend_just_before_the_slot_gives_one_run_for_the_newest(booked):
