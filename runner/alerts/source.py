@@ -48,7 +48,7 @@ class AlertSource(Source):
             self._services.append(self._service(beat, _HEARTBEAT_SECONDS))
 
     def start(self) -> None:
-        self._link.let_go_of_leases()  # which takes them too
+        self._link.renew_leases()
         for service in self._services:
             service.start()
 

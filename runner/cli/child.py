@@ -117,7 +117,9 @@ class _Child:
     def _load_and_run(self) -> None:
         start = self._start
         is_first = start["is_first"] and start["is_first_replica"]
-        succession = Succession(start["family"], start["secret"], start["predecessor"] is not None, is_first)
+        succession = Succession(
+            start["replica_id"], start["secret"], start["predecessor"] is not None, is_first
+        )
         try:
             with ExitStack() as cleanup:
                 loaded = load(

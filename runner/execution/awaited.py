@@ -13,9 +13,9 @@ from runner.execution.codegen import is_inline
 from runner.execution.direct import Call, DirectCalls, Report
 from runner.execution.dispatch import Arguments, AwaitedDispatch
 from runner.execution.environment import Environment
-from runner.execution.run import Outcome, Run, current
+from runner.execution.run import Run, RunOutcome, current
 from runner.execution.state import HandlerState
-from runner.execution.steps import run_steps
+from runner.execution.steps import mark_ended, run_steps
 from runner.execution.waiting import call_on_loop, running_loop
 
 InTurn = Callable[..., Awaitable[list[Any]]]
@@ -110,7 +110,7 @@ class _Turns(DirectCalls):
             if run in self._awaited:
                 self._awaited.update(run.in_line or ())
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         if outcome == "retried" or run not in self._awaited:
             super().ended(run, outcome, result, error)
             return
@@ -132,9 +132,7 @@ class _Turns(DirectCalls):
 
     def _finish(self, last: Run) -> None:
         # Its thread may be a few steps behind, but whoever awaited it must see it as over.
-        self._env.background.discard(last)
-        if last.lingering is None:
-            self._env.running.discard(last)
+        mark_ended(self._env, last)
         if not self._finished.cancelled():
             self._finished.set_result(None)
         elif isinstance(error := self._call.error, Exception):

@@ -83,7 +83,7 @@ def is_inline(state: HandlerState, env: Environment, awaited: bool) -> bool:
     return not state.is_coroutine and env.inline_middleware is not None
 
 
-class Source:
+class DispatchSource:
     """`text` defines `dispatch`. `names` has the variables that are particular to these handlers.
 
     The code also expects `facts_N` for each inline handler, and `entry_N` for each other: a function of the

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from runner.execution.environment import Environment
-from runner.execution.run import Listener, Outcome, Request, Run, current
+from runner.execution.run import Listener, Request, Run, RunOutcome, current
 from runner.execution.state import HandlerState
 from runner.execution.steps import run_here, submit
 
@@ -94,7 +94,7 @@ class DirectCalls:
                     self._env.place_in_background(follower)
         run.in_line = [*(run.in_line or ()), *reversed(plain)]
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         if outcome == "retried" or outcome == "skipped":
             return
         if run.blocking:

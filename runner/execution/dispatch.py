@@ -12,7 +12,7 @@ from typing import Any
 from runner.errors import Later, Stop
 from runner.execution import shutdown, tracebacks
 from runner.execution.attempt import await_here
-from runner.execution.codegen import Source
+from runner.execution.codegen import DispatchSource
 from runner.execution.context import Context, Facts
 from runner.execution.direct import DirectCalls
 from runner.execution.environment import Environment
@@ -68,7 +68,7 @@ class Plan:
         in_turn: Callable[..., Awaitable[list[Any]]] | None = None,
     ) -> None:
         self._env, self._calls, self._states, self._in_turn = env, calls, states, in_turn
-        source = Source(states, env, awaited=in_turn is not None)
+        source = DispatchSource(states, env, awaited=in_turn is not None)
         self._inline = source.inline
         self._records: list[CallRecord] = []
         self._heeds_signals = False

@@ -48,13 +48,13 @@ class Environment:
     def _start_afresh(self) -> None:
         #: Cancelled at shutdown, and replaced afterwards, so that a run which outlasts that stays cancelled.
         self.shutdown = CancelScope()
-        #: The runs that have begun, but for the plain calls that `dispatch` keeps track of itself.
+        #: The runs that have begun, but for the plain calls that `dispatch` tracks. Only `steps` writes it.
         self.running: set[Run] = set()
         #: The runs that `join` waits for, begun or not.
         self.background: set[Run] = set()
         #: Those that are themselves inside `join`, and those that are waiting for a place under `@limit`.
         self.joining: set[Run] = set()
-        self.held_back: set[Run] = set()
+        self.at_limit: set[Run] = set()
         #: Notified when `join` has to look again.
         self.changes = Changes(self.clock)
         #: During `work(inline=True)`: its thread, and how that awaits a coroutine.

@@ -11,7 +11,7 @@ from runner.errors import JobFailed, expected
 from runner.execution import tracebacks
 from runner.execution.direct import Call, DirectCalls, Report
 from runner.execution.environment import Environment
-from runner.execution.run import Outcome, Run, current
+from runner.execution.run import Run, RunOutcome, current
 from runner.execution.state import HandlerState
 from runner.execution.steps import submit
 from runner.execution.waiting import Callback, Latch, running_loop
@@ -44,7 +44,7 @@ class _Children(DirectCalls):
         except Exception as error:
             return Latch(is_open=True), [(state, None, error)]
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         if outcome == "retried" or run not in self._endings:
             super().ended(run, outcome, result, error)
             return

@@ -47,18 +47,18 @@ class Group:
         self._unfinished = 1
 
     def add(self, arguments: Mapping[str, Any]) -> int:
-        """Expect a run of each of its handlers, and give the place of the first among the results."""
+        """Expect a run of each of its handlers, and give the position of the first among the results."""
         self._shared.add(arguments)  # one thread adds at a time, and comparing runs the user's code
         with self._lock:
             self._unfinished += len(self.handlers)
-            place = len(self._results)
+            position = len(self._results)
             self._results += [None] * (len(self.handlers) * self._keeps_results)
-        return place
+        return position
 
-    def succeeded(self, place: int, handler: Handler, result: Any) -> bool:
+    def succeeded(self, position: int, handler: Handler, result: Any) -> bool:
         """Say whether that completes it."""
         if self._keeps_results:
-            self._results[place + self.handlers.index(handler)] = result
+            self._results[position + self.handlers.index(handler)] = result
         return self.close()
 
     def close(self) -> bool:
@@ -78,27 +78,27 @@ class Group:
 class Grouped(dict[str, Any]):
     """The arguments of runs that belong to groups. Other runs pay one type check for the feature."""
 
-    places: Sequence[tuple[Group, int]]
+    positions: Sequence[tuple[Group, int]]
 
     def succeeded(self, handler: Handler, result: Any) -> list[tuple[Handler, dict[str, Any]]]:
         """The joins that can now run, with their arguments."""
-        own = [(group, place) for group, place in self.places if handler in group.handlers]
-        complete = [group for group, place in own if group.succeeded(place, handler, result)]
+        own = [(group, position) for group, position in self.positions if handler in group.handlers]
+        complete = [group for group, position in own if group.succeeded(position, handler, result)]
         return [(join, group.arguments()) for group in complete for join in group.joins]
 
 
 def grouped(registry: Registry, tags: Iterable[object], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     """The arguments for one call of these tags."""
-    places = []
+    positions = []
     for tag in dict.fromkeys(tags):
         if isinstance(tag, str) and tag in registry.by_after:
             group = Group(registry, tag)
-            places.append((group, group.add(arguments)))
+            positions.append((group, group.add(arguments)))
             group.close()
-    return in_groups(arguments, places) if places else arguments
+    return in_groups(arguments, positions) if positions else arguments
 
 
-def in_groups(arguments: Mapping[str, Any], places: Sequence[tuple[Group, int]]) -> Grouped:
+def in_groups(arguments: Mapping[str, Any], positions: Sequence[tuple[Group, int]]) -> Grouped:
     marked = Grouped(arguments)
-    marked.places = places
+    marked.positions = positions
     return marked

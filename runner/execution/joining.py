@@ -38,7 +38,7 @@ def _refuse_held_places(env: Environment, others: set[Run]) -> None:
     """Refuse to wait for a run that needs a place or a thread, if runs that are joining hold them all."""
     joining, threads = env.joining.copy(), env.executors.threads
     held = Counter(run.limiters[0] for run in joining if run.places and run.state.limiter)
-    for other in others & env.held_back.copy():
+    for other in others & env.at_limit.copy():
         if other.state.limiter and held[other.limiters[0]] == other.limiters[0].size:
             name = other.handler.name
             raise UsageError(f"join() would never end: a run of {name} waits for this one's @limit.")

@@ -14,7 +14,7 @@ from runner.execution.attempt import await_here
 from runner.execution.briefs import cause_of
 from runner.execution.direct import Call, DirectCalls
 from runner.execution.environment import Environment, log_fields
-from runner.execution.run import Outcome, Run
+from runner.execution.run import Run, RunOutcome
 from runner.execution.steps import run_here
 
 #: Set while a callback runs, and in whatever it starts: reporting their errors to it could never end.
@@ -137,7 +137,7 @@ class _Alert(DirectCalls):
         self._about = about
         self._alerted = alerted
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         if outcome == "retried" or outcome == "skipped":
             return
         if self._alerted is not None:

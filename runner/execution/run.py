@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 #: "stopped" is a success that raised `Stop`. "retried" is an attempt that another follows: with `Later`
 #: as its error, one that does not count. "skipped" never began.
-Outcome = Literal["succeeded", "stopped", "failed", "interrupted", "retried", "skipped"]
+RunOutcome = Literal["succeeded", "stopped", "failed", "interrupted", "retried", "skipped"]
 Steps = Generator[Waitable, None, None]
 
 #: The run on whose behalf this code is executing.
@@ -45,7 +45,7 @@ class Listener(Protocol):
     def follow(self, run: Run, result: Any) -> None:
         """It has succeeded, and has `@then` steps or is part of a group. An error fails it."""
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         """It has its outcome, or with "retried" one attempt has: `result` is then the wait for the next."""
 
     def released(self, run: Run) -> None:

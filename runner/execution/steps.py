@@ -20,7 +20,7 @@ from runner.execution import tracebacks, waits
 from runner.execution.body import Body, exit_forked_child
 from runner.execution.environment import Environment, log_fields
 from runner.execution.groups import STOPPED, Grouped
-from runner.execution.run import Outcome, Run, Steps, current
+from runner.execution.run import Run, RunOutcome, Steps, current
 from runner.execution.waiting import Latch, Waitable
 from runner.execution.waits import Answer
 
@@ -53,7 +53,7 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
     state, request = run.state, run.request
     listener, is_counted = request.listener, error is None
     run.env = env
-    outcome: Outcome = "skipped"
+    outcome: RunOutcome = "skipped"
     result: Any = None
     delay: float | None = None
     if state.limiter is not None or state.marks.process:
@@ -177,6 +177,13 @@ def _let_go(env: Environment, run: Run) -> None:
         env.changes.notify()
 
 
+def mark_ended(env: Environment, run: Run) -> None:
+    """Count it as over now, once its listener has the outcome, though its thread has yet to tidy up."""
+    env.background.discard(run)
+    if run.lingering is None:
+        env.running.discard(run)
+
+
 @cache
 def _layered_attempt() -> Callable[[Environment, Run], Any]:
     """Imported on first need, since most programs have none."""
@@ -231,8 +238,8 @@ def _cut_short_error(run: Run) -> InterruptedRun:
 
 
 def _outcome_of_error(
-    env: Environment, run: Run, error: BaseException, outcome: Outcome, delay: float | None
-) -> Outcome:
+    env: Environment, run: Run, error: BaseException, outcome: RunOutcome, delay: float | None
+) -> RunOutcome:
     request = run.request
     if outcome == "interrupted":
         return outcome

@@ -97,7 +97,7 @@ def _wait_for_place(env: Environment, run: Run, limiter: Limiter) -> Answer:
     granted, is_in = Latch(), False
     limiter.then(granted.open)
     try:
-        env.held_back.add(run)
+        env.at_limit.add(run)
         if env.joining:
             env.changes.notify()
         while not granted.is_open:
@@ -106,7 +106,7 @@ def _wait_for_place(env: Environment, run: Run, limiter: Limiter) -> Answer:
         is_in = True
         return True
     finally:
-        env.held_back.discard(run)
+        env.at_limit.discard(run)
         if not is_in:
             limiter.withdraw(granted.open)
 

@@ -15,7 +15,7 @@ from runner.execution import run as runs
 from runner.execution import tracebacks
 from runner.jobs.schemas import JobSchemas
 from runner.jobs.workflows import groups
-from runner.jobs.workflows.journal import Journal
+from runner.jobs.workflows.journal import WorkflowJournal
 from runner.jobs.workflows.writer import StepWriter
 from runner.runtime.source import SourceContext, SourceRequest
 from runner.schedules.zones import resolve_zone
@@ -78,14 +78,14 @@ class JobAttempt(SourceRequest):
     def released(self) -> Outcome:
         return Outcome(self.claim.id, self.claim.attempt, "released", links=self._links())
 
-    def backend(self) -> Journal:
+    def backend(self) -> WorkflowJournal:
         if self.journal is None:
             claims, context = self._claims, self._claims.context
             parts = (claims.workflows, claims.step_writer, claims.schemas, context.clock, claims.member)
             me = weakref.proxy(self)
-            journal = Journal(*parts, self.claim, lambda: me.is_cancelled or context.is_ending)
+            journal = WorkflowJournal(*parts, self.claim, lambda: me.is_cancelled or context.is_ending)
             vars(self).setdefault("journal", journal)
-        found: Journal = self.journal
+        found: WorkflowJournal = self.journal
         return found
 
     def _links(self) -> Links | None:
@@ -97,7 +97,7 @@ class JobAttempt(SourceRequest):
         if not claims.waiting.pop(self, False):
             return None
         context = claims.context
-        if not context.is_firing or context.is_held(claim.handler) or self.is_cancelled:
+        if not context.is_firing or context.is_suspended(claim.handler) or self.is_cancelled:
             claims.ended.append((self, self.released()))
             claims.wake()
             return None
@@ -133,7 +133,7 @@ class JobAttempt(SourceRequest):
         return True
 
     def step_ended(
-        self, outcome: runs.Outcome, value: Any, error: BaseException | None, lingers: bool
+        self, outcome: runs.RunOutcome, value: Any, error: BaseException | None, lingers: bool
     ) -> None:
         claims, claim = self._claims, self.claim
         if error is not None:
@@ -161,7 +161,7 @@ class JobAttempt(SourceRequest):
             claims.ended.append((None, outcome))
             claims.wake()
 
-    def _failure(self, outcome: runs.Outcome, delay: Any, error: BaseException) -> Outcome:
+    def _failure(self, outcome: runs.RunOutcome, delay: Any, error: BaseException) -> Outcome:
         claim, text = self.claim, tracebacks.full_text(error)
         if outcome == "retried" and isinstance(error, Later):
             return Outcome(claim.id, claim.attempt, "later", delay=delay)

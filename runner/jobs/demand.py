@@ -26,7 +26,7 @@ class Capacity:
 
     def __init__(self, context: SourceContext, schemas: JobSchemas, queues: frozenset[str] | None) -> None:
         self._context, self._queues = context, queues
-        handlers = [each for each in context.registry.handlers if not context.is_held(each.name)]
+        handlers = [each for each in context.registry.handlers if not context.is_suspended(each.name)]
         self.names = frozenset(each.name for each in handlers)
         self._attempts = {name: schemas[name].max_attempts for name in self.names}
         self._limits = {each.name: limit for each in handlers if (limit := _shared_limit(each))}

@@ -191,7 +191,7 @@ def _schedules(store: Store) -> Iterator[ScheduleRecord]:
 def _lasting_notes(store: Store) -> Iterator[tuple[str, str, str]]:
     notes = store.notes.get
     for key, order in notes(messages.CONTROL).items():
-        if key.startswith(messages.HOLD):
+        if key.startswith(messages.PAUSE):
             yield messages.CONTROL, key, order
     for topic in (messages.HANDLERS, messages.TOPICS, *notes(messages.TOPICS)):
         for key, value in notes(topic).items():

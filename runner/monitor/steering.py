@@ -102,7 +102,7 @@ def forget(store: Store, names: Collection[str]) -> list[str]:
     store.notes.set(messages.HANDLERS, dict.fromkeys(names))
     store.notes.set(messages.UPCOMING, dict.fromkeys(names))
     store.notes.set(published.TOPIC, dict.fromkeys(names))
-    store.notes.set(messages.CONTROL, dict.fromkeys(messages.HOLD + name for name in names))
+    store.notes.set(messages.CONTROL, dict.fromkeys(messages.PAUSE + name for name in names))
     return sorted(set(names))
 
 
@@ -143,10 +143,10 @@ def _set_paused(
     changes: dict[str, str | None] = {}
     if names is None:  # an order for all replaces those for single handlers
         changes = {
-            messages.HOLD + name: None for name in messages.pauses_in(store.notes.get(messages.CONTROL))
+            messages.PAUSE + name: None for name in messages.pauses_in(store.notes.get(messages.CONTROL))
         }
     for name in [messages.EVERYTHING] if names is None else names:
-        changes[messages.HOLD + name] = messages.pause_order(paused)
+        changes[messages.PAUSE + name] = messages.pause_order(paused)
     store.notes.set(messages.CONTROL, changes)
     return names, _reached(store, names)
 

@@ -130,8 +130,12 @@ def unattended_jobs(store: Store, live: Sequence[Process]) -> Iterator[str]:
 
 def _stuck_in_replica(taker: Process, handler: str, live: Sequence[Process]) -> list[Process]:
     """Those that are stuck, of the process and its predecessors: after a reload they share their workers."""
-    family = taker.profile.get("family")
-    sharing = (each for each in live if each is taker or (family and each.profile.get("family") == family))
+    replica_id = taker.profile.get("replica_id")
+    sharing = (
+        each
+        for each in live
+        if each is taker or (replica_id and each.profile.get("replica_id") == replica_id)
+    )
     return [each for each in sharing if handler in each.stuck_jobs]
 
 

@@ -25,7 +25,7 @@ from runner.runtime.listings import Listings, lacking
 from runner.runtime.membership import MemberParts, Membership
 from runner.runtime.orders import Orders
 from runner.runtime.outputs import Outputs
-from runner.runtime.overlap import Guards, Surroundings
+from runner.runtime.overlap import Guards, SchedulerCore
 from runner.runtime.pauses import Change, Pauses
 from runner.runtime.placement import Placement
 from runner.runtime.queueing import Queueing
@@ -87,7 +87,7 @@ class Assembly:
             )
             queueing.on_settled = timer.service.wake
         orders = Orders(pauses, self.scale, self._obey_poke)
-        around = Surroundings(
+        core = SchedulerCore(
             env,
             lifecycle,
             pauses,
@@ -103,22 +103,22 @@ class Assembly:
             losing={},
             queueing=queueing,
         )
-        guards, leases = Guards(around), Leases(lifecycle)
+        guards, leases = Guards(core), Leases(lifecycle)
         self._guards = guards
-        self._stalls = Stalls(env, lifecycle, runs, placement, around.losing)
-        family = succession.family if succession else None
-        self.report = SelfReport(around, services, self._stalls, options.kind, options.queues, family)
+        self._stalls = Stalls(env, lifecycle, runs, placement, core.losing)
+        replica_id = succession.replica_id if succession else None
+        self.report = SelfReport(core, services, self._stalls, options.kind, options.queues, replica_id)
         self.membership: Membership | None = None
         self._recovery: Recovery | None = None
         link = None if store is None or journal is None else self._link(store, journal, orders, leases)
-        self.context = SourceContext(around, guards, placement, services, leases, handover, link)
+        self.context = SourceContext(core, guards, placement, services, leases, handover, link)
         self.context.each_second(self._look_for_stalls)
         self.report.broken_sources = lambda: self.context.broken
         inheritance = None
         if handover is not None:
-            inheritance = Inheritance(env, lifecycle, pauses, guards, handover, around.started_at)
+            inheritance = Inheritance(env, lifecycle, pauses, guards, handover, core.started_at)
         self.coordinator = Coordinator(
-            around,
+            core,
             guards,
             placement,
             inheritance,

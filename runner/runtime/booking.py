@@ -11,7 +11,7 @@ from bisect import bisect_left
 from functools import partial
 
 from runner.execution.run import Run
-from runner.runtime.overlap import OverlapGuard, Surroundings
+from runner.runtime.overlap import OverlapGuard, SchedulerCore
 from runner.runtime.requests import FireRequest
 from runner.stores.records import Slot, Verdict
 
@@ -19,8 +19,8 @@ from runner.stores.records import Slot, Verdict
 class Booking:
     """One for each crowd. Once it has started, calling it off does nothing."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+    def __init__(self, core: SchedulerCore) -> None:
+        self._core = core
         #: By rank. A run that has a slot must first get that from the store.
         self._guards: list[OverlapGuard] = []
         self._runs: list[Run] = []
@@ -30,7 +30,7 @@ class Booking:
     @property
     def holds(self) -> bool:
         """Whether it still stands. A reload that has begun since would have the store decide every slot."""
-        return bool(self._guards) and not (None in self._slots and self._around.relatives())
+        return bool(self._guards) and not (None in self._slots and self._core.peers())
 
     def add(self, guard: OverlapGuard, fire: FireRequest, due_at: float) -> bool:
         """Say whether the guard could take it. Add them by rank. `due_at` is on the monotonic clock."""
@@ -55,17 +55,17 @@ class Booking:
         self._started = end
         if end == len(self._runs):
             self._clear()
-        journal = self._around.journal
+        journal = self._core.journal
         if journal is not None and (claims := [slot for slot in slots if slot]):
             guards = [guard for guard, slot in zip(guards, slots, strict=True) if slot]
             claimed = [run for run, slot in zip(runs, slots, strict=True) if slot]
             runs = [run for run, slot in zip(runs, slots, strict=True) if not slot]
             journal.claim_all(claims, partial(self._decided, guards, claimed))
-        self._around.runs.start_all(runs)
+        self._core.runs.start_all(runs)
 
     def record_ends(self) -> None:
         """Those of any crowd's runs that have been put off. Any thread may call this one."""
-        self._around.runs.late_ends.flush()
+        self._core.runs.late_ends.flush()
 
     def _decided(
         self, guards: list[OverlapGuard], runs: list[Run], slots: list[Slot], verdicts: list[Verdict]
@@ -73,7 +73,7 @@ class Booking:
         for guard, slot, verdict in zip(guards, slots, verdicts, strict=True):
             guard.decided(slot, verdict, is_booked=True)
         recorded = [run for run, verdict in zip(runs, verdicts, strict=True) if verdict == "recorded"]
-        self._around.runs.start_all(recorded)
+        self._core.runs.start_all(recorded)
 
     def _clear(self) -> None:
         self._guards, self._runs, self._slots, self._started = [], [], [], 0

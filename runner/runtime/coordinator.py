@@ -15,7 +15,7 @@ from runner.errors import RunnerError
 from runner.execution.waiting import Latch
 from runner.runtime.inheritance import Inheritance
 from runner.runtime.lifecycle import Phase
-from runner.runtime.overlap import Guards, Surroundings
+from runner.runtime.overlap import Guards, SchedulerCore
 from runner.runtime.pauses import Change
 from runner.runtime.placement import Placement
 from runner.runtime.requests import FireRequest
@@ -25,7 +25,7 @@ from runner.runtime.source import Source
 class Coordinator:
     def __init__(
         self,
-        around: Surroundings,
+        core: SchedulerCore,
         guards: Guards,
         placement: Placement,
         inheritance: Inheritance | None,
@@ -33,8 +33,8 @@ class Coordinator:
         is_written: Callable[[], bool],
         cannot_settle: Callable[[], bool],
     ) -> None:
-        self._env, self._lifecycle, self._pauses = around.env, around.lifecycle, around.pauses
-        self._runs, self._timer = around.runs, around.timer
+        self._env, self._lifecycle, self._pauses = core.env, core.lifecycle, core.pauses
+        self._runs, self._timer = core.runs, core.timer
         self._guards, self._placement, self._inheritance = guards, placement, inheritance
         self._handover = inheritance.handover if inheritance else None
         self._is_written, self._cannot_settle = is_written, cannot_settle

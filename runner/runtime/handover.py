@@ -27,7 +27,7 @@ class Succession(NamedTuple):
     """What the supervisor tells a child about those that came before it."""
 
     #: The same for all the processes of one replica, old and new.
-    family: str
+    replica_id: str
     #: Known to them alone. What they pass on is pickled, and is read only if it was signed with this.
     secret: bytes
     #: Whether an older one is alive and firing.
@@ -41,7 +41,7 @@ class Handover:
 
     def __init__(self, env: Environment, runs: Runs, journal: Journal, succession: Succession) -> None:
         self._env, self._runs, self._journal = env, runs, journal
-        self.family, self._secret, self.replaces, self.is_first = succession
+        self.replica_id, self._secret, self.replaces, self.is_first = succession
         #: The other live members of this replica: those that it replaces, or that replace it.
         self.peers: tuple[int, ...] = ()
         #: Whether an older process has yet to publish its `Usage`, and whether one is still firing.
@@ -65,7 +65,9 @@ class Handover:
             self._env.log.warning("The place of %s cannot be passed on, so it starts afresh: %s", key, error)
             data = pickle.dumps(None)
         self._own_keys.add(key)
-        self._journal.note(_TOPIC, f"{self.family} {key}", b64encode(self._signature(data) + data).decode())
+        self._journal.note(
+            _TOPIC, f"{self.replica_id} {key}", b64encode(self._signature(data) + data).decode()
+        )
 
     def take(self, key: str) -> Any:
         """What an older process has passed on under this key since it was last taken, or None."""
@@ -81,7 +83,9 @@ class Handover:
     def sync(self, store: Store, others: Mapping[int, Profile]) -> bool:
         """Say whether there is news from an older process."""
         member, before = self._journal.member, (self.awaits_retirement, self._older, self._read.copy())
-        self.peers = tuple(each for each, profile in others.items() if profile.get("family") == self.family)
+        self.peers = tuple(
+            each for each, profile in others.items() if profile.get("replica_id") == self.replica_id
+        )
         if (self._is_retired or self.peers) and (usage := self._usage()) != self._published:
             self.pass_on(f"usage {member}", usage)
             self._journal.flush()
@@ -98,7 +102,7 @@ class Handover:
 
     def delete_stale_notes(self, store: Store, others: Mapping[int, Profile]) -> None:
         """Delete the notes of replicas that have no other live member, this one included."""
-        live = {profile.get("family") for profile in others.values()}
+        live = {profile.get("replica_id") for profile in others.values()}
         if stale := [key for key in store.notes.get(_TOPIC) if key.partition(" ")[0] not in live]:
             store.notes.set(_TOPIC, dict.fromkeys(stale))
 
@@ -107,8 +111,8 @@ class Handover:
 
     def _read_notes(self, store: Store) -> None:
         for name, text in store.notes.get(_TOPIC).items():
-            family, _, key = name.partition(" ")
-            if family != self.family or key in self._own_keys or self._read.get(key) == text:
+            replica_id, _, key = name.partition(" ")
+            if replica_id != self.replica_id or key in self._own_keys or self._read.get(key) == text:
                 continue
             self._read[key] = text
             try:

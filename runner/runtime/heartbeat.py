@@ -10,7 +10,7 @@ from runner.declaring.handler import Handler
 from runner.execution.run import Run
 from runner.runtime.lifecycle import Phase
 from runner.runtime.messages import Heartbeat, Profile, Running
-from runner.runtime.overlap import Surroundings
+from runner.runtime.overlap import SchedulerCore
 from runner.runtime.services import Services
 from runner.runtime.stalls import Stalls
 from runner.version import __version__
@@ -21,24 +21,24 @@ class SelfReport:
 
     def __init__(
         self,
-        around: Surroundings,
+        core: SchedulerCore,
         services: Services,
         stalls: Stalls,
         kind: str,
         queues: frozenset[str] | None,
-        family: str | None,
+        replica_id: str | None,
     ) -> None:
-        self._around, self._services, self._stalls = around, services, stalls
-        self._names = [handler.name for handler in around.env.registry.handlers]
+        self._core, self._services, self._stalls = core, services, stalls
+        self._names = [handler.name for handler in core.env.registry.handlers]
         self._profile = Profile(
             kind=kind,
             host=socket.gethostname(),
             pid=os.getpid(),
             version=__version__,
-            started_at=around.started_at,
+            started_at=core.started_at,
             handlers=self._names,
             queues=None if queues is None else sorted(queues),
-            family=family,
+            replica_id=replica_id,
         )
         self.broken_sources: Callable[[], dict[str, str]] = dict
         #: Why the last attempt to replace this process failed.
@@ -50,22 +50,22 @@ class SelfReport:
         return self._profile
 
     def heartbeat(self) -> Heartbeat:
-        around = self._around
+        core = self._core
         return Heartbeat(
-            workers=around.env.executors.workers.size,
-            stopping=around.lifecycle.is_ending,
-            timer_late=around.timer.service.lateness,
+            workers=core.env.executors.workers.size,
+            stopping=core.lifecycle.is_ending,
+            timer_late=core.timer.service.lateness,
             running=self._oldest_runs(),
-            paused=around.pauses.paused_among(self._names),
-            given_up=sorted(around.pauses.given_up),
+            paused=core.pauses.paused_among(self._names),
+            given_up=sorted(core.pauses.given_up),
             broken=self.broken_sources(),
-            reload_error=None if around.lifecycle.has_reached(Phase.RETIRING) else self.reload_error,
+            reload_error=None if core.lifecycle.has_reached(Phase.RETIRING) else self.reload_error,
             problems=self._problems(),
             stuck_jobs=self._stalls.stuck_jobs,
         )
 
     def _problems(self) -> list[str]:
-        lifecycle = self._around.lifecycle
+        lifecycle = self._core.lifecycle
         if lifecycle.is_broken:
             return [f"The {self._profile['kind']} {self._profile['pid']} has failed, and is stopping."]
         lasting = [] if lifecycle.is_ending else self.lasting_problems
@@ -73,7 +73,7 @@ class SelfReport:
 
     def _oldest_runs(self) -> list[Running]:
         """One for each handler: one that is past its timeout, or else its oldest."""
-        env = self._around.env
+        env = self._core.env
         now = env.monotonic()
         oldest: dict[Handler, tuple[tuple[bool, float], Run]] = {}
         for run in env.running.copy():

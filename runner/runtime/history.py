@@ -6,7 +6,7 @@ from runner.execution import tracebacks
 from runner.execution.briefs import cause_of, in_brief
 from runner.execution.environment import Environment
 from runner.execution.ids import new_id
-from runner.execution.run import Outcome, Run
+from runner.execution.run import Run, RunOutcome
 from runner.runtime.journal import Journal
 from runner.stores.records import RunRecord, RunState
 
@@ -23,7 +23,7 @@ class History:
         self,
         run: Run,
         origin: str,
-        outcome: Outcome,
+        outcome: RunOutcome,
         error: BaseException | None,
         in_full: bool = True,
         result: object = None,

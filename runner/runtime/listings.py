@@ -86,7 +86,7 @@ class Listings:
         for old in sorted(_paused(store) - ours.keys()) if new else ():
             for name in (name for name in new if name.rpartition(".")[2] == old.rpartition(".")[2]):
                 if old not in elsewhere or (old in known and known[old].get("home") == ours[name]["home"]):
-                    store.notes.set(messages.CONTROL, {messages.HOLD + name: messages.pause_order(True)})
+                    store.notes.set(messages.CONTROL, {messages.PAUSE + name: messages.pause_order(True)})
                     message = "%s stays paused, as it looks like %s renamed. To start it: runner resume %s"
                     self._env.log.warning(message, name, old, name)
 

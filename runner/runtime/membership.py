@@ -126,8 +126,10 @@ class Membership:
         return any(each.id == member for each in self._store.members.alive())
 
     def _other_replicas(self) -> list[Profile]:
-        family = self._parts.handover and self._parts.handover.family
-        return [each for each in self.others().values() if not family or each.get("family") != family]
+        replica_id = self._parts.handover and self._parts.handover.replica_id
+        return [
+            each for each in self.others().values() if not replica_id or each.get("replica_id") != replica_id
+        ]
 
     def _publish_listings(self) -> None:
         self._parts.listings.publish(self._store, self._other_replicas())

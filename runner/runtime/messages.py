@@ -23,7 +23,7 @@ CONTROL = "control"
 TOPICS = "topics"
 
 #: `hold:NAME`, or `hold:*` for all, is "pause ..." or "resume ...".
-HOLD, EVERYTHING = "hold:", "*"
+PAUSE, EVERYTHING = "hold:", "*"
 #: `poke:NAME` is the time of asking.
 POKE = "poke:"
 #: "N ...", the number of workers.
@@ -56,7 +56,7 @@ class Profile(TypedDict):
     started_at: float
     handlers: list[str]
     queues: list[str] | None  # None: all; empty: it works no jobs
-    family: NotRequired[str | None]  # shared with the processes that it replaces, or that replace it
+    replica_id: NotRequired[str | None]  # shared with the processes that it replaces, or that replace it
 
 
 class Running(TypedDict):
@@ -98,12 +98,12 @@ def pause_order(paused: bool) -> str:
 def pauses_in(orders: Mapping[str, str]) -> dict[str, bool]:
     """For each handler that an order pauses or resumes, or for `EVERYTHING`: whether it is paused."""
     return {
-        key.removeprefix(HOLD): order.startswith("pause")
+        key.removeprefix(PAUSE): order.startswith("pause")
         for key, order in orders.items()
-        if key.startswith(HOLD)
+        if key.startswith(PAUSE)
     }
 
 
 def paused_by(orders: Mapping[str, str], handler: str) -> bool:
     """Whether the stored orders pause the handler."""
-    return orders.get(HOLD + handler, orders.get(HOLD + EVERYTHING, "")).startswith("pause")
+    return orders.get(PAUSE + handler, orders.get(PAUSE + EVERYTHING, "")).startswith("pause")

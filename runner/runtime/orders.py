@@ -7,7 +7,7 @@ from collections.abc import Callable
 from runner.runtime import messages
 from runner.runtime.pauses import Pauses
 
-_EVERYTHING = messages.HOLD + messages.EVERYTHING
+_EVERYTHING = messages.PAUSE + messages.EVERYTHING
 
 
 class Orders:
@@ -28,11 +28,11 @@ class Orders:
         known, self._known = self._known, orders
         changed = {key: value for key, value in orders.items() if (known or {}).get(key) != value}
         if _EVERYTHING in changed:  # it wipes out the exceptions, so set those again after it
-            pauses = {key: value for key, value in orders.items() if key.startswith(messages.HOLD)}
+            pauses = {key: value for key, value in orders.items() if key.startswith(messages.PAUSE)}
             changed = {_EVERYTHING: changed[_EVERYTHING], **changed, **pauses}
         for key, value in changed.items():
             word, name = value.partition(" ")[0], key.partition(":")[2]
-            if key.startswith(messages.HOLD):
+            if key.startswith(messages.PAUSE):
                 if known is not None or word == "pause" or orders.get(_EVERYTHING, "").startswith("pause"):
                     self._pauses.change(None if key == _EVERYTHING else [name], word == "pause")
             elif known is not None and key == messages.SCALE:

@@ -35,8 +35,8 @@ Recorded = Callable[[], object] | None
 _new = tuple.__new__  # a third of the cost of a named tuple's own constructor
 
 
-class Surroundings(NamedTuple):
-    """What all of a scheduler's guards work with."""
+class SchedulerCore(NamedTuple):
+    """The parts of a scheduler that its guards, sources and heartbeat all work with."""
 
     env: Environment
     lifecycle: Lifecycle
@@ -51,7 +51,7 @@ class Surroundings(NamedTuple):
     #: Whether an operator has paused the handler of that name, and so in every process.
     is_paused_everywhere: Callable[[str], bool]
     #: The members that this one replaces or is replaced by. They share its per-process handlers.
-    relatives: Callable[[], Collection[int]]
+    peers: Callable[[], Collection[int]]
     #: The guards that have lost slots to a run that is still going, and how many.
     losing: dict[OverlapGuard, int]
     queueing: Queueing | None = None
@@ -61,11 +61,11 @@ class OverlapGuard:
     """One for each handler."""
 
     __slots__ = (
-        "_around",
         "_backlog",
         "_backlog_at",
         "_call_off",
         "_claiming",
+        "_core",
         "_going",
         "_merged_away",
         "_passed_over",
@@ -79,15 +79,15 @@ class OverlapGuard:
         "shared",
     )
 
-    def __init__(self, around: Surroundings, handler: Handler) -> None:
-        self._around = around
+    def __init__(self, core: SchedulerCore, handler: Handler) -> None:
+        self._core = core
         self.handler = handler
-        state = around.env.states[handler]
-        self.period = state.period = Period(around.started_at, around.env.states.lock)
+        state = core.env.states[handler]
+        self.period = state.period = Period(core.started_at, core.env.states.lock)
         #: The rules for a poke, which are those of its first schedule.
         self.overlap: Overlap = "skip"
-        self.shared = around.journal is not None and "partial" not in state.supplied
-        self._resumed_at = around.pauses.resumed_at(handler.name)
+        self.shared = core.journal is not None and "partial" not in state.supplied
+        self._resumed_at = core.pauses.resumed_at(handler.name)
         #: The last request that it submitted, until that is done.
         self.latest: SourceRequest | None = None
         self._going = 0
@@ -111,7 +111,7 @@ class OverlapGuard:
 
     @property
     def has_lingering_run(self) -> bool:
-        return any(run.lingering and run.request is self.latest for run in self._around.env.running.copy())
+        return any(run.lingering and run.request is self.latest for run in self._core.env.running.copy())
 
     @property
     def is_quiet(self) -> bool:
@@ -126,21 +126,27 @@ class OverlapGuard:
         """Run them one after another. `slots` goes on to those that come due meanwhile."""
         self.call_off_booking()
         if self._backlog is None:
-            self._backlog, self._backlog_at = slots, self._around.started_at
+            self._backlog, self._backlog_at = slots, self._core.started_at
             self._go_on()
 
     def book(self, fire: FireRequest, due_at: float, call_off: Callback) -> tuple[Run, Slot | None] | None:
         """Take a slot ahead of time, if nothing stands in its way. Gives its run, and any claim to make."""
-        around, handler = self._around, self.handler
-        if self.is_busy or not self.is_quiet or self._backlog_at or self._passed_over or self._was_held(fire):
+        core, handler = self._core, self.handler
+        if (
+            self.is_busy
+            or not self.is_quiet
+            or self._backlog_at
+            or self._passed_over
+            or self._was_suspended(fire)
+        ):
             return None
         if handler.marks.queued or "partial" in handler.signature.supplied:  # a call may take from its period
             return None
         slot = None
-        if around.journal is not None and self._needs_store(fire):
+        if core.journal is not None and self._needs_store(fire):
             self._claiming, slot = fire, self._slot(fire, "running", now=fire.at)
         self._call_off = call_off
-        return around.runs.prepare(self._new_request(fire, slot and slot.run.id, due_at)), slot
+        return core.runs.prepare(self._new_request(fire, slot and slot.run.id, due_at)), slot
 
     def unbook(self) -> None:
         request = self.latest
@@ -162,7 +168,7 @@ class OverlapGuard:
         self._request(fire)
 
     def _request(self, fire: FireRequest) -> None:
-        if fire.source == "schedule" and self._was_held(fire):
+        if fire.source == "schedule" and self._was_suspended(fire):
             self._pass_over(fire)
         elif not self._going and not self._claiming:
             if self._queued:  # behind a job, or another process's run
@@ -190,7 +196,7 @@ class OverlapGuard:
         self, fire: FireRequest, state: RunState, reason: str, recorded: Recorded = None, count: int = 1
     ) -> None:
         """Record slots that do not run. `recorded` is called unless another process had them."""
-        journal = self._around.journal
+        journal = self._core.journal
         if journal is not None and (fire.shared or fire.repeats):
             journal.claim(self._slot(fire, state, reason, count), partial(_if_recorded, recorded))
             return
@@ -205,10 +211,10 @@ class OverlapGuard:
             self.write_off(self._passed_over, "skipped", "It was paused.")
             self._passed_over = None
 
-    def _was_held(self, fire: FireRequest) -> bool:
+    def _was_suspended(self, fire: FireRequest) -> bool:
         """The first slot to be seen after a resume may still be one of the pause's."""
-        pauses, name = self._around.pauses, self.handler.name
-        if pauses.is_held(name):
+        pauses, name = self._core.pauses, self.handler.name
+        if pauses.is_suspended(name):
             return True
         if (resumed_at := pauses.resumed_at(name)) == self._resumed_at:
             return False
@@ -217,7 +223,7 @@ class OverlapGuard:
 
     def _pass_over(self, fire: FireRequest) -> None:
         self._count(1)
-        if self._around.is_paused_everywhere(self.handler.name):
+        if self._core.is_paused_everywhere(self.handler.name):
             self.write_off(fire, "skipped", "It was paused.")
         else:  # only here, so another process may want this slot
             self._passed_over = fire
@@ -234,9 +240,9 @@ class OverlapGuard:
                 waiting.scheduled_at = fire.at
                 self.period.take(fire.at, at_slot=True)
 
-        name, blocker = self.handler.name, self._around.serial.current
+        name, blocker = self.handler.name, self._core.serial.current
         behind = f"behind {blocker.name}" if blocker else "its turn"
-        self._around.warn(
+        self._core.warn(
             ("merge", name), "%s is still waiting %s, so its slots merge into one run", name, behind
         )
         self._note_loss(fire)
@@ -244,7 +250,7 @@ class OverlapGuard:
 
     def _note_loss(self, fire: FireRequest) -> None:
         if fire.source == "schedule":
-            self._around.losing[self] = self._around.losing.get(self, 0) + 1
+            self._core.losing[self] = self._core.losing.get(self, 0) + 1
 
     def _displace(self, by: FireRequest) -> None:
         for fire in (each for each in self._queued if by.replaces(each) and each.source == "schedule"):
@@ -255,28 +261,28 @@ class OverlapGuard:
         self._queued = (*(each for each in self._queued if not fire.replaces(each)), fire)
 
     def _count(self, skipped: int) -> int:
-        states = self._around.env.states
+        states = self._core.env.states
         states.count(states[self.handler], skipped=skipped)
         return states[self.handler].skipped
 
     def _count_skip(self, reason: str) -> None:
         name = self.handler.name
-        self._around.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._count(1))
+        self._core.warn(("skip", name), "%s was skipped: %s (%d so far)", name, reason, self._count(1))
 
     def _slot(
         self, fire: FireRequest, state: RunState, reason: str | None = None, count: int = 1, now: float = 0
     ) -> Slot:
-        name, now = self.handler.name, now or self._around.env.clock.now()
+        name, now = self.handler.name, now or self._core.env.clock.now()
         source, at, overlap, shared, stream, _, attempts, stepped_back, repeats = fire
         finished, attempts = (None, attempts + 1) if reason is None else (now, 0)
         first = new_id(), name, name, source, state, now, at, finished, attempts, reason
         fields = (*first, None, None, count, None, None)
         key = name + stream if shared and stream is not None else None
-        rivals = None if shared else self._around.relatives()
+        rivals = None if shared else self._core.peers()
         return _new(Slot, (_new(RunRecord, fields), key, overlap, rivals, stepped_back, None, repeats))
 
     def _go(self, fire: FireRequest) -> None:
-        journal, queueing = self._around.journal, self._around.queueing
+        journal, queueing = self._core.journal, self._core.queueing
         if queueing and self.handler.marks.queued and not self._must_run_here(fire):
             self._claiming = fire
             slot = self._slot(fire, "running")._replace(job=self._job(queueing, fire))
@@ -289,19 +295,19 @@ class OverlapGuard:
 
     def _needs_store(self, fire: FireRequest) -> bool:
         """Whether it may run only once the store has agreed."""
-        return bool(fire.shared or fire.repeats or (fire.overlap != "allow" and self._around.relatives()))
+        return bool(fire.shared or fire.repeats or (fire.overlap != "allow" and self._core.peers()))
 
     def _must_run_here(self, fire: FireRequest) -> bool:
         """`runner run` does; and a `@first_run` handler with no source is this process's own set-up."""
         return fire.source == "manual" or (fire.source == "first_run" and not self.handler.marks.sources)
 
     def _job(self, queueing: Queueing, fire: FireRequest) -> NewJob:
-        around, name = self._around, self.handler.name
-        is_own = around.journal is not None and not self.shared
+        core, name = self._core, self.handler.name
+        is_own = core.journal is not None and not self.shared
         return queueing.new_job(self.handler, {})._replace(
             scheduled_at=fire.at if fire.source in ("schedule", "recovery") else None,
             since=self.period.read()[0],
-            zone=lasting_name(fire.zone or around.env.zone, fire.at),
+            zone=lasting_name(fire.zone or core.env.zone, fire.at),
             series=f"{name} of process {queueing.journal.member}" if is_own else name,
         )
 
@@ -331,18 +337,18 @@ class OverlapGuard:
         elif verdict == "busy":
             if not any(map(fire.replaces, self._queued)):
                 self._queue(fire)
-            self._around.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
+            self._core.timer.call_later(_ASK_AGAIN_SECONDS, self._ask_for_queued)
             return
         self._go_on()
 
     def _submit(self, fire: FireRequest, run_id: str | None = None) -> None:
-        self._around.runs.submit(self._new_request(fire, run_id, self._around.env.monotonic()))
+        self._core.runs.submit(self._new_request(fire, run_id, self._core.env.monotonic()))
 
     def _new_request(self, fire: FireRequest, run_id: str | None, submitted_at: float) -> SourceRequest:
         """From here on it counts as going."""
-        around = self._around
+        core = self._core
         source, at, _, _, self._waiting_stream, zone, attempts, _, _ = fire
-        request = self.latest = SourceRequest(self.handler, source, around.arguments, self._on_done)
+        request = self.latest = SourceRequest(self.handler, source, core.arguments, self._on_done)
         request.since, request.partial = self.period.take(at, source == "schedule")
         request.zone, request.run_id, request.submitted_at = zone, run_id, submitted_at
         if source == "schedule":
@@ -350,7 +356,7 @@ class OverlapGuard:
         elif source == "recovery":
             request.scheduled_at, request.attempts = at, attempts
         else:
-            request.expendable, request.ignores_pauses = False, around.pauses.is_paused(self.handler.name)
+            request.expendable, request.ignores_pauses = False, core.pauses.is_paused(self.handler.name)
         self._passed_over = None
         self._going += 1
         return request
@@ -359,7 +365,7 @@ class OverlapGuard:
         if request.ended_late:  # so it is on the scheduler's thread, and a slot may be next in its inbox
             self._done(request)
         else:
-            self._around.timer.call_soon(partial(self._done, request))
+            self._core.timer.call_soon(partial(self._done, request))
 
     def _done(self, request: SourceRequest) -> None:
         self._going -= 1
@@ -367,7 +373,7 @@ class OverlapGuard:
             self.period.go_back(request.since)
         if self.latest is request:
             self.latest = self._call_off = None
-            self._around.losing.pop(self, None)
+            self._core.losing.pop(self, None)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -375,8 +381,8 @@ class OverlapGuard:
             self._ask_for_queued()
         if self._backlog is None or self.is_busy or self._queued:
             return
-        around = self._around
-        may_go = around.lifecycle.is_firing and not around.pauses.is_held(self.handler.name)
+        core = self._core
+        may_go = core.lifecycle.is_firing and not core.pauses.is_suspended(self.handler.name)
         if not may_go or (fire := next(self._backlog, None)) is None:
             self._backlog = None
         else:
@@ -392,7 +398,7 @@ class OverlapGuard:
 
     def _is_owed(self, fire: FireRequest) -> bool:
         """Whether it is still to run. A stop drops all but the last `partial` call."""
-        return fire.source == "shutdown" or not self._around.lifecycle.has_reached(Phase.STOPPING)
+        return fire.source == "shutdown" or not self._core.lifecycle.has_reached(Phase.STOPPING)
 
 
 def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:
@@ -401,8 +407,8 @@ def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:
 
 
 class Guards(dict[Handler, OverlapGuard]):
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+    def __init__(self, core: SchedulerCore) -> None:
+        self._core = core
 
     def __missing__(self, handler: Handler) -> OverlapGuard:
-        return self.setdefault(handler, OverlapGuard(self._around, handler))
+        return self.setdefault(handler, OverlapGuard(self._core, handler))

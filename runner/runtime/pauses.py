@@ -28,7 +28,7 @@ class Pauses:
         everything, exceptions = self._rule
         return exceptions.get(name, everything)
 
-    def is_held(self, name: str) -> bool:
+    def is_suspended(self, name: str) -> bool:
         """Whether it is paused or has given up."""
         everything, exceptions = self._rule
         return exceptions.get(name, everything) or name in self.given_up
@@ -50,8 +50,12 @@ class Pauses:
         with self._lock:
             everything, exceptions = self._rule
             if not paused:
-                held = filter(self.is_held, [*exceptions, *self.given_up] if names is None else names)
-                resumed_at = dict.fromkeys([*held, *[None] * (everything and names is None)], self._now())
+                suspended = filter(
+                    self.is_suspended, [*exceptions, *self.given_up] if names is None else names
+                )
+                resumed_at = dict.fromkeys(
+                    [*suspended, *[None] * (everything and names is None)], self._now()
+                )
                 self._resumed_at = self._resumed_at | resumed_at
             if names is None:
                 self._rule = paused, {}

@@ -98,7 +98,7 @@ class Recovery:
         """A run that is to be made again is left until it can be: for a resume, or for the next process."""
         if handler.marks.retry is None or self._jobs_only:
             return False
-        return self._pauses.is_held(handler.name) or (handler.scheduled and self._lifecycle.is_ending)
+        return self._pauses.is_suspended(handler.name) or (handler.scheduled and self._lifecycle.is_ending)
 
     def _report(self, record: RunRecord) -> None:
         handler = self._env.registry.by_name[record.handler]

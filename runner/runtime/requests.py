@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.declaring.handler import Handler
-from runner.execution.run import Outcome, Request
+from runner.execution.run import Request, RunOutcome
 from runner.stores.records import Overlap
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class SourceRequest(Request):
         """Take over the `@then` steps of a run that has succeeded, or answer False to have them run here."""
         return False
 
-    def step_ended(self, outcome: Outcome, value: Any, error: BaseException | None, lingers: bool) -> None:
+    def step_ended(self, outcome: RunOutcome, value: Any, error: BaseException | None, lingers: bool) -> None:
         """Called once any error has been reported. `lingers`: its thread has outlived its timeout."""
 
     def done(self) -> None:

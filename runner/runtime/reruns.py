@@ -62,9 +62,9 @@ class Reruns:
 
 
 def _joins_after(run: Run) -> str:
-    places = run.arguments.places if isinstance(run.arguments, Grouped) else ()
+    positions = run.arguments.positions if isinstance(run.arguments, Grouped) else ()
     return ", ".join(
-        join.name for group, _ in places if run.handler in group.handlers for join in group.joins
+        join.name for group, _ in positions if run.handler in group.handlers for join in group.joins
     )
 
 

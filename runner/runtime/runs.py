@@ -16,7 +16,7 @@ from runner.execution import steps, tracebacks
 from runner.execution.direct import DirectCalls
 from runner.execution.environment import Environment, log_fields
 from runner.execution.reporting import Errors
-from runner.execution.run import Outcome, Request, Run
+from runner.execution.run import Request, Run, RunOutcome
 from runner.execution.timer import Timer
 from runner.execution.waiting import Callback
 from runner.runtime.failures import Failures
@@ -29,7 +29,7 @@ from runner.runtime.placement import Placement
 from runner.runtime.requests import SourceRequest
 from runner.runtime.reruns import Reruns
 
-Observer = Callable[[Run, Outcome, Any, BaseException | None], object]
+Observer = Callable[[Run, RunOutcome, Any, BaseException | None], object]
 
 #: A shorter run says nothing about when a later one has hung, which takes a minute at the least.
 _NOTABLE_SECONDS = 6.0
@@ -52,7 +52,7 @@ class Runs:
     ) -> None:
         self._env, self._errors, self._lifecycle, self._pauses = env, errors, lifecycle, pauses
         self._placement, self._timer, self._history = placement, timer, history
-        self._outputs, self.reruns = outputs, reruns
+        self._outputs, self._reruns = outputs, reruns
         self._recorder = None if outputs is None else outputs.of
         self.failures = Failures(env, errors, lifecycle, pauses)
         self.late_ends = LateEnds(env, timer, self.failures)
@@ -183,7 +183,7 @@ class Runs:
         if not request.store_steps(result):
             self._add_steps(run, request, self._env.followers(run, result), request.pooled)
 
-    def ended(self, run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def ended(self, run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         request: SourceRequest = run.request  # type: ignore[assignment]
         if error is not None or run.output is not None:
             self._close_output(run, request, outcome, error)
@@ -229,7 +229,7 @@ class Runs:
             self._forget(run)
 
     def _close_output(
-        self, run: Run, request: SourceRequest, outcome: Outcome, error: BaseException | None
+        self, run: Run, request: SourceRequest, outcome: RunOutcome, error: BaseException | None
     ) -> None:
         """Each failure gets one, by which its `run_id` is found again."""
         if self._outputs is None or run.recorder is None:
@@ -241,7 +241,7 @@ class Runs:
         if self._history is not None and request.job_id is None and not request.is_recorded:
             self._history.started(run, request.handler.name)  # or its output could be pruned as nobody's
         can_rerun = is_last and has_failed and request.job_id is None
-        self._outputs.close(run, has_failed, self.reruns.of(run, request) if can_rerun else None)
+        self._outputs.close(run, has_failed, self._reruns.of(run, request) if can_rerun else None)
 
     def _forget(self, run: Run) -> None:
         self.open.discard(run)
@@ -319,7 +319,7 @@ class Runs:
         self.usual_seconds[handler] = max(took, 0.9 * self.usual_seconds.get(handler, 0))
 
     def _note_failure(
-        self, run: Run, request: SourceRequest, outcome: Outcome, error: BaseException | None
+        self, run: Run, request: SourceRequest, outcome: RunOutcome, error: BaseException | None
     ) -> None:
         request.failed = True
         if error is None:
@@ -351,7 +351,7 @@ class _Itself(Runner):
 
 
 def _log_success(env: Environment) -> Observer:
-    def log(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def log(run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         if outcome in ("succeeded", "stopped"):
             env.log.debug("%s succeeded", run.handler.name, extra=log_fields(run))
 

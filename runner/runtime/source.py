@@ -42,7 +42,7 @@ class Source:
         context = self.context
         if not context.is_firing:
             return False
-        return not any(context.is_held(handler.name) for handler in self.handlers)
+        return not any(context.is_suspended(handler.name) for handler in self.handlers)
 
     @property
     def settled(self) -> bool:

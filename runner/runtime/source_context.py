@@ -18,7 +18,7 @@ from runner.runtime.booking import Booking
 from runner.runtime.handover import Handover
 from runner.runtime.leases import Lease, Leases
 from runner.runtime.lifecycle import Phase
-from runner.runtime.overlap import Guards, OverlapGuard, Surroundings
+from runner.runtime.overlap import Guards, OverlapGuard, SchedulerCore
 from runner.runtime.placement import Placement
 from runner.runtime.requests import SourceRequest
 from runner.runtime.services import Services
@@ -37,7 +37,7 @@ class SourceContext:
 
     def __init__(
         self,
-        around: Surroundings,
+        core: SchedulerCore,
         guards: Guards,
         placement: Placement,
         services: Services,
@@ -45,32 +45,30 @@ class SourceContext:
         handover: Handover | None,
         link: StoreLink | None,
     ) -> None:
-        env = self._env = around.env
-        self._lifecycle, self._pauses, self._runs = around.lifecycle, around.pauses, around.runs
+        env = self._env = core.env
+        self._lifecycle, self._pauses, self._runs = core.lifecycle, core.pauses, core.runs
         self._guards, self._placement, self._services = guards, placement, services
-        self._leases, self._handover, self._keeps_history = leases, handover, around.journal is not None
+        self._leases, self._handover, self._keeps_history = leases, handover, core.journal is not None
         self._each_second: list[Callback] = []
         self._broken: dict[str, str] = {}
         self.clock, self.monotonic, self.registry = env.clock, env.monotonic, env.registry
         #: They reach every handler by name.
-        self.arguments, self.started_at = around.arguments, around.started_at
+        self.arguments, self.started_at = core.arguments, core.started_at
         #: None without a store.
         self.link = link
         #: Each runs a callback on the scheduler's thread. Those that set a timer give a ticket for `cancel`.
-        self.call_soon, self.call_later = around.timer.call_soon, around.timer.call_later
-        self.call_at, self.cancel = around.timer.call_at, around.timer.cancel
+        self.call_soon, self.call_later = core.timer.call_soon, core.timer.call_later
+        self.call_at, self.cancel = core.timer.call_at, core.timer.cancel
         #: Logs a warning, but only now and then for one subject.
         self.warn = services.warn
-        self.submit: Callable[[SourceRequest], None] = around.runs.submit
-        self.new_booking: Callable[[], Booking] = partial(Booking, around)
+        self.submit: Callable[[SourceRequest], None] = core.runs.submit
+        self.new_booking: Callable[[], Booking] = partial(Booking, core)
         #: Whether the handler of that name is paused, or has given up.
-        self.is_held, self.is_paused_everywhere = around.pauses.is_held, around.is_paused_everywhere
+        self.is_suspended, self.is_paused_everywhere = core.pauses.is_suspended, core.is_paused_everywhere
         #: None unless a handler is `@queued`.
-        self.queueing = around.queueing
+        self.queueing = core.queueing
         #: Reports an error that belongs to no handler.
-        self.report_own = around.runs.report_own
-        #: Writes down the job that would run a failed run again.
-        self.reruns = around.runs.reruns
+        self.report_own = core.runs.report_own
 
     @property
     def zone(self) -> tzinfo:
@@ -183,7 +181,7 @@ class SourceContext:
         if shared:
             return self._leases.add(name)
         return self._leases.add(
-            f"{self._handover.family} {name}" if self._handover else None, is_private=True
+            f"{self._handover.replica_id} {name}" if self._handover else None, is_private=True
         )
 
     def pass_on(self, key: str, value: object) -> None:

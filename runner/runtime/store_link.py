@@ -77,6 +77,6 @@ class StoreLink:
         """A missed slot has been recorded."""
         self._recovery.look_again()
 
-    def let_go_of_leases(self) -> None:
+    def renew_leases(self) -> None:
         """Have leases taken and released now, rather than at the next heartbeat."""
         self._membership.service.wake()

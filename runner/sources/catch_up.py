@@ -159,7 +159,7 @@ class CatchUp:
             guard.write_off(request, "skipped", "Its schedule has changed since.")
         elif handler.marks.first_run:
             guard.write_off(request, "skipped", "The run at start-up stood in for it.", count=count)
-        elif self._context.is_held(handler.name):
+        elif self._context.is_suspended(handler.name):
             guard.request(request)
         elif is_worth_running(catch_up, now - gap.slot, self._following(gap, now) - now):
             if count > 1:

@@ -178,7 +178,7 @@ class Watch(Source):
         finally:
             self._lease.in_use = not self._backpressure.is_idle
             if self.context.is_ending and self.context.link is not None:
-                self.context.link.let_go_of_leases()
+                self.context.link.renew_leases()
 
     def _deliver(self) -> float | None:
         if not self._lease.is_held:

@@ -184,7 +184,7 @@ class Loop(Source):
         if not self.context.is_ending:
             self._go_on()
         elif self.context.link is not None:
-            self.context.link.let_go_of_leases()
+            self.context.link.renew_leases()
 
     def _go_on(self) -> None:
         self._cancel_wait()
@@ -210,7 +210,7 @@ class Loop(Source):
         self.lease.in_use = True  # first, or a stop could give the lease away just as the turn begins
         if poked or (self.alive and self.lease.is_held and self.is_active):
             request = self.new_request(self._first | self._position.fed)
-            request.ignores_pauses = poked and self.context.is_held(self.handler.name)
+            request.ignores_pauses = poked and self.context.is_suspended(self.handler.name)
             request.series, request.is_turn = self.handler.name, True
             self._submit(request)
         else:

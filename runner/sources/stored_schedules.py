@@ -198,7 +198,7 @@ class _Batch:
 
     def _is_paused(self, handler: str) -> bool:
         """A pause in this process alone takes no slot away from another that would run the job."""
-        if not self._context.is_held(handler):
+        if not self._context.is_suspended(handler):
             return False
         return self._context.is_paused_everywhere(handler) or all(
             handler not in each["handlers"] for each in self._others

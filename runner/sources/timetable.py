@@ -97,7 +97,7 @@ class Timetable(Source):
         self.started = True
         self._ticket = self.context.call_later(0, self._step)
         for guard in self._at_start if self.context.is_fresh_start else ():
-            if not self.context.is_held(guard.handler.name):
+            if not self.context.is_suspended(guard.handler.name):
                 guard.request(FireRequest("start", self._clock.now(), guard.overlap))
 
     def sync(self) -> None:
@@ -168,7 +168,7 @@ class Timetable(Source):
         for guard, lease in self._leases.items():
             lease.in_use = guard.overlap != "allow" and (guard.is_busy or not guard.is_quiet)
         if self._leases and self.context.link is not None:
-            self.context.link.let_go_of_leases()
+            self.context.link.renew_leases()
 
     def _on_wall(self, entry: Entry, slot: float) -> float:
         return slot if entry.schedule.aligned else slot + (self.origin - self._origin[0])

@@ -21,7 +21,7 @@ _STABLE_SECONDS = 60.0
 class Replica:
     def __init__(self) -> None:
         #: How the children of this replica recognise one another in the store.
-        self.family = os.urandom(8).hex()
+        self.replica_id = os.urandom(8).hex()
         self.current: Child | None = None
         self.starting: Child | None = None
         #: Those that were replaced, given up or have ended, and have yet to exit. Oldest first.

@@ -200,7 +200,7 @@ class Supervisor:
         replica.starting.send(
             "start",
             work=self._work,
-            family=replica.family,
+            replica_id=replica.replica_id,
             secret=self._secret,
             is_first=not replica.has_started,
             is_first_replica=replica is self._replicas[0],

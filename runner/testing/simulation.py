@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runner.declaring.base import Runner
 from runner.durations import seconds
 from runner.errors import InterruptedRun, UsageError, expected
-from runner.execution.run import Outcome, Run
+from runner.execution.run import Run, RunOutcome
 from runner.execution.workflow import Waits
 from runner.periodic_caller import PeriodicCaller
 from runner.runtime.lifecycle import Phase
@@ -43,10 +43,10 @@ MOST_TURNS_AT_ONCE, MOST_RUNS_AT_ONCE = 5_000, 50_000
 class _SimulatedScheduler(Scheduler):
     """The virtual clock steps its services."""
 
-    def observe(self, observer: Callable[[Run, Outcome, Any, BaseException | None], object]) -> None:
+    def observe(self, observer: Callable[[Run, RunOutcome, Any, BaseException | None], object]) -> None:
         self._instant, self._runs_at_once = 0.0, Counter[object]()
 
-        def hear(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+        def hear(run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
             if outcome != "skipped" and (outcome != "retried" or run.request.job_id is not None):
                 self._refuse_endless(run)
                 if not isinstance(error, Waits):
@@ -135,7 +135,7 @@ def simulate(
     runs: list[SimulatedRun] = []
     errors: list[BaseException] = []
 
-    def observe(run: Run, outcome: Outcome, result: Any, error: BaseException | None) -> None:
+    def observe(run: Run, outcome: RunOutcome, result: Any, error: BaseException | None) -> None:
         slot, now = run.request.scheduled_at, datetime.fromtimestamp(clock.time, zone)
         scheduled_at = None if slot is None else datetime.fromtimestamp(slot, run.request.zone or zone)
         shown = None if error is not None or run.request.source == "populate" else result

@@ -197,9 +197,11 @@ def test_jobs_that_only_stuck_workers_can_take_are_a_problem(store, later):
 
 
 def test_a_reload_does_not_hide_a_stuck_worker(store, later):
-    def join_family(family, **heartbeat):
+    def join_family(replica_id, **heartbeat):
         (like,) = [each for each in store.members.alive() if each.id == member]
-        new = store.members.join(json.dumps(json.loads(like.profile) | {"family": family, "queues": None}))
+        new = store.members.join(
+            json.dumps(json.loads(like.profile) | {"replica_id": replica_id, "queues": None})
+        )
         store.members.heartbeat(new, json.dumps(json.loads(like.heartbeat) | heartbeat))
 
     member = join(store, "a", kind="worker", queues=[])

@@ -155,8 +155,6 @@ class Executors:
             pool.rest(all_done=idle)
 
     def after_fork(self) -> None:
-        if self.has_children:
-            self._started["processes"].disown()
         self._inherited = vars(self).copy()  # collecting a waiting run would set off those behind it
         self._start_afresh(self.workers.size, self.coroutine_places.size)
 

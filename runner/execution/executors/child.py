@@ -43,6 +43,15 @@ class RunnerChild(SpawnProcess):
     #: Set in the child, once it has imported the main script.
     is_prepared = False
 
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        self._started_by = os.getpid()
+
+    def join(self, timeout: float | None = None) -> None:
+        """multiprocessing joins every child at exit, even in a fork of their parent, where that fails."""
+        if os.getpid() == self._started_by:
+            super().join(timeout)
+
 
 class Reply(NamedTuple):
     value: bytes  # the pickled result or error

@@ -65,9 +65,6 @@ class External:
     def close(self) -> None:
         pass
 
-    def disown(self) -> None:
-        pass
-
 
 def _result(future: Future[child.Reply | None], context: Context) -> child.Reply | None:
     ended = Latch()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import multiprocessing.process
 import os
 import pickle
 import signal
@@ -187,12 +186,6 @@ class Processes:
         with suppress(IndexError):
             while True:
                 self._idle.pop().finish()
-
-    @staticmethod
-    def disown() -> None:
-        """After a fork the children are another process's, and this one must not wait for them at exit."""
-        children = multiprocessing.process._children  # type: ignore[attr-defined]
-        children -= {each for each in children if isinstance(each, child.RunnerChild)}
 
     def _put_back(self, worker: _Child) -> None:
         self._idle.append(worker)

@@ -28,7 +28,7 @@ MOST_CHILDREN = 1_000_000
 _SECONDS_BETWEEN_TRIES = 0.5
 
 
-class Journal:
+class WorkflowJournal:
     """The handler's threads call it. When the attempt has ended, `verdict` says what that meant."""
 
     front = Replay
