@@ -178,8 +178,9 @@ def test_a_client_that_is_cut_off_gives_up_and_comes_back(url, monkeypatch, sile
     [
         "tx.run(\"SET idle_in_transaction_session_timeout = '200ms'\")",
         'tx._cursor.connection.pgconn.send_query(b"SELECT generate_series(1, 3000000)")',
+        'tx.run_each("SELECT pg_sleep(?)", [(0.1,), (0.1,)])',
     ],
-    ids=["idle", "not reading"],
+    ids=["idle", "not reading", "after a pipeline"],
 )
 def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
     code = f"""
@@ -195,6 +196,8 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
     """
     job_id = add(store)
     store.members.dead_after, store.members.restart_grace = 0.5, 0
+    if "run_each" in freeze:
+        store.members.most_idle = 0.2
 
     def rescued():
         with suppress(StoreUnavailable):
@@ -207,6 +210,16 @@ def test_a_peer_frozen_in_a_transaction_loses_its_locks(url, store, freeze):
         eventually(rescued)
         assert get(store, job_id).state == "queued"
         assert store.schedules.fire(store.members.join(""), [slot("r", 1)]) == ["recorded"]
+
+
+def test_an_application_s_idle_transaction_is_left_alone(url, store):
+    store.migrate()
+    store.members.dead_after = store.members.most_idle = 0
+    with psycopg.connect(url, application_name="runner") as theirs:
+        theirs.execute("SELECT 1")
+        store.jobs.add([job()], theirs)
+        store.members.rescue()
+    assert len(store.jobs.find()) == 1
 
 
 def test_claims_that_commit_late_are_still_released(store, admin, monkeypatch):

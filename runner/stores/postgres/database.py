@@ -13,12 +13,16 @@ import psycopg
 from runner.errors import StoreUnavailable, UsageError
 from runner.stores.postgres import migration
 from runner.stores.postgres.joining import Joined, join
-from runner.stores.postgres.schema import FORMAT, SCHEMA
+from runner.stores.postgres.schema import FORMAT, LOCK_SPACE, SCHEMA
 from runner.stores.postgres.server import PATIENCE, Connection, Server, Silence
 from runner.stores.postgres.transaction import NOW, PostgresTransaction
 from runner.stores.sql.database import Database, Row, Transaction
 
 _MOST_CONNECTIONS = 8
+#: Seconds for which a client may be silent in the middle of a transaction.
+MOST_IDLE = 10.0
+#: Each write of our own shares this advisory lock, which tells it from an application's transaction.
+OWN_WRITE = 4
 _READING = 20.0  # seconds for a statement that may count or sort millions of rows
 _MAINTAINING = 600.0
 _FAULTS = (psycopg.Error, UnicodeEncodeError)
@@ -27,7 +31,7 @@ _IDENTITY = f"SELECT current_database()::text, to_regclass('{SCHEMA}.jobs')::oid
 _PLANS = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_sort", "jit")
 _SETTINGS = f"""
     SET LOCAL search_path = {SCHEMA};
-    SET LOCAL idle_in_transaction_session_timeout = '10s';
+    SET LOCAL idle_in_transaction_session_timeout = '{MOST_IDLE:g}s';
     SET LOCAL extra_float_digits = 3;
     SET LOCAL max_parallel_workers_per_gather = 0;
     {"; ".join(f"SET LOCAL {name} = off" for name in _PLANS)}"""
@@ -40,7 +44,7 @@ DURABLY = """CASE current_setting('synchronous_commit')
 _BEGIN_WRITING = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {{naming}};
     SET LOCAL statement_timeout = '{PATIENCE:g}s';
-    SELECT {NOW}, {DURABLY}"""
+    SELECT {NOW}, {DURABLY}, pg_advisory_xact_lock_shared({LOCK_SPACE}, {OWN_WRITE})"""
 
 
 class _Pool:

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from runner.errors import StoreError
-from runner.stores.postgres.database import PostgresDatabase
+from runner.stores.postgres.database import MOST_IDLE, OWN_WRITE, PostgresDatabase
 from runner.stores.postgres.listener import Notifications
 from runner.stores.postgres.queue import PostgresClaiming, PostgresQueue
-from runner.stores.postgres.schema import SCHEMA
+from runner.stores.postgres.schema import LOCK_SPACE, SCHEMA
 from runner.stores.postgres.server import Server
 from runner.stores.postgres.transaction import NOW
 from runner.stores.postgres.workflows import PostgresWorkflows
@@ -19,6 +19,8 @@ from runner.stores.sql.members import SqlMembers
 from runner.stores.sql.store import SqlStore
 from runner.stores.wakeups import Listeners
 
+_IS_OF_OUR_USER = """usesysid = quote_ident(current_user)::regrole
+    AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 # The server times out a client that is idle in a transaction, but not one that froze while it was
 # sending statements or reading rows. This ends such a session if it has our name and user, and locks
 # our tables; an application's own transaction is left alone.
@@ -27,10 +29,16 @@ _END_FROZEN_SESSIONS = f"""
     WHERE state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
         AND state_change < clock_timestamp() - make_interval(secs => ?)
         AND application_name = current_setting('application_name')
-        AND usesysid = quote_ident(current_user)::regrole
-        AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND {_IS_OF_OUR_USER}
         AND EXISTS (SELECT 1 FROM pg_locks JOIN pg_class ON pg_class.oid = relation
                     WHERE pg_locks.pid = session.pid AND relnamespace = '{SCHEMA}'::regnamespace)"""
+# Nor does it time out an idle one after a pipeline, which psycopg ends with a message that stops the timer.
+_END_IDLE_WRITES = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL) AS session
+    WHERE state = 'idle in transaction' AND state_change < clock_timestamp() - make_interval(secs => ?)
+        AND {_IS_OF_OUR_USER}
+        AND EXISTS (SELECT 1 FROM pg_locks WHERE pg_locks.pid = session.pid AND locktype = 'advisory'
+                    AND (classid, objid, objsubid) = ({LOCK_SPACE}, {OWN_WRITE}, 2))"""
 _SERVER = "SELECT pg_is_in_recovery(), pg_postmaster_start_time()::text"
 
 
@@ -48,6 +56,8 @@ class PostgresMembers(SqlMembers):
     #: Seconds for which this process must have been in touch with the server before it gives anyone up.
     #: After an outage every member looks dead, and the live ones need time to come back.
     restart_grace = 15.0
+    #: Seconds after which a write that stands idle is ended.
+    most_idle = MOST_IDLE
 
     def __init__(self, database: PostgresDatabase) -> None:
         super().__init__(database)
@@ -76,6 +86,7 @@ class PostgresMembers(SqlMembers):
 
     def _overdue(self, tx: Transaction) -> list[int]:
         tx.run(_END_FROZEN_SESSIONS, self.dead_after / 2)
+        tx.run(_END_IDLE_WRITES, self.most_idle)
         ((is_standby, server),) = tx.rows(_SERVER)
         if is_standby:  # it answers us, but takes no one's heartbeat
             self._contact = None
