@@ -57,8 +57,8 @@ def test_fastapi_shares_its_client_and_pool_with_jobs_and_closes_them_last(serve
             return database.execute("SELECT count(*) FROM orders WHERE parcel = 'P-' || id").fetchone()[0]
 
         assert buy(5000, 5000).status_code == 500  # rolls back, with its first job
-        for first in range(1, 2000, 500):
-            assert buy(*range(first, min(first + 500, 2000))).status_code == 202
+        for first in range(1, 2000, 100):  # or on a busy machine one request outlasts the timeout
+            assert buy(*range(first, min(first + 100, 2000))).status_code == 202
         for count in range(199, 2000, 200):  # all of them may take longer than one wait allows
             wait_until(lambda count=count: shipped() >= count, "the parcels")
         assert shipped() == 1999
