@@ -1,6 +1,7 @@
 """Uses the installed package, with none of its extras, from a folder that holds the examples."""
 
 import importlib.resources
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from runner import Runner, periodic
 class Slow(Runner):
     @periodic(2)
     def work(self, ctx):
-        print("began", ctx.scheduled_at.timestamp(), time.time(), flush=True)
+        # In one write, since other handlers print from their threads.
+        print(f"began {ctx.scheduled_at.timestamp()} {time.time()};", flush=True)
         time.sleep(1)
         print("finished", flush=True)
 """
@@ -33,7 +35,8 @@ with subprocess.Popen(
     [RUNNER, "periodic", "--dir", "runners_example"], stdout=subprocess.PIPE, text=True
 ) as daemon:
     try:
-        slot, began = map(float, next(line for line in daemon.stdout if line.startswith("began")).split()[1:])
+        found = next(filter(None, (re.search(r"began (\S+) (\S+);", line) for line in daemon.stdout)))
+        slot, began = map(float, found.groups())
     finally:
         daemon.terminate()
     assert slot % 2 == 0 and slot <= began, (slot, began)
