@@ -160,7 +160,8 @@ def test_a_workflow_is_drawn_with_its_children_and_takes_a_message(page, scene, 
     button(page, "Send").click()
     expect(page.locator("#value-note")).to_contain_text("not JSON")
     page.get_by_label("Value").fill('"yes"')
-    button(page, "Send").click()
+    with page.expect_navigation():  # or the reload could come in the middle of it
+        button(page, "Send").click()
     assert job.wait(PATIENCE) == "yes"
     page.reload()
     expect(page.locator("#title .badge")).to_have_text("succeeded")
