@@ -109,8 +109,11 @@ class Environment:
 
         return SystemRandom()
 
+    def shutdown_of(self, request: Request) -> CancelScope:
+        return request.shutdown or self.shutdown
+
     def is_cancelled(self, request: Request) -> bool:
-        return request.is_cancelled or self.shutdown.is_cancelled
+        return request.is_cancelled or self.shutdown_of(request).is_cancelled
 
     def context(self, run: Run, blocked_loop: Any = None, since: float | None = None) -> Context:
         """The `ctx` of the run's current attempt."""
@@ -134,7 +137,7 @@ class Environment:
                 request.queue,
                 request.backend or self.backend,
             )
-            run.context = new_context(facts, self.shutdown, blocked_loop)
+            run.context = new_context(facts, self.shutdown_of(request), blocked_loop)
             run.context.given, run.context.find_output = run.arguments, run.find_output
         return run.context
 

@@ -92,6 +92,8 @@ class Request(CancelScope):
     #: Where its runs wait and its coroutines are awaited, if not on the caller's own.
     timer: Timer | None = None
     loop: Any = None
+    #: Its scheduler's, so that a run which was abandoned stays cancelled when the caller carries on.
+    shutdown: CancelScope | None = None
 
     def digest(self, run: Run, generator: Any) -> Any:
         """Work on a generator that the handler returned, as part of its attempt."""

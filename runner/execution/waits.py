@@ -28,7 +28,9 @@ def wait(
     over = Latch()
     if until is not None:
         until.then(over.open)
-    with hooked((env.shutdown, run.request), wake=over.open) if cancellable else nullcontext():
+    with (
+        hooked((env.shutdown_of(run.request), run.request), wake=over.open) if cancellable else nullcontext()
+    ):
         if run.blocking:
             over.wait(env.clock, seconds)
         elif seconds is None:

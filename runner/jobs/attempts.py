@@ -51,7 +51,7 @@ class JobAttempt(SourceRequest):
     # What every job sets. Without slots, CPython would give each job a dict for those that are set late.
     __slots__ = (
         *("_claims", "_own", "arguments", "attempts", "begun", "claim", "expendable", "handler", "job_id"),
-        *("listener", "queue", "result", "resumes", "timer", "was_stopped"),
+        *("listener", "queue", "result", "resumes", "shutdown", "timer", "was_stopped"),
     )
 
     source = "job"

@@ -77,7 +77,7 @@ class Runs:
 
     def prepare(self, request: SourceRequest) -> Run:
         """The half of `submit` that nothing else can see, so that it may be done early, or in vain."""
-        request.listener, request.timer = self, self._timer
+        request.listener, request.timer, request.shutdown = self, self._timer, self._env.shutdown
         run = Run(self._env.states[request.handler], request.arguments, request)
         run.attempt = request.attempts
         if request.run_id is not None:

@@ -74,6 +74,50 @@ def test_a_second_signal_acts_at_once(script, number, ending):
     assert (child.wait(), child.out) == (-number, "began\ncancelled\n")
 
 
+OUTLASTS = """
+import threading, time
+from runner import *
+
+go = threading.Event()
+
+class Job(Runner):
+    {marks}
+    def on_work(self, ctx):
+        print("began")
+        ctx.sleep(1000)
+        print("cancelled")
+        go.wait()
+        raise OSError
+
+caller = PeriodicCaller(Job, store="state.db")
+caller.on_error(lambda error: print("reported"))
+try:
+    {start}
+    caller.run()
+except KeyboardInterrupt:
+    go.set()
+    while caller.status()["Job.on_work"].running:
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    ("marks", "start", "reports"),
+    [
+        ("@retry(3, on=KeyError)", "caller.enqueue('work')", ""),
+        ("@trigger([1])\n    @thread\n    @retry(3, delay=0)", "", "reported\n"),
+    ],
+    ids=["a job is left to the next worker", "a run is not retried"],
+)
+def test_an_abandoned_run_stays_cancelled_when_the_program_goes_on(script, marks, start, reports):
+    child = script(OUTLASTS.format(marks=marks, start=start))
+    child.expect("began")
+    child.signal(signal.SIGINT)
+    child.expect("cancelled")
+    child.signal(signal.SIGINT)
+    assert (child.wait(), child.out) == (0, "began\ncancelled\n" + reports)
+
+
 @pytest.mark.parametrize("ending", ["caller.run()", "caller.start().wait()"])
 @pytest.mark.parametrize("handler", ["lambda *_: caller.stop()", "functools.partial(halt, caller)"])
 def test_the_programs_own_signal_handler_may_stop_it(script, ending, handler):
