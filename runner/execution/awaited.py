@@ -105,7 +105,7 @@ class _Turns(DirectCalls):
         run()
 
     def follow(self, run: Run, result: Any) -> None:
-        if not self._call.is_cancelled:
+        if not self._call.cancel_called:
             super().follow(run, result)
             if run in self._awaited:
                 self._awaited.update(run.in_line or ())
@@ -114,7 +114,7 @@ class _Turns(DirectCalls):
         if outcome == "retried" or run not in self._awaited:
             super().ended(run, outcome, result, error)
             return
-        if self._call.is_cancelled or outcome == "skipped":  # nobody is waiting any more
+        if self._call.cancel_called or outcome == "skipped":  # nobody is waiting any more
             run.in_line = None
             if isinstance(error, Exception):
                 self._report(error, run)

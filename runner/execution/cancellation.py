@@ -16,7 +16,8 @@ class CancelScope:
     Most are never cancelled or waited on, so the defaults stand on the class and cost nothing.
     """
 
-    is_cancelled = False
+    #: Of this scope alone. `ctx.cancelled` also looks at the scopes around the attempt.
+    cancel_called = False
     #: Whether its commands and child processes are to be killed too.
     is_aborted = False
 
@@ -27,7 +28,7 @@ class CancelScope:
 
     def cancel(self) -> None:
         """Ask it to end, and wake whatever waits in it."""
-        self.is_cancelled = True
+        self.cancel_called = True
         for wake, _ in self.hooks.copy().values():
             if wake is not None:
                 wake()
@@ -58,7 +59,7 @@ def hooked(
             scope.hooks[token] = wake, kill
         if kill and any(scope.is_aborted for scope in scopes):
             kill()
-        if wake and any(scope.is_cancelled for scope in scopes):
+        if wake and any(scope.cancel_called for scope in scopes):
             wake()
         yield
     finally:

@@ -152,9 +152,9 @@ class Context(CancelScope):
         A run that has read it as true, and returns, counts as cut short. Raise `Stop` if the work is done.
         """
         request = self.facts.request
-        if self.shutdown.is_cancelled or (request is not None and request.is_cancelled):
+        if self.shutdown.cancel_called or (request is not None and request.cancel_called):
             self.facts.on_cut_short()
-        elif not self.is_cancelled:
+        elif not self.cancel_called:
             return False
         self.saw_cancellation = True
         return True

@@ -113,7 +113,7 @@ class Environment:
         return request.shutdown or self.shutdown
 
     def is_cancelled(self, request: Request) -> bool:
-        return request.is_cancelled or self.shutdown_of(request).is_cancelled
+        return request.cancel_called or self.shutdown_of(request).cancel_called
 
     def context(self, run: Run, blocked_loop: Any = None, since: float | None = None) -> Context:
         """The `ctx` of the run's current attempt."""

@@ -161,7 +161,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     _overdue = False
     signals.append(number)
     for engine in engines:
-        engine.env.shutdown.is_cancelled = True  # waking takes locks, so `_drain` does that
+        engine.env.shutdown.cancel_called = True  # waking takes locks, so `_drain` does that
         engine.heed_signals()
         if engine.scheduler:
             engine.scheduler.request_stop()
@@ -173,7 +173,7 @@ def _drain(number: int) -> None:
     """Wait beside the main thread, which may be anywhere, and then have it act."""
     for engine in _graceful_engines():
         scope = engine.env.shutdown
-        if scope.is_cancelled:  # not if the main thread has acted already, and the program has carried on
+        if scope.cancel_called:  # not if the main thread has acted already, and the program has carried on
             scope.cancel()
     _wait_for_handlers()
     if signals:

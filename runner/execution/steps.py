@@ -248,7 +248,7 @@ def _outcome_of_error(
     if (
         request.resumes
         and run.began is not None
-        and env.shutdown_of(request).is_cancelled
+        and env.shutdown_of(request).cancel_called
         and not isinstance(error, Fail)
     ):
         return "interrupted"

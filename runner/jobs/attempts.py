@@ -83,7 +83,7 @@ class JobAttempt(SourceRequest):
             claims, context = self._claims, self._claims.context
             parts = (claims.workflows, claims.step_writer, claims.schemas, context.clock, claims.member)
             me = weakref.proxy(self)
-            journal = WorkflowJournal(*parts, self.claim, lambda: me.is_cancelled or context.is_ending)
+            journal = WorkflowJournal(*parts, self.claim, lambda: me.cancel_called or context.is_ending)
             vars(self).setdefault("journal", journal)
         found: WorkflowJournal = self.journal
         return found
@@ -97,7 +97,7 @@ class JobAttempt(SourceRequest):
         if not claims.waiting.pop(self, False):
             return None
         context = claims.context
-        if not context.is_firing or context.is_suspended(claim.handler) or self.is_cancelled:
+        if not context.is_firing or context.is_suspended(claim.handler) or self.cancel_called:
             claims.ended.append((self, self.released()))
             claims.wake()
             return None
@@ -147,7 +147,7 @@ class JobAttempt(SourceRequest):
             )
         if claim.group_id is not None or self.journal is not None:
             stored = stored._replace(links=self._links())
-        if lingers and (stored.state != "failed" or self.is_cancelled):  # no attempt may start beside it
+        if lingers and (stored.state != "failed" or self.cancel_called):  # no attempt may start beside it
             claims.lingering[self] = stored
             claims.ended.append((self, None))
         else:

@@ -104,7 +104,7 @@ class Worker(Source):
 
     def _cancel(self, ids: set[int]) -> None:
         for job_id in ids:
-            if (attempt := self._held.get(job_id)) and not attempt.is_cancelled:
+            if (attempt := self._held.get(job_id)) and not attempt.cancel_called:
                 attempt.cancel()
 
     def _lose(self) -> None:
@@ -244,7 +244,9 @@ class Worker(Source):
             self._claimed, took = len(batch.claims), self.context.monotonic() - began
             self._slack = min(max(2 * took, 0.75 * self._slack), _MOST_SLACK)
         states = [
-            each.state for each in outcomes if not held.pop(each.id).is_cancelled or each.state == "succeeded"
+            each.state
+            for each in outcomes
+            if not held.pop(each.id).cancel_called or each.state == "succeeded"
         ]
         self._counts.update(states)
         if self._drain and (self._retrying or self._counts["retry"]):

@@ -61,7 +61,7 @@ class Lifecycle:
     def move_to(self, phase: Phase) -> None:
         """Safe in a signal handler."""
         if phase is Phase.STOPPING and self.phase < Phase.DRAINED:
-            self._env.shutdown.is_cancelled = True  # at once; waking those who wait takes locks
+            self._env.shutdown.cancel_called = True  # at once; waking those who wait takes locks
         self._reached.add(phase)
         if phase is Phase.RUNNING:
             self._has_started = True

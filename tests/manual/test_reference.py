@@ -42,7 +42,7 @@ CLASSES = {
 #: These have no underscore only because other modules of the package use them.
 INTERNAL = {
     "caller": "clock has_store over override prepare prepare_run prepare_work",
-    "ctx": "abort blocked_loop cancel clock facts find_output given hooked hooks is_aborted is_cancelled "
+    "ctx": "abort blocked_loop cancel cancel_called clock facts find_output given hooked hooks is_aborted "
     "kill refuse_unawaited saw_cancellation scopes shutdown unawaited",
     "job": "record",
     "jobs": "add add_many has_news_of joins off_loop schema_of targets",

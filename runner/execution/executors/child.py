@@ -119,7 +119,7 @@ def prepare(script: str | None) -> None:
 
 
 def _on_sigterm(number: int, frame: object) -> None:
-    _scope.is_cancelled = True
+    _scope.cancel_called = True
     _thread.start_new_thread(_scope.cancel, ())  # waking takes locks, which a signal handler must not
 
 

@@ -237,7 +237,7 @@ def request(
         taken,
         handler.signature.resources,
         child.facts_of(context),
-        any(scope.is_cancelled for scope in context.scopes),
+        any(scope.cancel_called for scope in context.scopes),
         wants_context,
         context.log.getEffectiveLevel(),
     )
