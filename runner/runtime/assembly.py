@@ -13,6 +13,7 @@ from runner.execution.executors.serial import SerialExecutor
 from runner.execution.reporting import Errors
 from runner.execution.timer import Timer
 from runner.runtime.coordinator import Coordinator
+from runner.runtime.core import SchedulerCore
 from runner.runtime.handover import Handover, Succession
 from runner.runtime.heartbeat import SelfReport
 from runner.runtime.history import History
@@ -25,7 +26,7 @@ from runner.runtime.listings import Listings, lacking
 from runner.runtime.membership import MemberParts, Membership
 from runner.runtime.orders import Orders
 from runner.runtime.outputs import Outputs
-from runner.runtime.overlap import Guards, SchedulerCore
+from runner.runtime.overlap import Guards
 from runner.runtime.pauses import Change, Pauses
 from runner.runtime.placement import Placement
 from runner.runtime.queueing import Queueing
@@ -100,12 +101,11 @@ class Assembly:
             services.warn,
             orders.pauses,
             lambda: () if handover is None else handover.peers,
-            losing={},
-            queueing=queueing,
+            queueing,
         )
         guards, leases = Guards(core), Leases(lifecycle)
         self._guards = guards
-        self._stalls = Stalls(env, lifecycle, runs, placement, core.losing)
+        self._stalls = Stalls(env, lifecycle, runs, placement, guards.losing)
         replica_id = succession.replica_id if succession else None
         self.report = SelfReport(core, services, self._stalls, options.kind, options.queues, replica_id)
         self.membership: Membership | None = None

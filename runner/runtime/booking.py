@@ -11,7 +11,8 @@ from bisect import bisect_left
 from functools import partial
 
 from runner.execution.run import Run
-from runner.runtime.overlap import OverlapGuard, SchedulerCore
+from runner.runtime.core import SchedulerCore
+from runner.runtime.overlap import OverlapGuard
 from runner.runtime.requests import FireRequest
 from runner.stores.records import Slot, Verdict
 

@@ -13,9 +13,10 @@ from typing import Any
 from runner.declaring.handler import Handler
 from runner.errors import RunnerError
 from runner.execution.waiting import Latch
+from runner.runtime.core import SchedulerCore
 from runner.runtime.inheritance import Inheritance
 from runner.runtime.lifecycle import Phase
-from runner.runtime.overlap import Guards, SchedulerCore
+from runner.runtime.overlap import Guards
 from runner.runtime.pauses import Change
 from runner.runtime.placement import Placement
 from runner.runtime.requests import FireRequest

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from runner.declaring.handler import Handler
 from runner.execution.run import Run
+from runner.runtime.core import SchedulerCore
 from runner.runtime.lifecycle import Phase
 from runner.runtime.messages import Heartbeat, Profile, Running
-from runner.runtime.overlap import SchedulerCore
 from runner.runtime.services import Services
 from runner.runtime.stalls import Stalls
 from runner.version import __version__

@@ -5,24 +5,18 @@ All of it happens on the scheduler's thread.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
 
 from runner.declaring.handler import Handler
-from runner.execution.environment import Environment
-from runner.execution.executors.serial import SerialExecutor
 from runner.execution.ids import new_id
 from runner.execution.run import Run
 from runner.execution.state import Period
-from runner.execution.timer import Timer
 from runner.execution.waiting import Callback
-from runner.runtime.journal import Journal
-from runner.runtime.lifecycle import Lifecycle, Phase
-from runner.runtime.pauses import Pauses
+from runner.runtime.core import SchedulerCore
+from runner.runtime.lifecycle import Phase
 from runner.runtime.queueing import Queueing
 from runner.runtime.requests import FireRequest, SourceRequest
-from runner.runtime.runs import Runs
 from runner.schedules.zones import lasting_name
 from runner.stores.protocol import CLOCK_STEP
 from runner.stores.records import NewJob, Overlap, RunRecord, RunState, Slot, Verdict
@@ -35,28 +29,6 @@ Recorded = Callable[[], object] | None
 _new = tuple.__new__  # a third of the cost of a named tuple's own constructor
 
 
-class SchedulerCore(NamedTuple):
-    """The parts of a scheduler that its guards, sources and heartbeat all work with."""
-
-    env: Environment
-    lifecycle: Lifecycle
-    pauses: Pauses
-    runs: Runs
-    timer: Timer
-    serial: SerialExecutor
-    journal: Journal | None  # None if no history is kept
-    arguments: Mapping[str, Any]
-    started_at: float
-    warn: Callable[..., None]
-    #: Whether an operator has paused the handler of that name, and so in every process.
-    is_paused_everywhere: Callable[[str], bool]
-    #: The members that this one replaces or is replaced by. They share its per-process handlers.
-    peers: Callable[[], Collection[int]]
-    #: The guards that have lost slots to a run that is still going, and how many.
-    losing: dict[OverlapGuard, int]
-    queueing: Queueing | None = None
-
-
 class OverlapGuard:
     """One for each handler."""
 
@@ -67,6 +39,7 @@ class OverlapGuard:
         "_claiming",
         "_core",
         "_going",
+        "_losing",
         "_merged_away",
         "_passed_over",
         "_queued",
@@ -79,8 +52,8 @@ class OverlapGuard:
         "shared",
     )
 
-    def __init__(self, core: SchedulerCore, handler: Handler) -> None:
-        self._core = core
+    def __init__(self, core: SchedulerCore, handler: Handler, losing: dict[OverlapGuard, int]) -> None:
+        self._core, self._losing = core, losing
         self.handler = handler
         state = core.env.states[handler]
         self.period = state.period = Period(core.started_at, core.env.states.lock)
@@ -250,7 +223,7 @@ class OverlapGuard:
 
     def _note_loss(self, fire: FireRequest) -> None:
         if fire.source == "schedule":
-            self._core.losing[self] = self._core.losing.get(self, 0) + 1
+            self._losing[self] = self._losing.get(self, 0) + 1
 
     def _displace(self, by: FireRequest) -> None:
         for fire in (each for each in self._queued if by.replaces(each) and each.source == "schedule"):
@@ -373,7 +346,7 @@ class OverlapGuard:
             self.period.go_back(request.since)
         if self.latest is request:
             self.latest = self._call_off = None
-            self._core.losing.pop(self, None)
+            self._losing.pop(self, None)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -409,6 +382,8 @@ def _if_recorded(callback: Recorded, slot: Slot, verdict: Verdict) -> None:
 class Guards(dict[Handler, OverlapGuard]):
     def __init__(self, core: SchedulerCore) -> None:
         self._core = core
+        #: Those that have lost slots to a run that is still going, and how many.
+        self.losing: dict[OverlapGuard, int] = {}
 
     def __missing__(self, handler: Handler) -> OverlapGuard:
-        return self.setdefault(handler, OverlapGuard(self._core, handler))
+        return self.setdefault(handler, OverlapGuard(self._core, handler, self.losing))

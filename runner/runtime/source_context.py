@@ -15,10 +15,11 @@ from runner.execution.run import Request, Run
 from runner.execution.service import Service, Step
 from runner.execution.waiting import Callback
 from runner.runtime.booking import Booking
+from runner.runtime.core import SchedulerCore
 from runner.runtime.handover import Handover
 from runner.runtime.leases import Lease, Leases
 from runner.runtime.lifecycle import Phase
-from runner.runtime.overlap import Guards, OverlapGuard, SchedulerCore
+from runner.runtime.overlap import Guards, OverlapGuard
 from runner.runtime.placement import Placement
 from runner.runtime.requests import SourceRequest
 from runner.runtime.services import Services
