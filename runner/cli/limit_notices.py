@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 
 from runner.caller import Caller
 from runner.cli.logs import log
+from runner.cli.progress import alongside
 from runner.errors import StoreError
 from runner.jobs.waiting import limit_in_words
 from runner.wording import counted
@@ -15,26 +16,20 @@ from runner.wording import counted
 _LOOK_SECONDS = 0.5
 
 
-@contextmanager
-def telling_of_limits(caller: Caller, outcomes: Callable[[], Mapping[str, int]]) -> Iterator[None]:
+def telling_of_limits(
+    caller: Caller, outcomes: Callable[[], Mapping[str, int]]
+) -> AbstractContextManager[None]:
     """Once for each handler. The store is asked only while no job ends."""
-    over = threading.Event()
     untold = {handler.name for handler in caller.handlers if handler.marks.limit}
 
-    def watch() -> None:
+    def watch(over: threading.Event) -> None:
         seen = dict(outcomes())
         while untold and not over.wait(_LOOK_SECONDS):
             if seen == (seen := dict(outcomes())):
                 with suppress(StoreError):  # the worker reports that
                     _tell(caller, untold)
 
-    thread = threading.Thread(target=watch, name="runner-limit-notices", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()
+    return alongside(watch, "runner-limit-notices")
 
 
 def _tell(caller: Caller, untold: set[str]) -> None:

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 #: How much is done, of how much if that is known, and the same in words.
@@ -18,18 +18,16 @@ _LINE_SECONDS = 5.0
 _WIPE_LINE = b"\r\x1b[2K"
 
 
-@contextmanager
 def showing(
     read: Callable[[], Reading], write: Callable[[str], object], may_draw: bool = True
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Call `read` from a thread of its own, so that the work itself pays nothing for being watched."""
-    over = threading.Event()
 
-    def lines() -> None:
+    def lines(over: threading.Event) -> None:
         while not over.wait(_LINE_SECONDS):
             write(read()[2])
 
-    def bar() -> None:
+    def bar(over: threading.Event) -> None:
         if over.wait(_BAR_SECONDS):
             return
         from rich import progress
@@ -50,8 +48,14 @@ def showing(
                 display.update(task, completed=done, total=total, description=description)
                 over.wait(_BAR_SECONDS)
 
-    shown = bar if may_draw and sys.stderr.isatty() else lines
-    thread = threading.Thread(target=shown, name="runner-progress", daemon=True)
+    return alongside(bar if may_draw and sys.stderr.isatty() else lines, "runner-progress")
+
+
+@contextmanager
+def alongside(task: Callable[[threading.Event], object], name: str) -> Iterator[None]:
+    """Run the task on a thread for the length of the block. It must return once its event is set."""
+    over = threading.Event()
+    thread = threading.Thread(target=task, args=(over,), name=name, daemon=True)
     thread.start()
     try:
         yield
