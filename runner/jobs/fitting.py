@@ -47,11 +47,18 @@ def _anything(value: Any) -> bool:
     return True
 
 
+def is_protocol(kind: type) -> bool:
+    """By name, since typing_extensions has a `Protocol` of its own."""
+    return any(
+        base.__name__ == "Protocol" and base.__module__.startswith("typing") for base in kind.__bases__
+    )
+
+
 def _test_member(kind: Any, depth: int) -> Test:
     origin, inner = get_origin(kind) or kind, get_args(kind)
     if origin is Literal:
         return lambda value: any(isinstance(value, type(each)) and value == each for each in inner)
-    if not isinstance(origin, type) or origin is Any or getattr(origin, "_is_protocol", False):
+    if not isinstance(origin, type) or origin is Any or is_protocol(origin):
         return _anything
     if hasattr(origin, "__required_keys__"):
         return _test_typed_dict(origin, depth)

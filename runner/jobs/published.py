@@ -238,7 +238,7 @@ def _is_json(kind: Any, depth: int = 6) -> bool:
     if origin is Literal:
         return not codec.equals_its_json(kind)
     if origin not in _JSON:
-        return not isinstance(origin, type) or (hasattr(origin, "_is_protocol") and origin._is_protocol)
+        return not isinstance(origin, type) or fitting.is_protocol(origin)
     if origin is dict and inner and inner[0] not in (str, Any):
         return False
     return not depth or all(_is_json(each, depth - 1) for part in inner for each in fitting.members(part))
