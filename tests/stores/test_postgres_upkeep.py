@@ -75,6 +75,10 @@ def test_pruning_vacuums_many_dead_rows_and_does_not_keep_trying_in_vain(url, st
         store.prune(Retention())
         assert statistic("vacuum_count") == 0
         monkeypatch.setattr(vacuum, "_DEAD_ROWS", 100)
+        with admin.transaction():  # as another's vacuum would: giving way to that is no try
+            admin.execute("LOCK runner_store.jobs IN SHARE UPDATE EXCLUSIVE MODE")
+            store.prune(Retention())
+        assert statistic("vacuum_count") == 0
         store.prune(Retention())
         eventually(lambda: statistic("vacuum_count") == 1)
         store.prune(Retention())

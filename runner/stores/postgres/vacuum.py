@@ -12,6 +12,10 @@ from runner.stores.postgres.schema import SCHEMA
 #: A vacuum reads whole indexes, so it waits for this many dead rows and a fifth of the live ones.
 _DEAD_ROWS = 100_000
 _ROWS = "SELECT n_live_tup, n_dead_tup FROM pg_stat_user_tables WHERE relid = 'jobs'::regclass"
+# A vacuum that gave way would look like one that could remove nothing, and put off the next.
+_IS_UNDER_WAY = """SELECT EXISTS (SELECT 1 FROM pg_locks WHERE relation = 'jobs'::regclass
+    AND mode = 'ShareUpdateExclusiveLock'
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
 # It gives way to a vacuum that is under way, and takes no lock that would stop a claim.
 # For a role that does not own the table, the server only warns.
 _VACUUM = f"VACUUM (SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {SCHEMA}.jobs"
@@ -26,11 +30,17 @@ class Vacuum:
     def run_if_due(self) -> None:
         live, dead = self._rows()
         self._left = min(self._left, dead)
-        if dead > 2 * self._left + _DEAD_ROWS + live // 5 and not self._database.is_closing:
+        if dead > 2 * self._left + _DEAD_ROWS + live // 5 and self._may_start():
             self._left = dead
             self._database.maintain(_VACUUM)
             if not self._database.is_closing:
                 self._left = self._rows()[1]
+
+    def _may_start(self) -> bool:
+        if self._database.is_closing:
+            return False
+        with self._database.read() as tx:
+            return not tx.value(_IS_UNDER_WAY)
 
     def _rows(self) -> tuple[int, int]:
         with self._database.read() as tx:
