@@ -45,10 +45,14 @@ def test_a_kill_halfway_loses_no_job(store, new_caller, start, bury, tmp_path):
     wait_until(lambda: len(lines(notes)) >= 100)
     worker.kill()
     bury(worker)
+    unfinished = {str(job.arguments["n"]) for job in caller.jobs.list(limit=200) if job.state != "succeeded"}
+    before = lines(notes)
     assert start("drain").wait() == 0
     assert set(lines(notes)) == set(map(str, range(200)))
     assert counts(caller) == {"succeeded": 200}
-    assert len(lines(notes)) <= 208
+    assert sorted(lines(notes)) == sorted([*before, *unfinished])
+    # On a slow store a batch may last a quarter of a second, and its outcomes wait for the next claim.
+    assert len(unfinished.intersection(before)) <= 4 * (0.25 / 0.05 + 1)
 
 
 @pytest.mark.parametrize("attempts", [2, 4])
