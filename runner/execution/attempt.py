@@ -19,6 +19,7 @@ from runner.execution.waiting import running_loop
 
 #: How long a body that was killed gets to be gone, so that it seldom counts as lingering.
 DYING_SECONDS = 0.05
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 def attempt(env: Environment, run: Run) -> Any:
@@ -27,7 +28,11 @@ def attempt(env: Environment, run: Run) -> Any:
     if state.is_bare and not env.middleware:  # as most scheduled handlers are
         run.context = None
         result = run.handler.function()
-        return result if result is None else _awaited_if_need_be(env, run, _digested(run, result))
+        if result is None:
+            return None
+        if type(result) in _GENERATORS:
+            result = run.request.digest(run, result)
+        return on_loop(env, Body(run), result) if is_to_await(run, result) else result
     marks = state.marks
     if state.wants_context or env.middleware or marks.timeout or marks.process:
         is_called_here = not (state.handler.is_async or marks.timeout)
@@ -146,7 +151,7 @@ def start(env: Environment, run: Run, resources: Mapping[str, Any] | None = None
     marks = run.state.marks
     if not marks.timeout:
         result = call(env, run, resources)
-        return result if result is None else _awaited_if_need_be(env, run, result)
+        return on_loop(env, Body(run), result) if result is not None and is_to_await(run, result) else result
     body = Body(run)
     if marks.process:  # whose wait for a child is not the handler's doing
         return on_helper(env, body, partial(call, env, run, None, partial(timed, env, body)))
@@ -197,10 +202,6 @@ def is_to_await(run: Run, result: Any) -> bool:
     return type(result) is CoroutineType or (run.handler.may_await and isinstance(result, Awaitable))
 
 
-def _awaited_if_need_be(env: Environment, run: Run, result: Any) -> Any:
-    return on_loop(env, Body(run), result) if is_to_await(run, result) else result
-
-
 def on_loop(env: Environment, body: Body, awaitable: Awaitable[Any]) -> Body:
     env.executors.coroutines.start(body, awaitable)
     if env.changes.subscribers:
@@ -229,13 +230,7 @@ def call(
         context = env.context(run)
         return env.executors.processes.call(run.handler, arguments, context, child_is_ready, state.needs)
     result = signature.call(state.handler.function, arguments)
-    return result if result is None else _digested(run, result)
-
-
-def _digested(run: Run, result: Any) -> Any:
-    if type(result) is GeneratorType or type(result) is AsyncGeneratorType:
-        return run.request.digest(run, result)
-    return result
+    return run.request.digest(run, result) if type(result) in _GENERATORS else result
 
 
 def _with_supplied(run: Run) -> Mapping[str, Any]:
