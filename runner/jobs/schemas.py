@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -213,13 +213,24 @@ class JobSchemas(dict[str, JobSchema]):
         self.registry = registry
         self._default_attempts = default_attempts
         self._logger = logger
+        self._selected: dict[str, Sequence[JobSchema]] = {}
+
+    def clear(self) -> None:
+        super().clear()
+        self._selected = {}  # a new one, so that a `select` under way leaves nothing stale in it
 
     def knows(self, which: Which) -> bool:
         """Whether it is for this registry to answer. Only a tag or a name can stand for others' code."""
         return not isinstance(which, str) or which in self.registry.by_name or which in self.registry.by_tag
 
-    def select(self, which: Which) -> list[JobSchema]:
-        return [self[handler.name] for handler in self.registry.select(which)]
+    def select(self, which: Which) -> Sequence[JobSchema]:
+        known = self._selected
+        if isinstance(which, str) and which in known:
+            return known[which]
+        selected = tuple(self[handler.name] for handler in self.registry.select(which))
+        if isinstance(which, str):
+            known[which] = selected
+        return selected
 
     def __missing__(self, name: str) -> JobSchema:
         schema = JobSchema(self.registry, self.registry.named(name), self._default_attempts, self._logger)

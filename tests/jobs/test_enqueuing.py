@@ -63,6 +63,17 @@ def test_each_handler_gets_a_job_with_the_arguments_that_it_takes(new_caller):
     ]
 
 
+def test_a_runner_added_later_gets_its_job_too(new_caller):
+    class Ledger(Runner):
+        def on_ship(self, order):
+            return order
+
+    caller = new_caller(Shop, store=":memory:")
+    assert [job.handler for job in caller.enqueue("ship", order=1)] == ["Shop.on_ship"]
+    caller.add(Ledger)
+    assert [job.handler for job in caller.enqueue("ship", order=2)] == ["Shop.on_ship", "Ledger.on_ship"]
+
+
 def test_options_stay_apart_from_arguments(new_caller):
     caller = new_caller(Shop)
     (job,) = asyncio.run(caller.using(queue="mail", key="k").aenqueue("Shop.on_odd", queue=1, key=2, which=3))
