@@ -95,6 +95,11 @@ class Request(CancelScope):
     #: Its scheduler's, so that a run which was abandoned stays cancelled when the caller carries on.
     shutdown: CancelScope | None = None
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its scheduler has given up waiting for it, and has killed what it could."""
+        return self.shutdown is not None and self.shutdown.is_aborted
+
     def digest(self, run: Run, generator: Any) -> Any:
         """Work on a generator that the handler returned, as part of its attempt."""
         return generator

@@ -14,7 +14,16 @@ from typing import Any
 
 from runner.backoff import backoff
 from runner.durations import in_words, seconds
-from runner.errors import Fail, InterruptedRun, Later, MissingArgumentError, Stop, UsageError
+from runner.errors import (
+    CommandError,
+    Fail,
+    InterruptedRun,
+    Later,
+    MissingArgumentError,
+    ProcessError,
+    Stop,
+    UsageError,
+)
 from runner.execution import attempt as attempts
 from runner.execution import tracebacks, waits
 from runner.execution.body import Body, exit_forked_child
@@ -136,6 +145,8 @@ def run_steps(env: Environment, run: Run, error: BaseException | None = None) ->
         if isinstance(error, Later) and not request.defers_retries:
             outcome, error = "interrupted", _never_resumed_error(run, error)
         if error is not None:
+            if request.is_abandoned and outcome != "interrupted" and _comes_of_a_kill(error):
+                outcome, error = "interrupted", _abandoned_error(run, error)
             outcome = _outcome_of_error(env, run, error, outcome, delay)
             if not run.keeps_thread and outcome != "retried" and run.executor is not env.executors.threads:
                 run.executor = env.executors.threads  # whoever hears of the error may block
@@ -235,6 +246,20 @@ def _cut_short_error(run: Run) -> InterruptedRun:
         f"{run.handler.name} saw that it was cancelled and returned, so its work may be unfinished. "
         "To end it as a success, raise Stop."
     )
+
+
+def _comes_of_a_kill(error: BaseException) -> bool:
+    """Whether it is how a killed command, child or coroutine ends, or was raised in answer to that."""
+    from asyncio import CancelledError
+
+    kinds = (CommandError, ProcessError, CancelledError, InterruptedRun)
+    return any(isinstance(each, kinds) for each in tracebacks.causes(error))
+
+
+def _abandoned_error(run: Run, cause: BaseException) -> InterruptedRun:
+    error = InterruptedRun(f"{run.handler.name} was abandoned at a shutdown ({tracebacks.summary(cause)}).")
+    error.__cause__ = cause
+    return error
 
 
 def _outcome_of_error(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
 
@@ -68,8 +69,8 @@ def _fit(text: str, most: int) -> str:
     return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
-def free_locals(error: BaseException) -> None:
-    """Drop the variables of a reported error's frames, which may be huge. The traceback still prints."""
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and all that led to it or that it groups."""
     seen = set()
     errors: list[BaseException | None] = [error]
     while errors:
@@ -80,6 +81,12 @@ def free_locals(error: BaseException) -> None:
         errors += [each.__cause__, each.__context__]
         if isinstance(each, BaseExceptionGroup):
             errors += each.exceptions
+        yield each
+
+
+def free_locals(error: BaseException) -> None:
+    """Drop the variables of a reported error's frames, which may be huge. The traceback still prints."""
+    for each in causes(error):
         entry = each.__traceback__
         while entry is not None:
             # Clearing would close a suspended coroutine, such as another run that has caught the same error.

@@ -137,6 +137,8 @@ class JobAttempt(SourceRequest):
     ) -> None:
         claims, claim = self._claims, self.claim
         if error is not None:
+            if outcome == "interrupted" and not self.resumes and self.is_abandoned:
+                return  # the store fails it when this worker leaves, and has the next one report it
             stored = self._failure(outcome, value, error)
         elif outcome == "skipped":
             return

@@ -84,7 +84,8 @@ class Recovery:
                 self._is_due = True
                 raise
             for record in records:
-                if record.id not in self._taken:
+                # A process that has abandoned its runs would not live to finish a report.
+                if record.id not in self._taken and not self._lifecycle.is_cut_short:
                     self._taken.add(record.id)
                     self._report(record)
         self.on_settled()

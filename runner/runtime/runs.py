@@ -331,7 +331,7 @@ class Runs:
             origin = run.handler if run.parent is None else request.handler
             in_turn = run.executor is self._placement.serial
             self.failures.failed(run, error, origin, in_turn, request.keeps_errors, self._record_alert)
-        elif request.resumes or request.cancel_called:
+        elif request.resumes or request.cancel_called or (request.job_id and request.is_abandoned):
             self._env.log.info("%s was cut short", run.handler.name, extra=log_fields(run))
         elif self._history is None or request.job_id is not None:  # else it is reported from its record
             self._errors.report(error, run, False, self._record_alert)
