@@ -31,7 +31,8 @@ log = logging.getLogger("runner")
 #: A signal that lands on another thread does not wake this one, so it never sleeps for long.
 _LONGEST_SLEEP = 1.0
 #: `timeout` and other wrappers send one signal twice over: to the process, and to its group.
-_ECHO_SECONDS = 0.05
+#: A busy machine can put a tenth of a second between the two.
+_ECHO_SECONDS = 0.2
 _PROGRESS_SECONDS = 0.1
 
 
