@@ -308,7 +308,7 @@ def test_after_runs_once_for_each_fetch(new_caller, as_jobs):
     caller = new_caller(Photos)
     caller.start()
     wait_until(lambda: len(mails) >= 3)
-    assert mails[:3] == [[10, 20, 30], [], [50]]
+    assert sorted(mails[:3]) == [[], [10, 20, 30], [50]]  # as jobs, they may end in any order
 
 
 def test_bad_joins_are_refused_before_anything_runs(new_caller):

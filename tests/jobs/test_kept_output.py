@@ -11,6 +11,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from app_support import HurriedClock
 from support import wait_until
 
 from runner import (
@@ -377,19 +378,22 @@ def test_output_waits_out_an_outage_and_its_job_ends_after_it(new_caller, monkey
     assert (refused, messages(job.output)) == (["running"] * 2, ["before", "during"])
 
 
-def test_a_command_that_outlasts_its_timeout_leaves_what_it_wrote(new_caller):
-    told = []
+def test_a_command_that_outlasts_its_timeout_leaves_what_it_wrote(new_caller, tmp_path):
+    clock, told, written = HurriedClock(), [], tmp_path / "written"
 
     class Shop(Runner):
         @retry(0)
-        @timeout(1)
+        @timeout(30)
         def on_go(self, ctx):
-            ctx.sh("echo stuck; sleep 60")
+            ctx.sh(f"echo stuck; touch {written}; sleep 600")
 
-    caller = new_caller(Shop)
+    caller = new_caller(Shop, clock=clock)
     caller.on_error(lambda error, output: told.append(output))
     (job,) = caller.enqueue("go")
-    caller.work(drain=True)
+    caller.start()
+    wait_until(written.exists)
+    clock.hurry(30)
+    wait_until(lambda: told and job.refresh().state == "failed")
     assert told == [job.output] == ["stuck\n"]
 
 

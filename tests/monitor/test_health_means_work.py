@@ -107,7 +107,13 @@ def overrunning(app, release, usual_seconds, in_background):
                 pass
 
     caller = app.caller(Shop, Metronome, clock=clock).start()
-    wait_until(lambda: clock.hurry(1) or len(starts) > 3, "the fourth run")
+
+    def has_begun_to_hang():
+        if usual_seconds or not caller.status()["Shop.collect"].running:  # or a quick run would seem slow
+            clock.hurry(1)
+        return len(starts) > 3
+
+    wait_until(has_begun_to_hang, "the fourth run")
     return caller, clock
 
 

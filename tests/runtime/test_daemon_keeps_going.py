@@ -24,13 +24,16 @@ def test_a_store_error_is_logged_and_the_daemon_recovers_or_exits(app, tables):
                 note("tick")
 
             def on_ship(self):
+                if not is_set("go"):
+                    raise Later(0.1)
                 note("shipped")
     """)
     daemon = app.spawn("periodic")
     app.expect("tick")
-    app.caller().using(delay=0.5).enqueue("ship")
+    app.caller().enqueue("ship")
     with refusing_writes(app.store, tables):
         wait_until(lambda: MESSAGE in daemon.err, "the error to be logged")
+    app.set("go")
     ticks = len(app.notes("tick"))
 
     def has_recovered():

@@ -75,7 +75,9 @@ def test_a_change_reaches_running_daemons_and_each_slot_stores_one_job(each_stor
         for number in range(10):
             producer.schedules.set(str(number), "tick", every=1, overlap="allow", args={"number": number})
         runs = seen.take(20)
-    assert len(set(runs)) == 20 and {number for number, _ in runs} == set(range(10))
+        while len(dict(runs)) < 10 and len(runs) < 500:  # the first may fire often before the last is set
+            runs += seen.take(10)
+    assert len(set(runs)) == len(runs) and set(dict(runs)) == set(range(10))
 
 
 def test_each_slot_has_exactly_one_job_though_daemons_are_killed(each_store, script, daemon):
