@@ -36,19 +36,20 @@ class Failures:
             self._lifecycle.interrupt(error)  # a signal or `sys.exit`, which must end the program
             return
         policy = run.state.marks.max_failures
-        streak, is_last = self._count(run.handler)
+        streak, is_last = self._count(run.handler, origin)
         is_tolerated = policy is not None or origin.marks.max_failures is not None
         if in_turn and self.are_raised and not is_tolerated and not self._errors.has_callbacks:
             if not self._lifecycle.fail(error):
                 self._errors.log(run, error)
             return
-        if is_last and policy is not None and not policy.stop:  # first, so that a callback can `resume`
+        stops = is_last and policy is not None and policy.stop
+        if is_last and not stops:
             message = "%s failed %d times in a row, so the sources of %s have ended until it is resumed"
             self._env.log.error(message, run.handler.name, streak, origin.name)
-            self._pauses.give_up(origin.name, run.handler.name)
         self._errors.report(error, run, keep and not is_tolerated, alerted)
-        if is_last and policy is not None and policy.stop:
+        if stops:  # after the report, since a stop would cancel its `@on_failure` handlers
             self._lifecycle.fail(error)
+            self._pauses.revive([origin.name])  # a later start needs no `resume`
 
     def forgive_resumed(self) -> None:
         """A handler that has been resumed counts afresh."""
@@ -57,12 +58,13 @@ class Failures:
                 self._gave_up.remove(handler)
                 self.streaks.pop(handler, None)
 
-    def _count(self, handler: Handler) -> tuple[int, bool]:
-        """Its streak, and whether that has just reached its `@max_failures`."""
+    def _count(self, handler: Handler, origin: Handler) -> tuple[int, bool]:
+        """Its streak, and whether that has just reached its `@max_failures` and ended `origin`'s sources."""
         policy = handler.marks.max_failures
         with self._lock:
             streak = self.streaks[handler] = self.streaks.get(handler, 0) + 1
             is_last = policy is not None and streak >= policy.failures and handler not in self._gave_up
-            if is_last:
+            if is_last:  # under the lock, or a thread that failed after this one could take more work
                 self._gave_up.add(handler)
+                self._pauses.give_up(origin.name, handler.name)
             return streak, is_last

@@ -62,11 +62,7 @@ class Pauses:
             else:
                 self._rule = everything, exceptions | dict.fromkeys(names, paused)
             if not paused:
-                resumed = set(self.given_up if names is None else names)
-                pairs = [pair for pair in self._blamed.items() if resumed.intersection(pair)]
-                for head, _ in pairs:
-                    del self._blamed[head]
-                self.given_up = self.given_up.difference(resumed, *pairs)
+                self.revive(self.given_up if names is None else names)
         self.listener((names, paused))
 
     def give_up(self, head: str, failed: str) -> None:
@@ -74,6 +70,15 @@ class Pauses:
             self.given_up |= {head, failed}
             self._blamed[head] = failed
         self.listener(None)
+
+    def revive(self, names: Collection[str]) -> None:
+        """Undo `give_up`, and leave any pause as it is."""
+        revived = set(names)
+        with self._lock:
+            pairs = [pair for pair in self._blamed.items() if revived.intersection(pair)]
+            for head, _ in pairs:
+                del self._blamed[head]
+            self.given_up = self.given_up.difference(revived, *pairs)
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()

@@ -209,6 +209,7 @@ def test_max_failures_with_stop_makes_run_raise(periodic_caller, threaded):
             raise KeyError
 
     caller = periodic_caller(Job)
-    with pytest.raises(KeyError):
-        caller.run()
-    assert len(caller.errors) == 3
+    for errors in (3, 6):  # a second start needs no `resume`
+        with pytest.raises(KeyError):
+            caller.run()
+        assert len(caller.errors) == errors

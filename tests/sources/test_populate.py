@@ -1,9 +1,10 @@
 """`@populate` and its items."""
 
 import itertools
+import logging
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from source_helpers import Flag, HandClock, Seen, ends, simulated, tick_after
@@ -232,3 +233,37 @@ def test_a_target_that_gives_up_ends_the_loop(periodic_caller):
         feeding(lambda self: [0] * 9, max_failures(3)(lambda self, item: 1 / item)), workers=1
     )
     assert caller.start().wait(PATIENCE) and len(caller.errors) == 3
+
+
+class SlowLog(logging.Handler):
+    """As one that sends mail is."""
+
+    def __init__(self, delay):
+        super().__init__(logging.ERROR)
+        self.handle = lambda record: delay()
+
+
+@pytest.mark.parametrize("stop", [False, True])
+@pytest.mark.parametrize("slow", ["log", "callback"])
+def test_no_item_is_taken_while_the_last_failure_is_told(periodic_caller, slow, stop):
+    taken, too_many, delays = [], threading.Event(), iter([0.2])
+
+    def work(self, item):
+        taken.append(item)
+        if len(taken) > 4:
+            too_many.set()
+        raise KeyError
+
+    def delay():
+        too_many.wait(next(delays, 0))
+
+    log = logging.Logger("slow")
+    log.addHandler(SlowLog(delay if slow == "log" else lambda: None))
+    job = feeding(lambda self: range(50), max_failures(1, stop=stop)(work))
+    caller = periodic_caller(job, workers=4, logger=log, collect=False)
+    if slow == "callback":
+        caller.on_error(lambda error: delay())
+    with pytest.raises(KeyError) if stop else nullcontext():
+        caller.start().wait(PATIENCE)
+        caller.stop()
+    assert 1 <= len(taken) <= 4
