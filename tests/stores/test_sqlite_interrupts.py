@@ -33,6 +33,8 @@ def test_ctrl_c_leaves_no_lock_held(script, way):
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     sys.unraisablehook = lambda unraisable: None  # an interrupt in a finalizer is lost; the timer repeats
     other.enqueue("note", value=0)
+    # A first call imports. Python exits by SIGINT if an interrupt, even a caught one, met an `eval` there.
+    {WAYS[way]}
     with ThreadPoolExecutor(1) as pool:
         for _ in range(300):
             try:
