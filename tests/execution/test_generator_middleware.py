@@ -145,17 +145,21 @@ def test_it_sees_a_coroutines_timeout_as_that():
             await asyncio.sleep(60)
 
     async def middleware(ctx):
+        began.set()
         try:
             yield
         except HandlerTimeout:
             saw.set()
             raise
 
-    saw = threading.Event()
+    began, saw = threading.Event(), threading.Event()
     with Caller(Slow) as caller:
         caller.use(middleware)
-        with pytest.raises(HandlerTimeout):
-            caller.run("go")
+        for _ in range(10):  # on a busy machine, the time can be up before the task starts
+            with pytest.raises(HandlerTimeout):
+                caller.run("go")
+            if began.is_set():
+                break
         assert saw.wait(10)
 
 

@@ -138,11 +138,12 @@ def test_a_file_whose_events_overflowed_the_queue_comes(watch, tmp_path, monkeyp
 @on_linux
 def test_events_tell_of_a_writer_that_proc_does_not_show(watch, tmp_path, monkeypatch):
     monkeypatch.setattr(writers, "_open_files", list)
-    seen = watch()
+    seen, witness = watch(), watch("b")
     with (tmp_path / "a").open("wb", buffering=0) as file:
         file.write(b"x")
         (tmp_path / "a").read_text()
         write(tmp_path / "b")
+        witness.until("b")  # nothing settles here, so a step must not come between "created" and "opened"
         assert seen.until("b") == {}
     assert seen.until("a") == {}
 
@@ -157,9 +158,10 @@ def test_a_lost_close_event_does_not_hold_a_file_for_ever(watch, tmp_path, monke
     monkeypatch.setattr(observers.SharedObserver, "_dispatch", dispatch)
     if not is_ours:
         monkeypatch.setattr(writers, "_can_lease", lambda path: False)
-    seen = watch()
+    seen, witness = watch(), watch("b")
     write(tmp_path / "a")
     write(tmp_path / "b")
+    witness.until("b")  # by now `seen` has all the events of "a"
     early = seen.until("b")
     assert (early, seen.after(61)) == (({"a": "created"}, []) if is_ours else ({}, [("a", "created")]))
 

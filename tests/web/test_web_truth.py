@@ -1,6 +1,7 @@
 """In a browser: the page says what is so, of chains, cancelled jobs, waits and processes that are away."""
 
 import os
+import re
 import signal
 import threading
 
@@ -77,8 +78,10 @@ def test_a_failed_branch_shows_on_the_first_step_with_all_the_steps(page, scene,
     row = page.locator("tr", has=link(page, "Nightly.extract"))
     expect(row.locator(".mark.failed")).to_have_count(1)
     link(row, "Nightly.extract").click()
+    # A second slot that comes before the pause is skipped, and gets a dash.
+    first = re.compile(r"^\s*Nightly.extract[\s\u2013]*✓\s*$")
     expect(page.locator("#grid tbody tr")).to_have_text(
-        ["Nightly.extract ✓", "Etl.orders ✓", "Etl.visits ✕", "Etl.on_publish"]
+        [first, "Etl.orders ✓", "Etl.visits ✕", "Etl.on_publish"]
     )
     expect(page.locator("#runs")).to_contain_text("chain failed")
     page.locator("#grid .cell.failed").click()
